@@ -1,0 +1,1 @@
+"""One terminal screen for all your cluster jobs."""

@@ -1,0 +1,35 @@
+"""Every failure that a user should read: the message names the cause and the remedy."""
+
+
+class JobdashError(Exception):
+    """An operation failed."""
+
+    exit_status = 1
+
+
+class UsageError(JobdashError):
+    """An argument, an input file or the config is wrong; nothing was done."""
+
+    exit_status = 2
+
+
+class UnknownJobError(JobdashError):
+    """No job, group or run has that ref."""
+
+
+class ReadOnlyError(JobdashError):
+    """A change was asked for in read-only mode."""
+
+
+class UnreachableError(JobdashError):
+    """The host, or its scheduler, did not answer."""
+
+    exit_status = 3
+
+
+class LoginError(UnreachableError):
+    """Logging in needs the user, so it is never retried by itself."""
+
+
+class OutcomeUnknownError(UnreachableError):
+    """A change was sent but no answer came: it may or may not have happened."""

@@ -1,0 +1,1 @@
+"""The values that every layer shares. Nothing here does I/O."""

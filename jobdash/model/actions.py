@@ -1,0 +1,30 @@
+"""Changes to jobs, and how each turned out."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from jobdash.model.job import Job
+
+
+class Action(StrEnum):
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+
+
+class Result(StrEnum):
+    DONE = "done"
+    SKIPPED = "skipped"
+    """There was nothing to do, as when a job to cancel has already ended."""
+    REFUSED = "refused"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    job: Job
+    result: Result
+    message: str = ""
+    """Why it was not done, in the scheduler's words where it gave any; or a warning."""
+    new_id: str | None = None
+    """After a restart, the new attempt's id; for a range, its batch."""

@@ -1,0 +1,190 @@
+"""A job as jobdash sees it, whatever the scheduler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from enum import StrEnum
+from types import MappingProxyType
+
+from jobdash.model.spans import Spans
+from jobdash.model.tag import Tag
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    HELD = "held"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    UNKNOWN = "unknown"
+
+
+class Cause(StrEnum):
+    OUT_OF_MEMORY = "out_of_memory"
+    TIMEOUT = "timeout"
+    NODE_FAILURE = "node_failure"
+    PREEMPTED = "preempted"
+    EXIT_CODE = "exit_code"
+    SIGNAL = "signal"
+    DEPENDENCY = "dependency"
+    TRANSFER = "transfer"
+    OTHER = "other"
+
+
+class Stream(StrEnum):
+    STDOUT = "stdout"
+    STDERR = "stderr"
+    EVENTS = "events"
+
+
+ACTIVE = frozenset({State.PENDING, State.HELD, State.RUNNING, State.SUSPENDED})
+ENDED = frozenset({State.COMPLETED, State.FAILED, State.CANCELLED})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """One scheduler job, one array task, or one range of tasks that never started.
+
+    Times are epoch seconds on the cluster's clock. What is not known is None. Text is as the
+    cluster gave it, control codes included.
+    """
+
+    cluster: str
+    id: str
+    state: State
+    native_state: str = ""
+    name: str = ""
+    user: str = ""
+
+    batch: str
+    """The submission it came from, as an id that the scheduler can look up."""
+    origin: str
+    """The same for all attempts at one piece of work: as a rule, the first attempt's id."""
+    group: str | None = None
+    """The array, cluster, DAG or run that it is shown in. A new attempt keeps the old one's."""
+    index: int | None = None
+    """Its number in the group, which a new attempt keeps."""
+    spans: Spans = ()
+    """For a range, the indices that it stands for."""
+    count: int = 1
+    """How many tasks it stands for; 0 for a job that only manages its group."""
+    tag: Tag | None = None
+
+    cause: Cause | None = None
+    reason: str | None = None
+    """The scheduler's own words for why it waits, is held or ended."""
+    summary: str | None = None
+    """The reason in a few plain words, for a table cell."""
+    exit_code: int | None = None
+    signal: int | None = None
+    last_event: str | None = None
+    queued: bool = False
+    """Whether the scheduler's live queue still lists it, which it may for a while after the end."""
+
+    submitted: float | None = None
+    started: float | None = None
+    """None until this attempt starts; never an estimate."""
+    ended: float | None = None
+    expected_start: float | None = None
+
+    cpus: int | None = None
+    gpus: int | None = None
+    memory_bytes: int | None = None
+    time_limit_seconds: int | None = None
+    partition: str | None = None
+    account: str | None = None
+    nodes: str | None = None
+    peak_memory_bytes: int | None = None
+
+    workdir: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    """Equal to `stdout` where both go to one file."""
+    event_log: str | None = None
+    extra: Mapping[str, str] | None = None
+    """Private to the scheduler that made the record, and stored with it."""
+
+    @property
+    def ref(self) -> str:
+        return f"{self.cluster}:{self.id}"
+
+    @property
+    def family(self) -> str:
+        """The id that names this job together with its group and all their attempts."""
+        return self.group or self.origin
+
+    @property
+    def run(self) -> str | None:
+        return self.tag.run if self.tag else None
+
+    @property
+    def active(self) -> bool:
+        return self.state in ACTIVE
+
+    @property
+    def broken(self) -> bool:
+        """Failed, or held because something went wrong: what a restart is for."""
+        return self.state is State.FAILED or (self.state is State.HELD and self.cause is not None)
+
+    @property
+    def details(self) -> Mapping[str, str]:
+        """`extra`, never None."""
+        return self.extra or _NO_DETAILS
+
+    def elapsed(self, now: float) -> float | None:
+        if self.started is None:
+            return None
+        end = now if self.state in (State.RUNNING, State.SUSPENDED) else self.ended
+        return None if end is None else max(0.0, end - self.started)
+
+    def filled_from(self, other: Job) -> Job:
+        """Add what an earlier record of the same job knew and this one does not."""
+        gaps = {
+            name: getattr(other, name)
+            for name in _LASTING
+            if getattr(self, name) is None and getattr(other, name) is not None
+        }
+        if other.extra and not other.extra.keys() <= self.details.keys():
+            gaps["extra"] = {**other.extra, **self.details}
+        return replace(self, **gaps) if gaps else self
+
+
+FIELDS = tuple(field.name for field in fields(Job))
+_NO_DETAILS: Mapping[str, str] = MappingProxyType({})
+_LASTING = (
+    "last_event",
+    "cpus",
+    "gpus",
+    "memory_bytes",
+    "time_limit_seconds",
+    "partition",
+    "account",
+    "workdir",
+    "stdout",
+    "stderr",
+    "event_log",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """What one ref names, frozen at the moment it was looked up."""
+
+    cluster: str
+    id: str
+    jobs: tuple[Job, ...]
+    """The latest attempt of each task, in task order; never empty."""
+    earlier: tuple[Job, ...] = ()
+    """Their earlier attempts, oldest first, with the paths where their logs were kept."""
+    is_group: bool = False
+
+    @property
+    def ref(self) -> str:
+        return f"{self.cluster}:{self.id}"
+
+    def attempts(self, job: Job) -> tuple[Job, ...]:
+        """All attempts at this job's work, oldest first, itself last."""
+        return (*(old for old in self.earlier if old.origin == job.origin), job)

@@ -1,0 +1,97 @@
+"""What jobs ask for, what they use, and what a cluster has."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from jobdash.errors import UsageError
+from jobdash.model.job import Job
+from jobdash.model.units import MIB, parse_count, parse_duration, parse_factor, parse_size
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resources:
+    """A request per job. None leaves the value as it was, or to the site's default."""
+
+    memory_bytes: int | None = None
+    time_limit_seconds: int | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    partition: str | None = None
+    account: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """New resources as the user typed them: each a value, or a factor such as `2x`."""
+
+    mem: str | None = None
+    time: str | None = None
+    cpus: str | None = None
+    partition: str | None = None
+
+    def __post_init__(self) -> None:
+        for text, parse in (
+            (self.mem, parse_size),
+            (self.time, parse_duration),
+            (self.cpus, parse_count),
+        ):
+            if text and parse_factor(text) is None:
+                parse(text)
+
+    def __bool__(self) -> bool:
+        return any((self.mem, self.time, self.cpus, self.partition))
+
+    def applied_to(self, job: Job) -> Resources:
+        def scaled(text: str, current: int | None, what: str, unit: int) -> int | None:
+            factor = parse_factor(text)
+            if factor is None:
+                return None
+            if not current:
+                raise UsageError(
+                    f"{job.ref} has no known {what} to multiply by {text}. Give a value instead."
+                )
+            return math.ceil(current * factor / unit) * unit
+
+        mem, time, cpus = self.mem, self.time, self.cpus
+        return Resources(
+            memory_bytes=(scaled(mem, job.memory_bytes, "memory request", MIB) or parse_size(mem))
+            if mem
+            else None,
+            time_limit_seconds=(
+                scaled(time, job.time_limit_seconds, "time limit", 1) or parse_duration(time)
+            )
+            if time
+            else None,
+            cpus=(scaled(cpus, job.cpus, "CPU count", 1) or parse_count(cpus)) if cpus else None,
+            partition=self.partition or None,
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """What one job has used, summed over its processes."""
+
+    peak_memory_bytes: int | None = None
+    cpu_seconds: float | None = None
+    elapsed_seconds: float | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Partition:
+    """A partition or pool: what is free now, and the most that one job may ask for."""
+
+    name: str
+    available: bool = True
+    default: bool = False
+    cpus: int
+    free_cpus: int
+    memory_bytes: int | None = None
+    free_memory_bytes: int | None = None
+    gpus: int = 0
+    free_gpus: int = 0
+    max_time_seconds: int | None = None
+    max_memory_bytes: int | None = None

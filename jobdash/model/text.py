@@ -1,0 +1,23 @@
+"""Making text from a cluster safe to show."""
+
+import re
+
+_ESCAPE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
+)
+# Control codes, line separators, direction overrides, and surrogates that cannot be encoded.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def one_line(text: str) -> str:
+    """Without escape sequences, and with a space for each control code."""
+    return text if text.isprintable() else _UNSAFE.sub(" ", _ESCAPE.sub("", text))
+
+
+def printable(text: str) -> str:
+    """Like `one_line`, but line breaks stay and tabs become spaces."""
+    return "\n".join(one_line(line.rstrip("\r").expandtabs()) for line in text.split("\n"))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,0 +1,83 @@
+"""Sizes, durations and counts: read as people type them, written as people read them."""
+
+import math
+import re
+
+from jobdash.errors import UsageError
+
+MIB = 2**20
+
+_NUMBER = r"(\d{1,15}(?:\.\d*)?|\.\d+)"
+_SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(?:i?b)?)?")
+_FACTOR = re.compile(rf"{_NUMBER}\s*[x×]")
+_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,9})(?::(\d{1,2}))?(?::(\d{1,2}))?")
+_TERM = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
+_SECONDS = {
+    word: seconds
+    for seconds, words in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for word in words.split()
+}
+
+
+def parse_size(text: str) -> int:
+    """Bytes, rounded up to whole MiB. Units are binary; a bare number is MiB, as on clusters."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match or not float(match[1]):
+        raise UsageError(f"{text!r} is not a size. Write it like 500M, 8G or 1.5G.")
+    return math.ceil(float(match[1]) * 2 ** (10 * " kmgt".index(match[2] or "m")) / MIB) * MIB
+
+
+def parse_duration(text: str) -> int:
+    """Seconds, from `90m`, `1h30m`, or sbatch's forms: `M`, `M:S`, `H:M:S`, `D-H[:M[:S]]`."""
+    word = text.strip().lower()
+    seconds = 0.0
+    if clock := _CLOCK.fullmatch(word):
+        days, *rest = clock.groups()
+        parts = [int(part) for part in rest if part is not None]
+        units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+        seconds = int(days or 0) * 86400 + sum(p * u for p, u in zip(parts, units, strict=False))
+    elif not _TERM.sub("", word):
+        terms = _TERM.findall(word)
+        if all(unit in _SECONDS for _, unit in terms):
+            seconds = sum(float(number) * _SECONDS[unit] for number, unit in terms)
+    if not seconds:
+        raise UsageError(f"{text!r} is not a time. Write it like 90m, 2h, 1:30:00 or 2-00:00:00.")
+    return math.ceil(seconds)
+
+
+def parse_count(text: str) -> int:
+    if not text.strip().isdecimal() or not int(text):
+        raise UsageError(f"{text!r} is not a count. Write a whole number from 1 up.")
+    return int(text)
+
+
+def parse_factor(text: str) -> float | None:
+    """The 2 of `2x`; None for anything else."""
+    match = _FACTOR.fullmatch(text.strip().lower())
+    return (float(match[1]) or None) if match else None
+
+
+def format_size(size: float) -> str:
+    """As in `512 MB` or `4.3 GB`, in binary units."""
+    for unit in ("B", "KB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}" if size >= 100 else f"{round(size, 1):g} {unit}"
+        size /= 1024
+    return f"{round(size, 1):g} TB"
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, as in `45s`, `12m` or `3h20m`; `parse_duration` reads it back."""
+    rest = round(seconds)
+    parts = []
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        amount, rest = divmod(rest, length)
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return "".join(parts[:2]) or "0s"

@@ -1,0 +1,1 @@
+"""One protocol, and a folder for each scheduler. Nothing outside knows a scheduler's words."""

@@ -1,0 +1,165 @@
+"""What jobdash asks of a scheduler."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from jobdash.model.actions import Action, Outcome
+from jobdash.model.job import Cause, Job, Stream
+from jobdash.model.resources import Partition, Resources, Usage
+from jobdash.model.tag import Tag
+from jobdash.schedulers.submission import Submitter
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """What the files say has happened since the last look."""
+
+    jobs: Sequence[Job] = ()
+    """New records for jobs that changed or appeared."""
+    worth_a_poll: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogSource:
+    """Where one stream of one job can be read."""
+
+    paths: tuple[str, ...] = ()
+    """Candidates; the first that exists is the log."""
+    not_before: float | None = None
+    """A file last written before this is left over from an earlier run, and is not shown."""
+    peek: str | None = None
+    """Where there is no current file: a scheduler command that prints the log's last part."""
+    absent: str = "The log has not been written yet."
+    """What to tell the user when there is nothing to read."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Explanation:
+    """Why a job waits or is held, in plain words."""
+
+    meaning: str
+    starts_by_itself: bool | None = None
+    evidence: tuple[str, ...] = ()
+    advice: str | None = None
+    remedy: str | None = None
+    """The jobdash command that helps, if one does: `release`, `edit`, `restart` or `cancel`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    text: str
+    source: str
+    """Where it came from, in a few words."""
+    exact: bool = True
+    """False if it may have changed since the job was submitted."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RestartStep:
+    """How some jobs of one family would be run again, in one submission."""
+
+    jobs: tuple[Job, ...]
+    method: str
+    """In a few words, such as `requeue` or `resubmit the saved script`."""
+    caveats: tuple[str, ...] = ()
+    """What this method cannot keep."""
+    doubt: str | None = None
+    """Why the new attempt may not do the same work. The step then needs the user's consent."""
+    refusal: str | None = None
+    """Why these jobs cannot be restarted at all."""
+    overwrites_logs: bool = True
+    recipe: object = None
+    """Private to whoever planned the step."""
+
+
+class Restarter(Protocol):
+    async def plan_restart(
+        self, jobs: Sequence[Job], saved: Mapping[str, str]
+    ) -> list[RestartStep]:
+        """Put each job in one step, and change nothing.
+
+        The jobs are fresh records of one family. `saved` has the kept scripts, by batch.
+        """
+
+    async def restart(self, step: RestartStep, resources: Resources, tag: Tag) -> list[Outcome]:
+        """Carry out a step, and let work that waited on its jobs wait on the new attempts.
+
+        A new submission carries the tag's token, and its jobs have the old ones' origin, group and
+        index.
+        """
+
+
+class Scheduler(Restarter, Protocol):
+    """Made by `(cluster_name, shell, config)`, which does no I/O.
+
+    A scheduler that fails or prints nonsense raises UnreachableError: that is never "no jobs".
+    """
+
+    @property
+    def metered(self) -> bool:
+        """Whether queries burden something shared, and so count against the polling budget."""
+
+    @property
+    def commands_run(self) -> int:
+        """How many scheduler commands this object has run."""
+
+    @property
+    def submitter(self) -> Submitter: ...
+
+    def is_id(self, text: str) -> bool:
+        """Whether the text has the form of a job's or a batch's id."""
+
+    async def queue(self) -> list[Job]:
+        """Every job of the configured users in the live queue, as a rule by one command.
+
+        Return the same object for a job that has not changed: callers compare by identity first.
+        """
+
+    async def history(self, since: float) -> list[Job]:
+        """Jobs that ended from `since` on, by one command; none where the site keeps no history."""
+
+    async def lookup(self, ids: Sequence[str]) -> list[Job]:
+        """One fresh record for each job that these ids or batches name, however old.
+
+        Unknown ids give nothing. A task named inside a waiting range comes as a record of its own.
+        """
+
+    def reconcile(self, live: Job, recorded: Job) -> Job:
+        """The truth about a job that both the queue and the history list."""
+
+    async def watch(self, jobs: Sequence[Job]) -> News:
+        """Look at the files of these active jobs: at most one round trip, no scheduler command."""
+
+    async def log_sources(self, jobs: Sequence[Job], stream: Stream) -> list[LogSource]:
+        """One for each job, by no scheduler command, and as a rule no round trip."""
+
+    async def control(self, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
+        """Act on exactly these jobs, in few commands. DONE means accepted; the caller confirms."""
+
+    async def edit(self, jobs: Sequence[Job], resources: Resources) -> list[Outcome]:
+        """Change waiting or held jobs."""
+
+    async def explain(self, job: Job) -> Explanation:
+        """Why a pending or held job does not run. Called on request only."""
+
+    def cause_in_log(self, text: str) -> Cause | None:
+        """A cause that the scheduler wrote into the end of a job's log."""
+
+    async def usage(self, jobs: Sequence[Job]) -> dict[str, Usage]:
+        """By job id, in few commands. Live for a running job that is asked for alone."""
+
+    async def script(self, job: Job, saved: str | None) -> Script:
+        """The script or submit description. Raises JobdashError with the reason if it is gone."""
+
+    async def perishable_script(self, job: Job) -> str | None:
+        """A failed job's script, if the scheduler has it now and will soon forget it."""
+
+    async def outputs(self, jobs: Sequence[Job]) -> list[str]:
+        """Absolute paths of the files and folders that these jobs declared as their results."""
+
+    async def capacity(self) -> list[Partition]: ...
+
+    async def version(self) -> str: ...
+
+    async def keeps_history(self) -> bool: ...

@@ -1,0 +1,28 @@
+"""What the operations on one cluster have to work with."""
+
+from dataclasses import dataclass
+
+from jobdash.config.models import ClusterConfig
+from jobdash.errors import ReadOnlyError
+from jobdash.schedulers.protocol import Scheduler
+from jobdash.store.memory import Memory
+from jobdash.transport.shell import Shell
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Site:
+    name: str
+    kind: str
+    config: ClusterConfig
+    shell: Shell
+    scheduler: Scheduler
+    memory: Memory
+    read_only: bool = False
+
+    def require_writable(self, verb: str) -> None:
+        """Every operation that changes the cluster calls this first."""
+        if self.read_only:
+            raise ReadOnlyError(
+                f"Cannot {verb}: jobdash is read-only. "
+                "Leave out --read-only, and `read_only` under [ui] in the config."
+            )

@@ -1,0 +1,89 @@
+"""A cluster's view of its host: commands with the cluster's `setup` in effect."""
+
+import asyncio
+import posixpath
+import time
+from shlex import quote
+
+from jobdash.errors import JobdashError, UnreachableError
+from jobdash.transport import environment
+from jobdash.transport.host import Account, Host
+from jobdash.transport.lane import Completed, Payload, Sink
+
+_STREAM_SECONDS = 7 * 86400
+
+
+class Shell:
+    """Scripts are POSIX sh, of any length. Every value in one must go through `shlex.quote`.
+
+    A script's own failure is a status, not an exception. A lost link or a timeout raises
+    UnreachableError, or OutcomeUnknownError for a script that `changes` something.
+    """
+
+    def __init__(self, host: Host, setup: str | None = None) -> None:
+        self.host = host
+        self._setup = setup
+        self._setting_up = asyncio.Lock()
+        self._exports = ""
+        self._account: Account | None = None
+
+    @property
+    def clock_offset(self) -> float:
+        return self._account.clock_offset if self._account else 0.0
+
+    def now(self) -> float:
+        """The time on the cluster's clock."""
+        return time.time() + self.clock_offset
+
+    async def account(self) -> Account:
+        """Connect if need be."""
+        account = await self.host.connect()
+        async with self._setting_up:
+            if account is not self._account:
+                self._exports = await self._run_setup(self._setup, account) if self._setup else ""
+                self._account = account
+        return account
+
+    async def absolute(self, path: str) -> str:
+        """A path on the cluster, with `~` and relative paths taken from the home folder."""
+        home = (await self.account()).home
+        relative = "." + path[1:] if path == "~" or path.startswith("~/") else path
+        return posixpath.normpath(posixpath.join(home, relative))
+
+    async def run(
+        self, script: str, *, timeout: int = 60, changes: bool = False, stdin: Payload | None = None
+    ) -> Completed:
+        await self.account()
+        return await self.host.run(
+            self._exports + script, timeout=timeout, changes=changes, stdin=stdin
+        )
+
+    async def stream(self, script: str, sink: Sink) -> Completed:
+        """Hand stdout to `sink` as it comes. Cancelling the call ends the script."""
+        await self.account()
+        return await self.host.run(self._exports + script, timeout=_STREAM_SECONDS, sink=sink)
+
+    async def write_file(self, path: str, content: str) -> None:
+        """Write a small private text file, whole or not at all."""
+        done = await self.run(
+            f'umask 077; f={quote(path)}; mkdir -p "${{f%/*}}" &&\n'
+            f'printf %s {quote(content)} >"$f.$$" && mv -f "$f.$$" "$f" ||'
+            ' { rm -f "$f.$$"; exit 1; }',
+            changes=True,
+        )
+        if not done.ok:
+            raise JobdashError(
+                f"Cannot write {path} on {self.host.name}: {done.stderr}. "
+                "Check the folder's permissions and your quota."
+            )
+
+    async def _run_setup(self, setup: str, account: Account) -> str:
+        done = await self.host.run(environment.capture_script(setup), timeout=60)
+        capture = environment.parse_capture(done.stdout)
+        if capture is None or capture.status:
+            said = done.stderr.strip().rpartition("\n")[2] or "it failed with no message"
+            raise UnreachableError(
+                f"The setup command `{setup}` failed on {self.host.name}: {said}. "
+                "Correct `setup` in the config."
+            )
+        return environment.exports(dict(capture.variables.items() - account.variables.items()))

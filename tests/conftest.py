@@ -1,0 +1,91 @@
+import os
+import socket
+
+import hypothesis
+import pytest
+import tomli_w
+
+from jobdash.options import Options
+from jobdash.transport.hosts import Hosts
+from tests.support import SSH_CONFIG, TESTBED_HOME, Account
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+SUITES = ("trixie", "bookworm")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "new_account" in item.fixturenames:
+            item.add_marker("cluster")
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, monkeypatch):
+    """No test reads or writes the real user's files."""
+    for name in ("CONFIG", "STATE", "CACHE", "DATA"):
+        monkeypatch.setenv(f"XDG_{name}_HOME", str(tmp_path / name.lower()))
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("JOBDASH_CONFIG", "NO_COLOR", "SSH_AUTH_SOCK"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def _is_up(suite):
+    port = 2222 + SUITES.index(suite) + 2 * int(os.environ.get("TESTBED_NUMBER", 0))
+    if os.geteuid() or not (TESTBED_HOME / suite / "ready").exists() or not SSH_CONFIG.exists():
+        return False
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def new_account():
+    """`new_account(suite, kind)` makes an account whose jobs are cancelled after the test."""
+    made = []
+
+    def make(suite="trixie", kind="plain"):
+        if not _is_up(suite):
+            give_up = pytest.fail if os.environ.get("REQUIRE_TESTBED") else pytest.skip
+            give_up(f"the {suite} testbed is not up; `make test` starts it, as root on Linux")
+        made.append(Account.create(suite, kind))
+        return made[-1]
+
+    yield make
+    for account in made:
+        account.clear_queues()
+
+
+@pytest.fixture
+def account(new_account):
+    """On Slurm 24.11 and HTCondor."""
+    return new_account()
+
+
+@pytest.fixture(params=SUITES)
+def slurm_account(request, new_account):
+    """On each Slurm version in turn."""
+    return new_account(request.param)
+
+
+@pytest.fixture
+async def hosts():
+    pool = Hosts()
+    yield pool
+    await pool.close()
+
+
+@pytest.fixture
+def configure():
+    """`configure(hpc=account.settings("slurm"))` writes the config that jobdash finds by itself."""
+
+    def write(ui=None, keys=None, **clusters):
+        path = Options().config_path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(tomli_w.dumps({"clusters": clusters, "ui": ui or {}, "keys": keys or {}}))
+        return path
+
+    return write
