@@ -1,0 +1,83 @@
+"""Asking the user, on the terminal or in a notebook, during a login."""
+
+import asyncio
+import getpass
+import os
+import sys
+import threading
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+
+from jobdash.errors import LoginError
+from jobdash.model.text import printable
+
+
+class TerminalPrompter:
+    """Like ssh, it uses the terminal itself, so stdin and stdout may be pipes."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+
+    async def ask(self, host: str, prompt: str, *, echo: bool) -> str | None:
+        text = printable(f"({host}) {prompt.strip()} ")
+        in_notebook = getpass.getpass.__module__ != "getpass"
+        try:
+            async with self._turn:
+                if in_notebook or sys.platform == "win32":
+                    return await _ask_python(text, echo=echo, in_notebook=in_notebook)
+                return await _ask_terminal(text, echo=echo)
+        except EOFError:
+            return None
+        except (OSError, NotImplementedError):
+            raise LoginError(
+                f"Logging in to {host} needs an answer, and there is no terminal to ask on:\n"
+                f"{printable(prompt.strip())}\n"
+                f"Run this in a terminal, or first log in with `ssh {host}` and keep it open "
+                "with ControlMaster and ControlPath in your ssh_config."
+            ) from None
+
+    async def confirm(self, host: str, question: str) -> bool:
+        answer = await self.ask(host, f"{question} [y/N]", echo=True)
+        return (answer or "").strip().lower() in ("y", "yes")
+
+
+async def _ask_terminal(text: str, *, echo: bool) -> str:
+    """Unlike getpass, this can be cancelled, and it then gives the terminal back as it was."""
+    assert sys.platform != "win32"
+    import termios
+
+    with ExitStack() as stack:
+        tty = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+        stack.callback(os.close, tty)
+        before = termios.tcgetattr(tty)
+        flags = before[3] | termios.ICANON | termios.ECHO | termios.ECHONL
+        if not echo:
+            flags &= ~termios.ECHO
+        stack.callback(termios.tcsetattr, tty, termios.TCSANOW, before)
+        termios.tcsetattr(tty, termios.TCSAFLUSH, [*before[:3], flags, *before[4:]])
+        os.write(tty, text.encode())
+        # Polled, because the event loop of macOS cannot watch /dev/tty.
+        while True:
+            with suppress(BlockingIOError):
+                if line := os.read(tty, 4096):
+                    return line.decode(errors="replace").rstrip("\r\n")
+                os.write(tty, b"\n")
+                raise EOFError
+            await asyncio.sleep(0.03)
+
+
+async def _ask_python(text: str, *, echo: bool, in_notebook: bool) -> str:
+    if not (in_notebook or sys.stdin.isatty()):
+        raise OSError
+    answer: Future[str] = Future()
+
+    def read() -> None:
+        if answer.set_running_or_notify_cancel():
+            try:
+                answer.set_result(input(text) if echo else getpass.getpass(text))
+            except Exception as error:
+                answer.set_exception(error)
+
+    # A thread of the loop's own pool would keep the program alive until Enter is pressed.
+    threading.Thread(target=read, daemon=True).start()
+    return await asyncio.wrap_future(answer)
