@@ -1,0 +1,53 @@
+"""Sending a submit description, and finding it again by its token if the answer was lost."""
+
+import re
+from shlex import quote
+
+from jobdash.errors import JobdashError, OutcomeUnknownError
+from jobdash.model.tag import Tag
+from jobdash.schedulers.htcondor.commands import Commands, complaint
+from jobdash.schedulers.htcondor.queries import Queries, has_token
+
+_SUBMITTED = re.compile(r"^(\d+)\.\d+ - \d+\.\d+$", re.MULTILINE)
+_NO_SCHEDD = re.compile(r"Can't find address|Failed to connect|connect to .*queue manager")
+# The schedd may have committed the jobs before it fell silent.
+_CUT_OFF = re.compile(r"Failed to commit job submission into the queue\.?\s*$")
+
+
+def tag_line(tag: Tag) -> str:
+    """A job's index is its ProcId plus the tag's offset, unless `index_line` gives it."""
+    return f'MY.JobdashTag = "{tag}"'
+
+
+def index_line(value: str) -> str:
+    """`value` is the final `Job.index`, as a rule a macro such as `$(index)`."""
+    return f"MY.JobdashIndex = {value}"
+
+
+async def submit(commands: Commands, description: str, folder: str) -> list[str]:
+    """Submit from a folder, and return the new clusters' ids."""
+    done = await commands.run(
+        f"cd {quote(folder)} && printf %s {quote(description)} | condor_submit -terse -",
+        changes=True,
+        timeout=300,
+    )
+    if clusters := _SUBMITTED.findall(done.text):
+        return clusters
+    if _NO_SCHEDD.search(done.stderr):
+        raise commands.failure("condor_submit", done)
+    if done.ok or done.status > 128 or _CUT_OFF.search(done.stderr):
+        raise OutcomeUnknownError(
+            f"condor_submit named no job ({complaint(done)}), so the outcome is unknown. "
+            "Look at the jobs before you try again."
+        )
+    raise JobdashError(f"HTCondor refused the job: {complaint(done)}.")
+
+
+async def find(commands: Commands, tag: Tag, since: float) -> list[str]:
+    """The clusters that carry this tag's token, in the queue or in the history."""
+    queries, wanted = Queries(commands), has_token(tag.token)
+    # In this order, a job that moves on between two queries is still seen.
+    ads = await queries.factories(wanted)
+    ads += await queries.queue(wanted, ("ClusterId", "ProcId"))
+    ads += await queries.history(wanted, ("ClusterId", "ProcId"), since=since)
+    return [str(cluster) for cluster in sorted({ad["ClusterId"] for ad in ads})]

@@ -1,0 +1,1 @@
+"""Plain processes on one machine, with a folder in place of a daemon."""
