@@ -2,37 +2,123 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from jobdash.errors import JobdashError
+from jobdash.model.job import Job
 from jobdash.model.resources import Resources
 from jobdash.model.tag import Tag
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class OwnFile:
+    """What a user's script or submit file says to the scheduler."""
+
+    options: tuple[str, ...] = ()
+    """A script's directives."""
+    description: str | None = None
+    """A submit file's text. It names its own program, so `Submission.script` is not run."""
+    indices: tuple[int, ...] | None = None
+    """The tasks of its own array."""
+    workdir: str | None = None
+    sets: tuple[str, ...] = ()
+    """The fields of `Resources` that it gives a value."""
+    needs: tuple[str, ...] = ()
+    """Relative paths of files that it reads."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cargo:
+    """What must travel with each job where the nodes cannot see the run's folder."""
+
+    folder: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    """Names in the job's first folder, which merge into `folder`."""
+    shard_prefix: str | None = None
+    """A job also needs the file named by this and `index // shard_size`."""
+    shard_size: int = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Submission:
-    """Jobs of a run that differ only in their index. Paths are absolute, on the cluster."""
+    """One batch: jobs of a run that differ only in their index. Paths are absolute."""
 
     name: str
     tag: Tag
     script: str
     """An executable that each job runs with its index as the only argument."""
+    about: str = ""
+    """What the script does, for those who read the job's script."""
     indices: Sequence[int]
-    """In rising order. Each becomes a `Job.index`."""
+    """In rising order, perhaps with gaps. Each becomes a `Job.index`."""
     workdir: str
     log_prefix: str
     """A job's logs go to this, then a part that no other job or attempt has, then .out or .err."""
     resources: Resources = field(default_factory=Resources)
+    """With several ranks, `cpus` is for each."""
+    ranks: int = 1
     options: Sequence[str] = ()
     """Handed to the scheduler verbatim."""
     max_running: int | None = None
+    own: OwnFile | None = None
+    cargo: Cargo | None = None
+    finale: bool = False
+    """Run beside the run's folder, once the run's other jobs have ended. See `shares_files`."""
+    replaces: Sequence[Job] = ()
+    """Work that waits on these jobs should wait on the new ones."""
+
+
+class Place(NamedTuple):
+    id: str
+    stdout: str | None
+    stderr: str | None
+
+
+class RefusedError(JobdashError):
+    """In the scheduler's words. `batches` has the ids of those that it took first."""
+
+    def __init__(self, message: str, batches: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.batches = batches
 
 
 class Submitter(Protocol):
-    def describe(self, submission: Submission) -> str:
+    """Inherit from this to get the defaults."""
+
+    def adopt(self, text: str | None, options: Sequence[str]) -> OwnFile | None:
+        """Read a user's file, if there is one, and the verbatim options that go with it."""
+        return None
+
+    async def shares_files(self, options: Sequence[str]) -> bool:
+        """Whether every node sees the run's folder. Only if not is a `finale` ever submitted."""
+        return True
+
+    async def launcher(self, ranks: int, cpus: int) -> list[str]:
+        """The words that start a command as one MPI world, inside a job."""
+        # Open MPI counts a machine's cores, not the job's, and would bind all jobs to the first.
+        return [
+            "env",
+            "OMPI_MCA_rmaps_base_oversubscribe=1",
+            "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+            "OMPI_MCA_hwloc_base_binding_policy=none",
+            "PRTE_MCA_hwloc_default_binding_policy=none",
+            f"OMP_NUM_THREADS={cpus}",
+            *("mpirun", "-n", str(ranks)),
+        ]
+
+    async def split(self, submission: Submission) -> list[Submission]:
+        """Batches within the site's limits, each with its own token and offset."""
+        return [submission]
+
+    def describe(self, submissions: Sequence[Submission]) -> str:
         """Exactly what `submit` would send."""
 
-    async def submit(self, submission: Submission) -> list[str]:
-        """Return the new batches' ids. A refusal raises JobdashError in the scheduler's words."""
+    async def submit(self, submissions: Sequence[Submission]) -> list[str]:
+        """Return the batch id of each, in few round trips. Stops at a RefusedError."""
 
     async def find(self, tag: Tag, since: float) -> list[str]:
         """The batches with this tag's token: did a submit whose answer was lost go through?"""
+
+    def places(self, submission: Submission, batch: str) -> list[Place]:
+        """The id and the logs of the job for each index, without asking the scheduler."""

@@ -1,0 +1,1 @@
+"""Work that jobdash submits: a folder on the cluster, and the jobs that fill it."""
