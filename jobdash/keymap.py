@@ -1,11 +1,168 @@
 """The names that `[ui]` and `[keys]` may use, checked without loading the dashboard."""
 
+import re
 from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import NamedTuple
 
-THEMES = ("dark", "light")
-COLUMNS = ("job", "name", "state", "time", "progress")
+from jobdash.errors import UsageError
+
+THEMES = ("dark", "light", "terminal")
+COLUMNS = (
+    "job",
+    "name",
+    "user",
+    "state",
+    "time",
+    "partition",
+    "cpus",
+    "gpus",
+    "memory",
+    "nodes",
+    "submitted",
+    "progress",
+)
+
+
+class Key(NamedTuple):
+    id: str
+    """Public: it names the action under `[keys]`."""
+    keys: str
+    """The default keys, separated by commas; the footer shows the first."""
+    help: str
+    hint: str | None = None
+    """Its word in the footer."""
+    changes: bool = False
+    """Whether read-only mode blocks it."""
+
+
+JOBS = (
+    Key("restart", "ctrl+r,r", "Restart what failed", "restart", changes=True),
+    Key("fetch", "ctrl+g,f", "Fetch logs and results", "fetch"),
+    Key("stop_fetch", "F", "Stop fetching", "stop"),
+    Key("cancel", "ctrl+x,x", "Cancel", "cancel", changes=True),
+    Key("hold", "H", "Hold", "hold", changes=True),
+    Key("release", "U", "Release from hold", "release", changes=True),
+    Key("edit", "E", "Edit a waiting job's request", "edit", changes=True),
+    Key("script", "ctrl+s,s", "Show the script"),
+    Key("report", "u", "Report what it uses or used"),
+    Key("task_map", "m", "Pick a task from the map", "map"),
+    Key("copy_id", "c", "Copy the id"),
+    Key("copy_log_path", "C", "Copy the log's path"),
+)
+TABLE = (
+    Key("filter", "/", "Filter", "filter"),
+    Key("failed", "!", "Only what failed, or all", "failed"),
+    Key("finished", ".", "Hide or show finished jobs"),
+    Key("fold", "enter", "Unfold or fold a group", "unfold"),
+    Key("left", "left,h", "Fold; in the map, go left"),
+    Key("right", "right,l", "Unfold; in the map, go right"),
+    Key("mark", "space", "Mark, to act on several", "mark"),
+    Key("mark_all", "a", "Mark all that match", "mark all"),
+    Key("sort", "S", "Sort by a column"),
+    Key("columns", "|", "Choose the columns"),
+    Key("history", "+", "Look further back"),
+    Key("capacity", "i", "Idle CPUs, memory and GPUs"),
+    Key("theme", "T", "Next theme"),
+)
+EVERYWHERE = (
+    Key("log", "ctrl+o,o", "Open or close the live log", "log"),
+    Key("details", "ctrl+t,d", "Details and diagnosis", "details"),
+    Key("refresh", "ctrl+p", "Refresh jobs and logs now", "refresh"),
+    Key("focus", "tab", "Go to the next pane", "pane"),
+    Key("zoom", "z", "Pane to full screen, or back", "zoom"),
+    Key("palette", ":", "Find any action by name"),
+    Key("help", "?", "All keys", "help"),
+    Key("back", "escape", "Back: pane, marks, filter", "back"),
+    Key("quit", "q", "Quit; jobs go on", "quit"),
+)
+MOVES = (
+    Key("up", "up,k", "Up"),
+    Key("down", "down,j", "Down"),
+    Key("page_up", "pageup", "A page up"),
+    Key("page_down", "pagedown", "A page down"),
+    Key("top", "g,home", "To the top"),
+    Key("bottom", "G,end", "To the end"),
+)
+# Inside the log these go before JOBS and TABLE, so they may share keys with them.
+LOG = (
+    Key("log_search", "/", "Search the whole log", "search"),
+    Key("log_next", "n", "Next match"),
+    Key("log_previous", "N", "Previous match"),
+    Key("log_wrap", "w", "Wrap long lines", "wrap"),
+)
+
+ALL = {key.id: key for key in JOBS + TABLE + EVERYWHERE + MOVES + LOG}
+
+_LABELS = {
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+    "pageup": "PgUp",
+    "pagedown": "PgDn",
+    "escape": "Esc",
+    "comma": ",",
+}
+_SPELLINGS = {"esc": "escape", "return": "enter", "pgup": "pageup", "pgdn": "pagedown"}
+_NAMED = r"up|down|left|right|home|end|pageup|pagedown|insert|delete|f[1-9]|f1[0-2]"
+_KEY_NAME = (
+    rf"(ctrl\+|shift\+)?({_NAMED})|ctrl\+[a-z]|(shift\+)?tab|enter|escape|space|backspace|comma"
+)
+_UNAVAILABLE = {
+    "ctrl+c": "always quits",
+    "ctrl+h": "arrives as backspace",
+    "ctrl+i": "arrives as tab",
+    "ctrl+m": "arrives as enter",
+}
+
+
+def keys_of(action: str, remaps: Mapping[str, str]) -> list[str]:
+    return remaps.get(action, ALL[action].keys).split(",")
+
+
+def label(key: str) -> str:
+    """As shown on screen: `^O`, `Enter`, `?`."""
+    if key.startswith("ctrl+"):
+        return "^" + label(key.removeprefix("ctrl+")).capitalize()
+    return _LABELS.get(key) or (key if len(key) == 1 else key.title())
 
 
 def check_keys(keys: Mapping[str, str]) -> dict[str, str]:
     """Return the remaps in the dashboard's spelling, or raise UsageError."""
-    return dict(keys)
+    remaps = {}
+    for written, value in keys.items():
+        action = written.strip().lower().replace("-", "_")
+        if action not in ALL:
+            nearest = get_close_matches(action, ALL, n=1)
+            hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(ALL)}."
+            raise UsageError(f"{written!r} is not a known action. {hint}")
+        names = ["comma"] if value.strip() == "," else value.split(",")
+        remaps[action] = ",".join(dict.fromkeys(_spelled(action, name.strip()) for name in names))
+    for together in (JOBS + TABLE, LOG):
+        owners: dict[str, str] = {}
+        for each in EVERYWHERE + MOVES + together:
+            for key in keys_of(each.id, remaps):
+                if owners.setdefault(key, each.id) != each.id:
+                    raise UsageError(
+                        f"{key!r} is the key of both {owners[key]!r} and {each.id!r}. "
+                        "Give one of them another key."
+                    )
+    return remaps
+
+
+def _spelled(action: str, written: str) -> str:
+    if len(written) == 1 and written.isprintable():
+        return written
+    name = re.sub(r"^(\^|c-|(ctrl|control)\s*[-+]\s*)", "ctrl+", written.lower())
+    name = _SPELLINGS.get(name, name.replace("shift-", "shift+"))
+    if re.fullmatch(r"shift\+[a-z]", name):
+        return name[-1].upper()
+    if name in _UNAVAILABLE:
+        raise UsageError(f"{action}: {written!r} {_UNAVAILABLE[name]}. Choose another key.")
+    if not re.fullmatch(_KEY_NAME, name):
+        raise UsageError(
+            f"{action}: {written!r} is not a key. Write it like x, X, ctrl+x, f5, space or enter, "
+            "with commas between several."
+        )
+    return name
