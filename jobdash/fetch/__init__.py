@@ -1,0 +1,1 @@
+"""Bringing a job's logs and results home."""

@@ -1,0 +1,161 @@
+"""Working out what to fetch, in one round trip."""
+
+import asyncio
+import posixpath
+import re
+import secrets
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jobdash.errors import UnreachableError, UsageError
+from jobdash.fetch import survey
+from jobdash.fetch.choice import Layout, RunningTimes, can_travel, is_below, matcher, outermost
+from jobdash.fetch.plan import FetchPlan, PlannedFile
+from jobdash.fetch.survey import Findings, Search
+from jobdash.logs.listing import Entry, current_log
+from jobdash.logs.reader import Logs
+from jobdash.model.job import Selection, Stream
+from jobdash.model.text import one_line, plural
+from jobdash.schedulers.protocol import LogSource
+from jobdash.site import Site
+
+_DOUBTFUL_BYTES = 5 * 2**30
+_DOUBTFUL_FILES = 50_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Request:
+    selection: Selection
+    destination: Path
+    sources: Sequence[LogSource]
+    search: Search
+    times: RunningTimes
+    layout: Layout
+    exclude: Sequence[str]
+    in_home: bool
+
+
+async def make_plan(
+    site: Site,
+    logs: Logs,
+    selection: Selection,
+    to: Path | None,
+    include: Sequence[str],
+    exclude: Sequence[str],
+    declared: Sequence[str],
+) -> FetchPlan:
+    if not all(pattern.strip("/") for pattern in (*include, *exclude)):
+        raise UsageError("A pattern is empty. Write it like '*.csv' or 'results/*'.")
+    home = (await site.shell.account()).home
+    jobs = (*selection.jobs, *selection.earlier)
+    sources = [source for stream in Stream for source in await logs.sources(jobs, stream)]
+    folders = outermost(posixpath.normpath(job.workdir) for job in jobs if job.workdir)
+    in_home = any(home == folder or is_below(home, folder) for folder in folders)
+    times = RunningTimes(jobs)
+    outputs = (*declared, *await site.scheduler.outputs(jobs))
+    search = Search(
+        logs={path for source in sources for path in source.paths},
+        declared=sorted({posixpath.normpath(path) for path in outputs}),
+        folders=folders,
+        depth=survey.HOME_DEPTH if in_home else survey.DEPTH,
+        period=times.period,
+        include=[home + glob[1:] if glob.startswith("~/") else glob for glob in include],
+    )
+    # A run's own folder comes first, since it may well lie inside the work folder.
+    groups = ([posixpath.dirname(path) for path in declared], folders)
+    folder_name = re.sub(r"[^\w.@+-]+", "_", f"{selection.cluster}-{selection.id}")
+    request = _Request(
+        selection=selection,
+        destination=(to or Path(site.config.results_dir, folder_name)).expanduser().absolute(),
+        sources=sources,
+        search=search,
+        times=times,
+        layout=Layout([posixpath.commonpath(group) for group in groups if group], home),
+        exclude=exclude,
+        in_home=in_home,
+    )
+    mark = secrets.token_hex(6)
+    patience = 60 + survey.SEARCH_SECONDS * (2 + len(include))
+    done = await site.shell.run(survey.survey_script(search, mark), timeout=patience)
+    try:
+        found = await asyncio.to_thread(survey.parse_survey, done.stdout, done.stderr, search, mark)
+    except ValueError:
+        said = done.stderr.strip().rpartition("\n")[2] or "the answer was cut short"
+        raise UnreachableError(f"Cannot list files on {site.name}: {said}. Try again.") from None
+    return await asyncio.to_thread(_choose, request, found)
+
+
+def _choose(request: _Request, found: Findings) -> FetchPlan:
+    logs = (current_log(source, found.named) for source in request.sources)
+    outputs = (found.named.get(path) for path in request.search.declared)
+    named = [entry for entry in (*logs, *outputs) if entry]
+    recent = [entry for entry in found.recent if entry.modified in request.times]
+    usual = [(named, True), (found.in_declared, False), (recent, False)]
+    # Excluding everything leaves just what was included.
+    if "*" in request.exclude:
+        usual, recent = [], []
+    excluded = matcher([pattern for pattern in request.exclude if pattern != "*"])
+
+    chosen: dict[str, tuple[Entry, bool]] = {}
+    for entries, is_named in (*usual, *((entries, False) for entries in found.included)):
+        for entry in entries:
+            path = posixpath.normpath(entry.path)
+            if path not in chosen and not stat.S_ISDIR(entry.mode):
+                chosen[path] = (
+                    entry if path == entry.path else replace(entry, path=path),
+                    is_named,
+                )
+
+    files, skipped = [], []
+    for path, (entry, is_named) in sorted(chosen.items()):
+        name = request.layout.name(path)
+        if excluded(name):
+            continue
+        if can_travel(entry.mode):
+            files.append(PlannedFile(name, entry, is_named))
+        else:
+            skipped.append((name, "not a regular file"))
+
+    guesses = {entry.path for entry in recent}
+    guessed = [file.size for file in files if not file.named and file.remote.path in guesses]
+    selection = request.selection
+    return FetchPlan(
+        ref=selection.ref,
+        owner=f"{selection.cluster}:{selection.jobs[0].family}",
+        destination=request.destination,
+        files=tuple(files),
+        notes=tuple(map(one_line, _notes(request, found, bool(guessed)))),
+        skipped=tuple(skipped),
+        doubtful=request.in_home
+        and (sum(guessed) > _DOUBTFUL_BYTES or len(guessed) > _DOUBTFUL_FILES),
+    )
+
+
+def _notes(request: _Request, found: Findings, guessed: bool) -> Iterator[str]:
+    selection, search = request.selection, request.search
+    if any(job.active for job in selection.jobs):
+        yield f"{selection.ref} has not finished, so files may be missing or incomplete."
+    if not search.folders:
+        yield "The work folder is not known, so only logs and declared outputs are fetched."
+    if request.in_home and guessed:
+        yield (
+            "The work folder is your home folder, so files that other work wrote there "
+            "meanwhile come too."
+        )
+    if any(stat.S_ISDIR(entry.mode) for entry in found.recent):
+        yield f"The search went {search.depth} levels deep. Name deeper files with --include."
+    if found.cut_short:
+        yield (
+            f"The search stopped at its limit of {survey.SEARCH_SECONDS} s or "
+            f"{survey.MOST_FILES:,} files. Name what is missing with --include."
+        )
+    if found.unreadable:
+        folders = plural(len(set(found.unreadable)), "folder")
+        yield f"{folders} could not be read, such as {found.unreadable[0]}."
+    if missing := [path for path in search.declared if path not in found.named]:
+        yield f"{plural(len(missing), 'declared output')} not found, such as {missing[0]}."
+    for pattern, entries in zip(search.include, found.included, strict=True):
+        if not entries:
+            yield f"No file matches {pattern}."

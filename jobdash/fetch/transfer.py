@@ -1,0 +1,134 @@
+"""Moving planned files: many in one tar stream, or a large one piece by piece."""
+
+import asyncio
+import tarfile
+from collections import deque
+from collections.abc import Iterator, Sequence
+from shlex import quote
+from typing import IO, cast
+
+from jobdash.fetch.conduit import Conduit
+from jobdash.fetch.folder import Folder
+from jobdash.fetch.plan import PlannedFile
+from jobdash.logs.listing import describe_function, parse_entries, print_paths
+from jobdash.transport.lane import Sink
+from jobdash.transport.shell import Shell
+
+# Where polls must share the one lane, a batch holds it for a second or two on a slow link.
+SHARED_LANE_BYTES = 2**22
+_FILE_OVERHEAD_BYTES = 2048
+_MOST_FILES = 20_000
+_CHANGED = "it changed while it was being fetched; fetch again"
+
+
+class Transfer:
+    def __init__(self, shell: Shell, folder: Folder) -> None:
+        self.done_bytes = 0
+        self._shell = shell
+        self._folder = folder
+
+    async def move(self, files: Sequence[PlannedFile]) -> None:
+        waiting = deque(sorted(files, key=lambda file: not file.named))
+        while waiting:
+            room = SHARED_LANE_BYTES if self._shell.host.single_lane else float("inf")
+            batch = [waiting.popleft()]
+            if batch[0].size > room:
+                await self._move_in_pieces(batch[0])
+                continue
+            room -= batch[0].size
+            while waiting and waiting[0].named == batch[0].named and len(batch) < _MOST_FILES:
+                room -= waiting[0].size + _FILE_OVERHEAD_BYTES
+                if room < 0:
+                    break
+                batch.append(waiting.popleft())
+            await self._move_as_tar(batch)
+
+    async def _move_as_tar(self, batch: Sequence[PlannedFile]) -> None:
+        files = {file.remote.path.lstrip("/"): file for file in batch}
+        follow = "-h" if batch[0].named else ""
+        script = (
+            f"unset TAR_OPTIONS; cd / && {print_paths(files)} |\n"
+            f"LC_ALL=C COPYFILE_DISABLE=1 tar -c -f - -b 128 {follow} --no-recursion --null -T -"
+        )
+        conduit, arrived = Conduit(), set[str]()
+        done = await conduit.pump(
+            lambda sink: self._shell.stream(script, sink),
+            lambda: self._unpack(conduit, files, arrived),
+        )
+        # A stream cut between two files looks whole, so each file is accounted for.
+        complaints = _complaints(done.stderr)
+        last_words = done.stderr.strip().rpartition("\n")[2] if not arrived else ""
+        for name, file in files.items():
+            complaint = complaints.get(name, "")
+            if name not in arrived:
+                self._folder.skip(file, complaint or last_words or "it could not be read")
+            elif "shrank" in complaint or "Read error" in complaint:
+                # tar has padded it with zeros.
+                await asyncio.to_thread(self._folder.withdraw, file, _CHANGED)
+
+    def _unpack(self, conduit: Conduit, files: dict[str, PlannedFile], arrived: set[str]) -> None:
+        """The plan says where each file goes: a name in the stream never becomes a path."""
+        for member in _members(conduit):
+            file = files.get(member.name)
+            if file is None:
+                continue
+            # The listing has the fraction of a second that tar drops.
+            listed = file.remote.modified
+            modified = listed if int(listed) == int(member.mtime) else member.mtime
+            if member.isreg():
+                self._folder.write(file, self._counted(conduit, member.size), modified)
+            elif member.issym():
+                self._folder.link(file, member.linkname)
+            elif member.islnk() and member.linkname in files:
+                self._folder.duplicate(file, files[member.linkname], modified)
+            else:
+                continue
+            arrived.add(member.name)
+
+    async def _move_in_pieces(self, file: PlannedFile) -> None:
+        remote, conduit = file.remote, Conduit()
+
+        async def produce(sink: Sink) -> str | None:
+            for start in range(0, remote.size, SHARED_LANE_BYTES):
+                size = min(SHARED_LANE_BYTES, remote.size - start)
+                done = await self._shell.run(
+                    f"tail -c +{start + 1} <{quote(remote.path)} | head -c {size}", timeout=300
+                )
+                if len(done.stdout) != size:
+                    return done.stderr.rpartition(": ")[2] or _CHANGED
+                # The last piece makes the file final, so it waits for this check.
+                if start + size == remote.size and await self._was_rewritten(file):
+                    return _CHANGED
+                await sink(done.stdout)
+            return None
+
+        failure = await conduit.pump(
+            produce,
+            lambda: self._folder.write(file, self._counted(conduit, remote.size), remote.modified),
+        )
+        if failure:
+            self._folder.skip(file, failure)
+
+    async def _was_rewritten(self, file: PlannedFile) -> bool:
+        """A file that has only grown, as a log does, is good as far as it was read."""
+        script = f"{describe_function('file')}{print_paths([file.remote.path])} | describe -L"
+        now = parse_entries((await self._shell.run(script)).stdout, "file")
+        return not now or (now[0] != file.remote and now[0].size <= file.size)
+
+    def _counted(self, conduit: Conduit, size: int) -> Iterator[bytes]:
+        for block in conduit.blocks(size):
+            self.done_bytes += len(block)
+            yield block
+
+
+def _members(conduit: Conduit) -> Iterator[tarfile.TarInfo]:
+    try:
+        yield from tarfile.TarFile(fileobj=cast(IO[bytes], conduit), encoding="utf-8")
+    except tarfile.TarError:
+        return
+
+
+def _complaints(stderr: str) -> dict[str, str]:
+    """By name, from lines like `tar: NAME: Cannot open: Permission denied`."""
+    lines = (line.split(": ", 2) for line in stderr.split("\n"))
+    return {parts[1]: parts[2] for parts in lines if len(parts) == 3}

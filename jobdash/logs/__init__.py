@@ -1,0 +1,1 @@
+"""Reading logs on a cluster by byte offset: following, paging, searching, progress."""

@@ -1,0 +1,131 @@
+"""The logs of one cluster's jobs."""
+
+import posixpath
+import secrets
+import time
+from collections.abc import Sequence
+from shlex import quote
+
+from jobdash.errors import UnreachableError
+from jobdash.logs import listing
+from jobdash.logs.progress import Progress, StreamWatch, combine
+from jobdash.logs.reads import Absent, Chunk, LogFile, Read, parse_reads, read_script
+from jobdash.logs.search import Query, search_script
+from jobdash.logs.text import plain_lines
+from jobdash.model.job import Job, Stream
+from jobdash.schedulers.protocol import LogSource
+from jobdash.site import Site
+
+PEEK_SECONDS = 30
+_READS_PER_TRIP = 1000
+_REMEMBERED_JOBS = 1000
+_SEARCH_SECONDS = 300
+
+
+class Logs:
+    """Only `peek` runs a scheduler command."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._watches: dict[tuple[str, float | None], tuple[StreamWatch, StreamWatch]] = {}
+        self._peeks: dict[str, tuple[float, bytes | None]] = {}
+
+    async def sources(self, jobs: Sequence[Job], stream: Stream) -> list[LogSource]:
+        return await self._site.scheduler.log_sources(jobs, stream)
+
+    async def read(self, reads: Sequence[Read]) -> list[Chunk | Absent]:
+        answers: list[Chunk | Absent] = []
+        for first in range(0, len(reads), _READS_PER_TRIP):
+            batch = reads[first : first + _READS_PER_TRIP]
+            if not any(read.source.paths for read in batch):
+                answers += (Absent(read.source.absent) for read in batch)
+                continue
+            mark = secrets.token_hex(8)
+            done = await self._site.shell.run(read_script(batch, mark))
+            try:
+                answers += parse_reads(done.stdout, batch, mark)
+            except ValueError:
+                raise self._cut_short(done.stderr) from None
+        return answers
+
+    async def tails(
+        self, jobs: Sequence[Job], stream: Stream, size: int = 4096
+    ) -> list[str | None]:
+        """The plain text of each log's end; None where there is no log to read."""
+        sources = await self.sources(jobs, stream)
+        return [
+            "\n".join(plain_lines(answer.data, starts_midway=answer.start > 0))
+            if isinstance(answer, Chunk)
+            else None
+            for answer in await self.read([Read(source, -size, size) for source in sources])
+        ]
+
+    async def existing(self, jobs: Sequence[Job], stream: Stream) -> list[str | None]:
+        """The path of each job's own current log, if that file exists."""
+        sources = await self.sources(jobs, stream)
+        paths = {path for source in sources for path in source.paths}
+        if not paths:
+            return [None] * len(jobs)
+        mark = secrets.token_hex(8)
+        done = await self._site.shell.run(
+            f"{listing.describe_function(mark)}{listing.print_paths(paths)} | describe -L"
+        )
+        entries = {entry.path: entry for entry in listing.parse_entries(done.stdout, mark)}
+        found = (listing.current_log(source, entries) for source in sources)
+        return [entry.path if entry else None for entry in found]
+
+    async def progress(self, jobs: Sequence[Job]) -> dict[str, Progress]:
+        """By job id, in one round trip, which carries no text of a log that has not changed."""
+        pairs = [self._watches_of(job) for job in jobs]
+        outs = await self.sources(jobs, Stream.STDOUT)
+        errs = await self.sources(jobs, Stream.STDERR)
+        watched = []
+        for (out, err), out_source, err_source in zip(pairs, outs, errs, strict=True):
+            watched.append((out, out_source))
+            if err_source.paths != out_source.paths:
+                watched.append((err, err_source))
+        answers = await self.read([watch.next_read(source) for watch, source in watched])
+        for (watch, _), answer in zip(watched, answers, strict=True):
+            watch.take(answer)
+        now = self._site.shell.now()
+        return {
+            job.id: combine(out, err, job.started, now)
+            for job, (out, err) in zip(jobs, pairs, strict=True)
+        }
+
+    async def peek(self, command: str, *, fresh: bool = False) -> bytes | None:
+        """The end of a log that is still on its node. The answer is reused for a while."""
+        now = time.monotonic()
+        self._peeks = {key: old for key, old in self._peeks.items() if now - old[0] < PEEK_SECONDS}
+        if fresh or command not in self._peeks:
+            # Noted first, so that a caller who gives up waiting does not cause another.
+            self._peeks[command] = (now, self._peeks.get(command, (now, None))[1])
+            done = await self._site.shell.run(f"{command}\n[ $? = 0 ]")
+            self._peeks[command] = (now, done.stdout if done.ok else None)
+            return done.stdout if done.ok else None
+        return self._peeks[command][1]
+
+    async def find(self, path: str, query: Query, offset: int, *, backward: bool) -> int | None:
+        """The offset of the first match from `offset` on, or of the last one before it."""
+        script = search_script(path, query, offset, backward=backward)
+        answer = (await self._site.shell.run(script, timeout=_SEARCH_SECONDS)).text.strip()
+        return int(answer) if answer else None
+
+    async def renamed(self, file: LogFile) -> str | None:
+        """The name that this file now has in its folder."""
+        folder = quote(posixpath.dirname(file.path) + "/")
+        done = await self._site.shell.run(
+            f"find {folder} -maxdepth 1 -inum {file.inode} -type f -print0"
+        )
+        return done.stdout.partition(b"\0")[0].decode(errors="surrogateescape") or None
+
+    def _watches_of(self, job: Job) -> tuple[StreamWatch, StreamWatch]:
+        key = (job.id, job.started)
+        pair = self._watches[key] = self._watches.pop(key, None) or (StreamWatch(), StreamWatch())
+        if len(self._watches) > _REMEMBERED_JOBS:
+            del self._watches[next(iter(self._watches))]
+        return pair
+
+    def _cut_short(self, stderr: str) -> UnreachableError:
+        said = stderr.strip().rpartition("\n")[2] or "the answer was cut short"
+        return UnreachableError(f"Cannot read logs on {self._site.name}: {said}. Try again.")

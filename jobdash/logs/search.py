@@ -1,0 +1,65 @@
+"""Searching a whole log on the cluster, so that only an offset crosses the link."""
+
+import re
+from dataclasses import dataclass
+from shlex import quote
+
+_BLOCK_BYTES = 16 * 2**20
+_OVERLAP_BYTES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    expression: str
+    """In the syntax that `grep -E` and Python share."""
+    ignore_case: bool = False
+
+    @classmethod
+    def literal(cls, text: str) -> "Query":
+        """Case matters only if the text has a capital."""
+        return cls(re.sub(r"[\\.\[(){*+?|^$]", r"\\\g<0>", text), text == text.lower())
+
+    @property
+    def flags(self) -> int:
+        return re.MULTILINE | (re.IGNORECASE if self.ignore_case else 0)
+
+    def find_in(self, data: bytes, offset: int, *, backward: bool) -> int | None:
+        pattern = re.compile(self.expression.encode(), self.flags)
+        if backward:
+            return max((match.start() for match in pattern.finditer(data, 0, offset)), default=None)
+        match = pattern.search(data, offset)
+        return match.start() if match else None
+
+
+ERRORS = Query(
+    r"Traceback \(most recent call last\)|(Error|Exception)(:|$| in | using )|ERROR|FATAL|CRITICAL"
+    r"|(error|[Ff]atal|panic):|Segmentation fault|core dumped|Killed|[Oo]ut of memory"
+    r"|command not found|No such file or directory|Permission denied"
+)
+
+
+def search_script(path: str, query: Query, offset: int, *, backward: bool) -> str:
+    """Prints the offset of the first match from `offset` on, or of the last one before it.
+
+    The file is taken in blocks that grow: a near match is found at once, and `grep` never holds
+    more than a block, however long a line is.
+    """
+    grep = f"grep -a -b -o -E {'-i' if query.ignore_case else ''} -e {quote(query.expression)}"
+    if backward:
+        step = f"""
+  from=$((at > block ? at - block : 0)) count=$((at - from))
+  at=$((from > 0 ? from + {_OVERLAP_BYTES} : 0))"""
+        more, pick = '[ "$at" -gt 0 ]', "tail -n 1"
+    else:
+        step = f"from=$at count=$((block + {_OVERLAP_BYTES})) at=$((at + block))"
+        more, pick = '[ "$at" -lt "$size" ]', "head -n 1"
+    return f"""
+export LC_ALL=C
+f={quote(path)} at={offset} block=262144
+[ -f "$f" ] && size=$(($(wc -c <"$f"))) || exit
+while {more}; do {step}
+  hit=$(tail -c "+$((from + 1))" <"$f" | head -c "$count" | {grep} | {pick})
+  [ -z "$hit" ] || {{ echo $((from + ${{hit%%:*}})); exit; }}
+  block=$((block < {_BLOCK_BYTES} ? block * 4 : block))
+done
+"""

@@ -1,0 +1,58 @@
+"""From a log's bytes to lines that are safe to show: colours may stay, no other escape does."""
+
+import codecs
+import re
+
+from jobdash.model.text import one_line
+
+_COLOUR = r"\x1b\[[0-9;:]{0,64}m"
+_COLOURS_AND_TABS = re.compile(rf"(\t|{_COLOUR})")
+_LONGEST_UNFINISHED = 2**20
+
+
+def clean(line: str, *, colour: bool = False) -> str:
+    """What a terminal would leave of one line: the text after its last carriage return."""
+    if line.isprintable():
+        return line
+    shown = line.rstrip("\r").rpartition("\r")[2]
+    parts = _COLOURS_AND_TABS.split(shown)
+    parts[::2] = map(one_line, parts[::2])
+    if not colour:
+        parts[1::2] = (part if part == "\t" else "" for part in parts[1::2])
+    return "".join(parts)
+
+
+def plain_lines(data: bytes, *, starts_midway: bool = False) -> list[str]:
+    lines = data.decode(errors="replace").removesuffix("\n").split("\n")
+    if starts_midway and len(lines) > 1 and "\r" not in lines[0].rstrip("\r"):
+        del lines[0]
+    return [clean(line) for line in lines]
+
+
+class LineSplitter:
+    """Turns a stream of bytes into clean lines, wherever the stream is cut."""
+
+    def __init__(self, *, colour: bool = False) -> None:
+        self._colour = colour
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._rest = ""
+
+    @property
+    def unfinished(self) -> str:
+        return clean(self._rest, colour=self._colour)
+
+    def feed(self, data: bytes) -> list[str]:
+        """The lines that these bytes complete. An endless line is broken, to bound memory."""
+        *lines, rest = (self._rest + self._decoder.decode(data)).split("\n")
+        self._rest = rest[rest.rstrip("\r").rfind("\r") + 1 :]
+        if len(self._rest) > _LONGEST_UNFINISHED:
+            lines.append(self._rest)
+            self._rest = ""
+        return [clean(line, colour=self._colour) for line in lines]
+
+    def finish(self) -> list[str]:
+        """The last line, if nothing ended it. The splitter then starts afresh."""
+        self._rest += self._decoder.decode(b"", final=True)
+        lines = [self.unfinished] if self._rest else []
+        self._rest = ""
+        return lines
