@@ -1,19 +1,112 @@
 """The runs of one cluster."""
 
-from jobdash.model.job import Job
+import re
+from collections.abc import Sequence
+from shlex import quote
+
+from jobdash.errors import JobdashError
+from jobdash.model.job import Cause, Job
+from jobdash.runs import starting
+from jobdash.runs.archive import OnProgress
+from jobdash.runs.folders import Folders
+from jobdash.runs.manifest import StoredRun
+from jobdash.runs.records import Census, take_census
+from jobdash.runs.request import Request
+from jobdash.runs.restarter import RunRestarter
+from jobdash.runs.values import Value, read_values
 from jobdash.schedulers.protocol import Restarter
 from jobdash.site import Site
+
+KILLS = frozenset(
+    {Cause.OUT_OF_MEMORY, Cause.TIMEOUT, Cause.NODE_FAILURE, Cause.PREEMPTED, Cause.SIGNAL}
+)
+"""The failures that a job cannot retry by itself."""
+
+_VERSION = 'import sys; print("jobdash-python", *sys.version_info[:2])'
 
 
 class Runs:
     def __init__(self, site: Site) -> None:
         self._site = site
+        self._folders = Folders(site)
+
+    async def start(self, request: Request, on_progress: OnProgress | None = None) -> str:
+        """Returns the run's name."""
+        self._site.require_writable("submit")
+        draft = await starting.draft(self._site, request)
+        await starting.start(self._site, draft, on_progress)
+        return draft.run.name
+
+    async def describe(self, request: Request) -> str:
+        """What `start` would send."""
+        return starting.describe(self._site, await starting.draft(self._site, request))
+
+    async def find(self, name: str) -> StoredRun | None:
+        return await self._folders.find(name)
+
+    async def require(self, name: str) -> StoredRun:
+        return await self._folders.require(name)
 
     async def records(self, name: str) -> list[Job]:
-        return []
+        """Every attempt of the run's jobs; none if there is no such run."""
+        run = await self.find(name)
+        return (await self.census(run)).jobs if run else []
+
+    async def census(self, run: StoredRun) -> Census:
+        return (await take_census(self._site, [run]))[0]
+
+    async def survey(self) -> tuple[list[Census], list[str]]:
+        """Every run, oldest first, and a message for each folder that cannot be read."""
+        runs, problems = await self._folders.all()
+        return await take_census(self._site, runs), problems
 
     def restarter(self, name: str) -> Restarter:
-        return self._site.scheduler
+        return RunRestarter(self._site, name)
 
     async def outputs(self, name: str) -> list[str]:
-        return []
+        """The results, and the work folder if it is the run's own."""
+        run = await self.find(name)
+        if run is None:
+            return []
+        manifest = run.manifest
+        results = [] if manifest.kind.suffix == "ok" else [f"{run.path}/results"]
+        return results + ([] if manifest.workdir else [run.workdir])
+
+    async def values(
+        self, run: StoredRun, numbers: Sequence[int] | None = None, *, pickles: bool = False
+    ) -> list[Value]:
+        """In input order, in one round trip."""
+        return await read_values(self._site, run, numbers, pickles)
+
+    async def delete(self, runs: Sequence[StoredRun]) -> None:
+        """Refuses if any has a job in the queue at this moment."""
+        self._site.require_writable("delete a run")
+        current = [found for run in runs if (found := await self.find(run.name))]
+        same = [run for run in current if any(run.manifest == each.manifest for each in runs)]
+        for census in await take_census(self._site, same):
+            if census.active:
+                ref = f"{self._site.name}:{census.run.name}"
+                raise JobdashError(
+                    f"{ref} still has jobs. Wait for them, or `jobdash cancel {ref}` first."
+                )
+        await self._folders.delete(same)
+
+    async def discard_if_asked(self, run: StoredRun) -> None:
+        """Called once every value has reached the user."""
+        if not run.manifest.delete_on_success or self._site.read_only:
+            return
+        census = await self.census(await self.require(run.name))
+        if all(job.state == "completed" for job in census.latest().values()):
+            await self._folders.delete([run])
+
+    async def python_version(self) -> tuple[int, int] | None:
+        """Of the Python that jobs will use, if the login node can run it."""
+        config = self._site.config
+        script = f"{config.job_setup or ':'}\n{config.python} -c {quote(_VERSION)}"
+        shell = '"$(command -v bash || echo sh)"'
+        for flags in ("-c", "-lc") if config.job_setup else ("-c",):
+            done = await self._site.shell.run(f"{shell} {flags} {quote(script)}")
+            match = re.search(r"jobdash-python (\d+) (\d+)", done.text)
+            if match and "not found" not in done.stderr:
+                return int(match[1]), int(match[2])
+        return None

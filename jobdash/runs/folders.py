@@ -1,0 +1,146 @@
+"""The folder of runs on the cluster: making, reading and deleting them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from shlex import quote
+
+from jobdash.errors import JobdashError, UnknownJobError, UsageError
+from jobdash.runs import archive
+from jobdash.runs.manifest import Note, StoredRun
+from jobdash.site import Site
+
+NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,79}", re.ASCII)
+
+_TAKEN = 17
+# With the manifest last, so that a deletion that was cut short can be repeated.
+_OURS = "job.sh code inputs logs results state work submissions"
+_READ = """\
+for name in {names}; do
+  [ -f "$name/manifest.json" ] && [ ! -h "$name" ] || continue
+  printf '\\0%s\\n' "$name"
+  cat "./$name/manifest.json" "./$name"/submissions/*.json 2>/dev/null
+done; :"""
+
+
+class NameTakenError(UsageError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Traces:
+    """What a run's jobs have left in its folder."""
+
+    succeeded: set[int]
+    failed: set[int]
+    logs: set[str]
+    state: set[str]
+
+
+class Folders:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    async def path_of(self, name: str) -> str:
+        return f"{await self._root()}/{name}"
+
+    async def find(self, name: str) -> StoredRun | None:
+        if not NAME.fullmatch(name):
+            return None
+        found = await self._read(name)
+        return StoredRun.parse(*found[0]) if found else None
+
+    async def require(self, name: str) -> StoredRun:
+        run = await self.find(name)
+        if run is None:
+            raise UnknownJobError(
+                f"There is no run {name!r} on {self._site.name}. `jobdash runs` lists them."
+            )
+        return run
+
+    async def all(self) -> tuple[list[StoredRun], list[str]]:
+        """The runs, oldest first, and a message for each folder that cannot be read."""
+        runs, problems = [], []
+        for path, lines in await self._read("*"):
+            try:
+                runs.append(StoredRun.parse(path, lines))
+            except JobdashError as error:
+                problems.append(str(error))
+        return sorted(runs, key=lambda run: run.manifest.created), problems
+
+    async def create(
+        self,
+        run: StoredRun,
+        files: Mapping[str, archive.Content],
+        on_progress: archive.OnProgress | None,
+    ) -> None:
+        """Making the folder claims the name. Only its owner may look inside."""
+        path, work = quote(run.path), quote(run.workdir)
+        link = f"&& ln -s {work} work" if run.manifest.workdir else ""
+        done = await archive.send(
+            self._site.shell,
+            f"(umask 077; mkdir -p {quote(await self._root())}) || exit 1\n"
+            f"mkdir -m 700 {path} || {{ [ ! -e {path} ] || exit {_TAKEN}; exit 1; }}\n"
+            f"cd {path} && tar -xmof - && [ -f job.sh ] && mkdir -p {work} {link} ||\n"
+            f"{{ rm -rf {path}; exit 1; }}",
+            files,
+            on_progress,
+        )
+        ref = f"{self._site.name}:{run.name}"
+        if done.status == _TAKEN:
+            raise NameTakenError(
+                f"There is a run {ref} already. Choose another name, or delete that run with "
+                f"`jobdash clean {ref}`."
+            )
+        if not done.ok:
+            raise JobdashError(
+                f"Cannot make the folders of {ref}: {done.stderr.strip()[-300:]}. "
+                "Check your quota, the work folder, and `remote_dir` in the config."
+            )
+
+    async def note(self, run: StoredRun, note: Note, token: str) -> None:
+        path = f"{run.path}/submissions/{note.number}-{token}.json"
+        await self._site.shell.write_file(path, note.model_dump_json() + "\n")
+
+    async def traces(self, runs: Sequence[StoredRun]) -> list[Traces]:
+        script = "".join(
+            f"ls {quote(run.path)}/{part}/ 2>/dev/null; printf '\\0'\n"
+            for run in runs
+            for part in ("results", "logs", "state")
+        )
+        listings = iter((await self._site.shell.run(script, timeout=300)).text.split("\0"))
+        traces = []
+        for run in runs:
+            results, logs, state = (next(listings, "") for _ in range(3))
+            succeeded = _numbers(results, run.manifest.kind.suffix)
+            failed = _numbers(results, "err") - succeeded
+            traces.append(Traces(succeeded, failed, set(logs.split()), set(state.split())))
+        return traces
+
+    async def delete(self, runs: Sequence[StoredRun], first: str = "") -> None:
+        """Only what jobdash put there goes, and no link is followed."""
+        script = first + "".join(
+            f"cd {quote(run.path)} && {{ chmod -R u+w . 2>/dev/null; rm -rf {_OURS}; }} &&\n"
+            f"rm -f manifest.json && {{ cd .. && rmdir {quote(run.name)} 2>/dev/null || :; }} ||\n"
+            "failed=1\n"
+            for run in runs
+        )
+        done = await self._site.shell.run(script + '[ -z "$failed" ]', changes=True, timeout=1800)
+        if not done.ok:
+            raise JobdashError(
+                f"Cannot delete everything on {self._site.name}: {done.stderr.strip()[-300:]}. "
+                "Check the permissions, and try again."
+            )
+
+    async def _root(self) -> str:
+        return await self._site.shell.absolute(f"{self._site.config.remote_dir}/runs")
+
+    async def _read(self, names: str) -> list[tuple[str, list[str]]]:
+        root = await self._root()
+        done = await self._site.shell.run(f"cd {quote(root)} || exit 0\n{_READ.format(names=names)}")
+        parts = (part.rstrip("\n").split("\n") for part in done.text.split("\0")[1:])
+        return [(f"{root}/{name}", lines) for name, *lines in parts if NAME.fullmatch(name)]
+
+
+def _numbers(listing: str, suffix: str) -> set[int]:
+    return set(map(int, re.findall(rf"^(\d+)\.{suffix}$", listing, re.MULTILINE)))

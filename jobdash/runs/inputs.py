@@ -1,0 +1,169 @@
+"""The inputs of a map: a range, lines of text, a table, or JSON lines."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+from jobdash.errors import UsageError
+from jobdash.runs.tables import as_numbers, read_table
+
+MAX_INPUTS = 1_000_000
+MAX_BYTES = 2 * 2**30
+FORMATS = ("lines", "csv", "jsonl")
+
+_RANGE = re.compile(r"([+-]?\d{1,18})\s*:\s*([+-]?\d{1,18})(?:\s*:\s*([+-]?\d{1,18}))?")
+_BY_SUFFIX = {
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+}
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    values: Sequence[Any]
+    """With columns, each is a dict."""
+    source: str
+    columns: tuple[str, ...] = ()
+    untyped: bool = False
+    """Read from plain text, in which a number looks like any other word."""
+    decimal_comma: bool = False
+
+    @classmethod
+    def from_range(cls, text: str) -> Inputs:
+        match = _RANGE.fullmatch(text.strip())
+        step = int(match[3] or 1) if match else 0
+        if not match or not step:
+            raise UsageError(f"{text!r} is not a range. Write it like 1:100, or 0:100:5 for steps.")
+        values = range(int(match[1]), int(match[2]) + (1 if step > 0 else -1), step)
+        if not values:
+            raise UsageError(f"The range {text} is empty. Write it as FIRST:LAST or FIRST:LAST:STEP.")
+        check_count(len(values))
+        return cls(values, f"the range {text}")
+
+    @classmethod
+    def from_file(cls, path: Path, form: str | None = None) -> Inputs:
+        """`-` is standard input. Without `form`, the file's suffix decides."""
+        source = "standard input" if str(path) == "-" else str(path)
+        form = form or _BY_SUFFIX.get(path.suffix.lower(), "lines")
+        with reading(source), _open(path) as file:
+            if form == "csv":
+                table = read_table(file, source)
+                rows = at_most(table.rows)
+                inputs = cls(rows, source, table.columns, True, table.delimiter != ",")
+            elif form == "jsonl":
+                values = at_most(_json_values(file, source))
+                tabular = all(isinstance(value, dict) for value in values)
+                keys = dict.fromkeys(key for row in values for key in row) if tabular else ()
+                inputs = cls(values, source, tuple(keys))
+            else:
+                inputs = cls(at_most(filter(None, map(str.rstrip, file))), source, untyped=True)
+        if not inputs.values:
+            raise UsageError(f"{source} has no inputs. Put one on each line, below any header.")
+        return inputs
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, in whichever letter case and with whichever word breaks."""
+        if name in self.columns:
+            return name
+        return next((each for each in self.columns if _folded(each) == _folded(name)), None)
+
+    def no_column(self, name: str, remedy: str = "") -> UsageError:
+        nearest = get_close_matches(name, self.columns, n=1)
+        if nearest:
+            hint = f"Did you mean {nearest[0]!r}?"
+        elif self.columns:
+            hint = f"Its columns are: {', '.join(self.columns)}."
+        else:
+            hint = "It has no columns: use {}, or --format csv for a table."
+        return UsageError(f"There is no column {name!r} in {self.source}. {hint}{remedy}")
+
+    def cells(self, column: str | None) -> Sequence[Any]:
+        """One column, or with None the whole inputs."""
+        if column is None:
+            return self.values
+        for number, row in enumerate(self.values):
+            if column not in row:
+                raise UsageError(f"Input {number} of {self.source} has no {column!r}. Add it.")
+        return [row[column] for row in self.values]
+
+    def texts(self, column: str | None) -> list[str]:
+        return [
+            cell if isinstance(cell, str) else str(cell) if type(cell) is int else json.dumps(cell)
+            for cell in self.cells(column)
+        ]
+
+    def typed(self, column: str | None) -> Sequence[Any]:
+        """For a function: text becomes numbers where the whole column is numbers."""
+        if column is None and self.columns and self.untyped:
+            rows = zip(*map(self.typed, self.columns), strict=True)
+            return [dict(zip(self.columns, row, strict=True)) for row in rows]
+        cells = self.cells(column)
+        where = f"column {column!r} of {self.source}" if column else self.source
+        return as_numbers(cells, where, self.decimal_comma) if self.untyped else cells
+
+
+def check_count(count: int) -> None:
+    if count > MAX_INPUTS:
+        raise UsageError(
+            f"A map takes at most {MAX_INPUTS:,} inputs. "
+            "Split it into several maps, or let each input stand for a batch of work."
+        )
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise UsageError(
+            "The arguments are over 2 GB. Put the data in files, send those with --upload "
+            "(in Python, upload=), and map over their names."
+        )
+
+
+def at_most(values: Iterable[_T]) -> list[_T]:
+    """Reads no further than the limit, so an endless source is refused too."""
+    taken = list(islice(values, MAX_INPUTS + 1))
+    check_count(len(taken))
+    return taken
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot read {source}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _open(path: Path) -> TextIO:
+    if str(path) == "-":
+        return io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig")
+    check_size(path.stat().st_size)
+    return path.open(encoding="utf-8-sig")
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def _json_values(file: TextIO, source: str) -> Iterator[Any]:
+    for number, line in enumerate(file, 1):
+        try:
+            if line.strip():
+                yield json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(
+                f"Line {number} of {source} is not JSON: {getattr(error, 'msg', error)}. "
+                "Put one whole JSON value on each line."
+            ) from None

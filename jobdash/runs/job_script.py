@@ -1,0 +1,126 @@
+"""The files of a new run that a node executes or reads."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from shlex import quote
+
+from jobdash.config.models import ClusterConfig
+from jobdash.errors import UsageError
+from jobdash.runs.manifest import StoredRun
+from jobdash.runs.request import Request
+from jobdash.runs.work.program import Program, node_file
+
+_SHARD_INPUTS = 1000
+_SHARD_BYTES = 2**20
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "MATLABPATH", "OCTAVE_PATH")
+
+_SCRIPT = """\
+#!/bin/sh
+# Written by jobdash. The one argument is the number of the job.
+{prefer_bash}{settings}
+
+jd_node_temp_dir() {{ echo "{node_temp_dir}"; }}
+jd_prepare() {{
+{prepare}
+}}
+jd_task() {{
+{prelude}exec {task}
+}}
+jd_collect() {{ exec "$(command -v bash || echo sh)" -c {collect}; }}
+
+[ ! -f code/jobdash.sh ] || jd_run=$PWD
+. "$jd_run/code/jobdash.sh"
+"""
+# `job_setup` is written for a login shell: it may use `source`, and the function `module`.
+_PREFER_BASH = '[ -n "$BASH_VERSION" ] || ! command -v bash >/dev/null || exec bash "$0" "$@"\n'
+_SETUP = """\
+command -v module >/dev/null || for jd_file in /etc/profile.d/*modules.sh /etc/profile.d/*lmod.sh; do
+  [ ! -r "$jd_file" ] || . "$jd_file"
+done
+eval {setup} || jd_die "job_setup failed with status $?"
+set +eu"""
+
+
+def shard_size(program: Program, per_job: int) -> int:
+    """So that a job reads little more than its own inputs, and a big map makes few files."""
+    mean = max(1, sum(map(len, program.lines)) // max(1, len(program.lines)))
+    return max(1, min(_SHARD_INPUTS, _SHARD_BYTES // mean) // per_job)
+
+
+def run_files(
+    run: StoredRun, program: Program, request: Request, script: str
+) -> dict[str, bytes | None]:
+    """By path, with None for a folder. `job.sh` is last, so its presence shows a whole upload."""
+    step = run.manifest.shard_size * run.manifest.per_job
+    return {
+        "manifest.json": run.manifest.model_dump_json().encode() + b"\n",
+        **dict.fromkeys(("logs", "results", "state", "submissions")),
+        "code/jobdash.sh": node_file("jobdash.sh"),
+        "code/env.sh": _exports(request.env).encode(errors="surrogateescape"),
+        **{f"code/{name}": content for name, content in program.files.items()},
+        **{
+            f"inputs/{start // step}": b"\n".join(program.lines[start : start + step]) + b"\n"
+            for start in range(0, len(program.lines), step)
+        },
+        "job.sh": script.encode(errors="surrogateescape"),
+    }
+
+
+def job_script(
+    run: StoredRun,
+    program: Program,
+    request: Request,
+    config: ClusterConfig,
+    launcher: Sequence[str] = (),
+) -> str:
+    manifest = run.manifest
+    settings = {
+        "run": run.path,
+        "work": run.workdir,
+        "suffix": program.kind.suffix,
+        "count": manifest.count,
+        "per_job": manifest.per_job,
+        "shard_size": manifest.shard_size,
+        "retries": request.retries,
+        "uploads": shlex.join(manifest.uploads),
+        "stop_on_error": "yes" if manifest.stop_on_error else "",
+        "collects": "yes" if manifest.collects and not manifest.finale else "",
+    }
+    prepare = [f"export JOBDASH_RUN={manifest.name}", '. "$jd_run/code/env.sh"']
+    if config.job_setup:
+        # Again afterwards, so that what the user passed wins.
+        prepare += [_SETUP.format(setup=quote(config.job_setup)), prepare[-1]]
+    for folder in reversed(request.path):
+        prepare += [
+            f'export {name}={_located(folder)}"${{{name}:+:${name}}}"' for name in _SEARCH_PATHS
+        ]
+    return _SCRIPT.format(
+        prefer_bash=_PREFER_BASH if config.job_setup else "",
+        settings="\n".join(f"jd_{key}={quote(str(value))}" for key, value in settings.items()),
+        # Ranks on other nodes could not see this node's scratch folder.
+        node_temp_dir=(config.node_temp_dir or "") if manifest.ranks == 1 else "",
+        prepare="\n".join(prepare),
+        prelude=program.prelude,
+        task=" ".join([*map(quote, launcher), _found_here(program.task, manifest.uploads)]),
+        collect=quote(request.collect or ":"),
+    )
+
+
+def _found_here(task: str, uploads: Sequence[str]) -> str:
+    """An uploaded program runs by its bare name."""
+    return f"./{task}" if task.partition(" ")[0] in uploads else task
+
+
+def _located(folder: str) -> str:
+    if folder == "~" or folder.startswith("~/"):
+        return '"$HOME"' + quote(folder[1:])
+    return quote(folder) if folder.startswith("/") else '"$PWD"/' + quote(folder)
+
+
+def _exports(variables: Mapping[str, str]) -> str:
+    for name, value in variables.items():
+        if not _VARIABLE.fullmatch(name) or "\0" in value:
+            raise UsageError(f"{name!r} cannot be set as a variable. Use letters, digits and _.")
+    return "".join(f"export {name}={quote(value)}\n" for name, value in variables.items())

@@ -1,0 +1,162 @@
+"""What a run's folder says of itself: the manifest, and a note for each time jobs were sent."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from jobdash.errors import JobdashError
+from jobdash.model.resources import Resources
+from jobdash.model.spans import to_spans
+from jobdash.model.tag import Tag
+from jobdash.runs.work.program import Kind
+from jobdash.schedulers.submission import Cargo, OwnFile, Submission
+
+FORMAT = 1
+
+
+class NewerFormatError(JobdashError):
+    """The run was made by a later jobdash."""
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Manifest(_Stored):
+    version: int = FORMAT
+    name: str
+    created: int
+    kind: Kind
+    about: str
+    count: int = Field(ge=1)
+    per_job: int = Field(1, ge=1)
+    shard_size: int = Field(1, ge=1)
+    """How many jobs' inputs share one file."""
+    workdir: str | None = None
+    """None for the run's own `work` folder."""
+    uploads: tuple[str, ...] = ()
+    ranks: int = 1
+    options: tuple[str, ...] = ()
+    max_running: int | None = None
+    own: OwnFile | None = None
+    collects: bool = False
+    finale: bool = False
+    """Whether collecting is a job of its own, in the slot after the last."""
+    stop_on_error: bool = False
+    delete_on_success: bool = False
+
+    @property
+    def slots(self) -> int:
+        return math.ceil(self.count / self.per_job)
+
+    def inputs_of(self, slot: int) -> range:
+        if self.kind is Kind.JOB:
+            return range(slot, slot + 1)
+        return range(slot * self.per_job, min(self.count, (slot + 1) * self.per_job))
+
+    def tag(self) -> Tag:
+        return Tag(run=self.name, created=self.created)
+
+
+class Batch(_Stored):
+    token: str
+    offset: int = 0
+    slots: tuple[tuple[int, int], ...]
+    """As ranges, each from its first to just after its last."""
+    resources: Resources = Resources()
+    id: str | None = None
+    """None until the scheduler's answer is noted."""
+
+    @classmethod
+    def of(cls, submission: Submission) -> Batch:
+        return cls(
+            token=submission.tag.token,
+            offset=submission.tag.offset,
+            slots=tuple((span.start, span.stop) for span in to_spans(submission.indices)),
+            resources=submission.resources,
+        )
+
+    @property
+    def indices(self) -> list[int]:
+        return [index for start, stop in self.slots for index in range(start, stop)]
+
+
+class Note(_Stored):
+    number: int
+    sent: float
+    batches: tuple[Batch, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRun:
+    path: str
+    manifest: Manifest
+    notes: tuple[Note, ...] = ()
+    """Oldest first."""
+
+    @classmethod
+    def parse(cls, path: str, lines: list[str]) -> StoredRun:
+        """From the manifest's line and then each note's."""
+        try:
+            version = json.loads(lines[0])["version"]
+            if version > FORMAT:
+                raise NewerFormatError(
+                    f"The run in {path} is in format {version}, but this jobdash reads {FORMAT}. "
+                    "Upgrade jobdash."
+                )
+            manifest = Manifest.model_validate_json(lines[0])
+            notes = sorted(map(Note.model_validate_json, lines[1:]), key=lambda note: note.number)
+        except (ValidationError, ValueError, LookupError, TypeError):
+            manifest = None
+        if manifest is None or manifest.name != path.rpartition("/")[2]:
+            raise JobdashError(
+                f"{path} is not a run that jobdash can read: it was damaged or renamed. "
+                "Its files are untouched; look at them on the cluster."
+            )
+        return cls(path, manifest, tuple(notes))
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def workdir(self) -> str:
+        return self.manifest.workdir or f"{self.path}/work"
+
+    def batches(self) -> Iterator[tuple[Note, Batch]]:
+        return ((note, batch) for note in self.notes for batch in note.batches)
+
+    def tag_of(self, batch: Batch) -> Tag:
+        created = self.manifest.created
+        return Tag(token=batch.token, run=self.name, created=created, offset=batch.offset)
+
+    def submission(self, tag: Tag, indices: Sequence[int], resources: Resources) -> Submission:
+        manifest = self.manifest
+        finale = manifest.finale and indices[0] == manifest.slots
+        return Submission(
+            name=self.name,
+            tag=tag,
+            script=f"{self.path}/job.sh",
+            about=manifest.about,
+            indices=indices,
+            workdir=self.workdir,
+            log_prefix=f"{self.path}/logs/job-",
+            resources=resources,
+            ranks=manifest.ranks,
+            options=manifest.options,
+            max_running=None if finale else manifest.max_running,
+            own=manifest.own,
+            cargo=Cargo(
+                folder=self.path,
+                inputs=["code", "state", *(f"work/{name}" for name in manifest.uploads)],
+                outputs=["results", "state", "work"],
+                shard_prefix=None if manifest.kind is Kind.JOB else "inputs/",
+                shard_size=manifest.shard_size,
+            ),
+            finale=finale,
+        )

@@ -1,0 +1,41 @@
+"""What a user asks for when submitting."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jobdash.runs.work.commands import Command
+from jobdash.runs.work.program import Work
+
+__all__ = ["Command", "PerInput", "Request"]
+
+PerInput = str | int | Sequence[str | int | None] | None
+"""One value as the user typed it, in which `{column}` may stand; or a value for each input."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    work: Work
+    name: str | None = None
+
+    mem: PerInput = None
+    time: PerInput = None
+    cpus: PerInput = None
+    gpus: PerInput = None
+    partition: PerInput = None
+    account: PerInput = None
+    ntasks: int = 1
+    options: Sequence[str] = ()
+    launcher_options: Sequence[str] = ()
+
+    upload: Sequence[Path] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    workdir: str | None = None
+    path: Sequence[str] = ()
+
+    per_job: int = 1
+    max_running: int | None = None
+    retries: int = 0
+    stop_on_error: bool = False
+    collect: str | None = None
+    delete_on_success: bool = False

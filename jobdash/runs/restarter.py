@@ -1,0 +1,174 @@
+"""Running a run's jobs again, from its folder. Inputs that have a result are not redone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from shlex import quote
+
+from jobdash.errors import JobdashError, OutcomeUnknownError
+from jobdash.model.actions import Outcome, Result
+from jobdash.model.job import Job, State
+from jobdash.model.resources import Resources
+from jobdash.model.spans import to_spans
+from jobdash.model.tag import Tag
+from jobdash.runs.folders import Folders
+from jobdash.runs.manifest import Batch, StoredRun
+from jobdash.runs.records import slots_of, take_census
+from jobdash.runs.sending import finale_of, noted, plan_batches, send
+from jobdash.runs.work.program import Kind
+from jobdash.schedulers.protocol import RestartStep
+from jobdash.schedulers.submission import RefusedError, Submission
+from jobdash.site import Site
+
+# `done` is for nodes that cannot see the results. Errors go, since they told of the last attempt.
+_REOPEN = """\
+cd {path} || exit 1
+rm -f state/stop
+ls results >code/.done && mv code/.done code/done
+printf 'results/%s.err\\n' {inputs} | xargs rm -f"""
+
+
+@dataclass(frozen=True, slots=True)
+class _FromFolder:
+    resources: Resources
+
+
+class RunRestarter:
+    def __init__(self, site: Site, name: str) -> None:
+        self._site = site
+        self._name = name
+        self._folders = Folders(site)
+
+    async def plan_restart(
+        self, jobs: Sequence[Job], saved: Mapping[str, str]
+    ) -> list[RestartStep]:
+        run = await self._folders.find(self._name)
+        steps: list[RestartStep] = []
+        refused: dict[str, list[Job]] = {}
+        resent: dict[Resources, list[Job]] = {}
+        left_to_scheduler = []
+        batches = {batch.token: batch for _, batch in run.batches()} if run else {}
+        for job in jobs:
+            batch = batches.get(job.tag.token) if job.tag else None
+            if run is None or batch is None:
+                refused.setdefault("The run's folder was deleted. Submit it anew.", []).append(job)
+            elif job.state is State.COMPLETED and run.manifest.kind is not Kind.JOB:
+                refused.setdefault("Its inputs have succeeded already.", []).append(job)
+            elif job.active or (run.manifest.own and run.manifest.own.description):
+                left_to_scheduler.append(job)
+            else:
+                resent.setdefault(_last_request(batch, job), []).append(job)
+        if left_to_scheduler:
+            steps += await self._site.scheduler.plan_restart(left_to_scheduler, saved)
+        for resources, alike in resent.items():
+            steps.append(
+                RestartStep(
+                    jobs=tuple(alike),
+                    method="resubmit from the run's folder",
+                    overwrites_logs=bool(run and run.manifest.own),
+                    recipe=_FromFolder(resources),
+                )
+            )
+        return steps + [
+            RestartStep(jobs=tuple(alike), method="none", refusal=why)
+            for why, alike in refused.items()
+        ]
+
+    async def restart(self, step: RestartStep, resources: Resources, tag: Tag) -> list[Outcome]:
+        self._site.require_writable("restart")
+        run = await self._folders.require(self._name)
+        tag = replace(run.manifest.tag(), token=tag.token)
+        slots = sorted({slot for job in step.jobs for slot in slots_of(job)})
+        inputs = " ".join(str(each) for slot in slots for each in run.manifest.inputs_of(slot))
+        await self._site.shell.run(_REOPEN.format(path=quote(run.path), inputs=inputs), timeout=300)
+        finale = await self._finale(run)
+        if not isinstance(step.recipe, _FromFolder):
+            outcomes = await self._through_scheduler(run, step, resources, tag, slots)
+            if finale:
+                await send(self._site, await self._folders.require(self._name), finale)
+            return outcomes
+        request = _overlaid(step.recipe.resources, resources, run.manifest.ranks)
+        tasks = [slot for slot in slots if not (run.manifest.finale and slot == run.manifest.slots)]
+        groups = {request: tasks} if tasks else {}
+        submissions = await plan_batches(self._site, run, groups, tag, step.jobs) + finale
+        failure: JobdashError | None = None
+        try:
+            ids: Sequence[str] = await send(self._site, run, submissions) if submissions else ()
+        except RefusedError as error:
+            ids, failure = error.batches, error
+        except OutcomeUnknownError as error:
+            ids, failure = (), error
+        return self._outcomes(step.jobs, submissions, ids, failure)
+
+    async def _finale(self, run: StoredRun) -> list[Submission]:
+        """The collecting job gives up when no other is left, so a repair needs a new one."""
+        if not run.manifest.finale:
+            return []
+        (census,) = await take_census(self._site, [run])
+        last = census.latest().get(run.manifest.slots)
+        return [] if last and (last.active or last.state is State.COMPLETED) else [finale_of(run)]
+
+    async def _through_scheduler(
+        self, run: StoredRun, step: RestartStep, resources: Resources, tag: Tag, slots: list[int]
+    ) -> list[Outcome]:
+        scheduler = self._site.scheduler
+        if all(job.active for job in step.jobs):
+            return await scheduler.restart(step, resources, tag)
+        outcomes: list[Outcome] = []
+        since = self._site.shell.now() - 60
+
+        async def submit() -> list[str]:
+            outcomes.extend(await scheduler.restart(step, resources, tag))
+            if any(outcome.result is Result.UNKNOWN for outcome in outcomes):
+                raise OutcomeUnknownError(outcomes[0].message)
+            return await scheduler.submitter.find(tag, since)
+
+        spans = tuple((span.start, span.stop) for span in to_spans(slots))
+        await noted(self._site, run, [Batch(token=tag.token, slots=spans)], submit)
+        return outcomes
+
+    def _outcomes(
+        self,
+        jobs: Sequence[Job],
+        submissions: Sequence[Submission],
+        ids: Sequence[str],
+        failure: JobdashError | None,
+    ) -> list[Outcome]:
+        placed = {
+            slot: (id, place.id)
+            for submission, id in zip(submissions, ids, strict=False)
+            for slot, place in zip(
+                submission.indices,
+                self._site.scheduler.submitter.places(submission, id),
+                strict=True,
+            )
+        }
+        outcomes = []
+        for job in jobs:
+            new = placed.get(min(slots_of(job)))
+            if new:
+                outcomes.append(Outcome(job, Result.DONE, new_id=new[job.index is not None]))
+            elif failure:
+                lost = isinstance(failure, OutcomeUnknownError)
+                result = Result.UNKNOWN if lost else Result.REFUSED
+                outcomes.append(Outcome(job, result, str(failure)))
+            else:
+                outcomes.append(Outcome(job, Result.SKIPPED, "It has been restarted already."))
+        return outcomes
+
+
+def _last_request(batch: Batch, job: Job) -> Resources:
+    """What the batch asked for, with any edit made since. What it left open stays open."""
+    asked = batch.resources
+    return replace(
+        asked,
+        memory_bytes=asked.memory_bytes and (job.memory_bytes or asked.memory_bytes),
+        time_limit_seconds=asked.time_limit_seconds
+        and (job.time_limit_seconds or asked.time_limit_seconds),
+        partition=asked.partition and (job.partition or asked.partition),
+    )
+
+
+def _overlaid(old: Resources, change: Resources, ranks: int) -> Resources:
+    """A change counts the CPUs of the whole job, and a request those of one rank."""
+    change = replace(change, cpus=change.cpus and -(-change.cpus // ranks))
+    return replace(old, **{key: new for key, new in asdict(change).items() if new is not None})

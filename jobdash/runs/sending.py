@@ -1,0 +1,92 @@
+"""Sending a run's jobs, at most once: each token is in the folder before the scheduler sees it."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError, UsageError
+from jobdash.model.job import Job
+from jobdash.model.resources import Resources
+from jobdash.model.tag import Tag
+from jobdash.runs.folders import Folders
+from jobdash.runs.manifest import Batch, Note, StoredRun
+from jobdash.schedulers.submission import RefusedError, Submission
+from jobdash.site import Site
+
+_CLOCK_SLACK_SECONDS = 60
+
+
+async def plan_batches(
+    site: Site,
+    run: StoredRun,
+    groups: Mapping[Resources, Sequence[int]],
+    tag: Tag,
+    replaces: Sequence[Job] = (),
+) -> list[Submission]:
+    """The first has this tag. Groups share the cap on running jobs."""
+    cap = run.manifest.max_running
+    if cap and cap < len(groups):
+        raise UsageError(
+            f"The inputs make {len(groups)} different requests, which cannot share a cap of {cap} "
+            f"running jobs. Raise --max-running to {len(groups)}, or make the requests alike."
+        )
+    batches: list[Submission] = []
+    for number, (resources, indices) in enumerate(groups.items()):
+        whole = run.submission(run.manifest.tag() if number else tag, indices, resources)
+        share = cap and (cap + number) // len(groups)
+        whole = replace(whole, max_running=share, replaces=replaces)
+        batches += await site.scheduler.submitter.split(whole)
+    return batches
+
+
+def finale_of(run: StoredRun) -> Submission:
+    return run.submission(run.manifest.tag(), [run.manifest.slots], Resources())
+
+
+async def send(site: Site, run: StoredRun, submissions: Sequence[Submission]) -> list[str]:
+    batches = [Batch.of(each) for each in submissions]
+    return await noted(site, run, batches, lambda: site.scheduler.submitter.submit(submissions))
+
+
+async def noted(
+    site: Site, run: StoredRun, batches: Sequence[Batch], submit: Callable[[], Awaitable[list[str]]]
+) -> list[str]:
+    """`submit` returns the ids of as many of the batches as it made."""
+    folders, token = Folders(site), batches[0].token
+    number = run.notes[-1].number + 1 if run.notes else 0
+    note = Note(number=number, sent=site.shell.now(), batches=tuple(batches))
+    try:
+        await folders.note(run, note, token)
+    except OutcomeUnknownError:
+        raise UnreachableError(
+            f"The connection to {site.name} was lost before any job was sent. Try again."
+        ) from None
+
+    async def settle(ids: Sequence[str]) -> None:
+        # Should this fail, the tokens still lead to the jobs.
+        made = (each.model_copy(update={"id": id}) for each, id in zip(batches, ids, strict=False))
+        with suppress(JobdashError):
+            await folders.note(run, note.model_copy(update={"batches": tuple(made)}), token)
+
+    try:
+        ids = await submit()
+    except RefusedError as refusal:
+        await settle(refusal.batches)
+        raise
+    except OutcomeUnknownError as lost:
+        found = []
+        with suppress(UnreachableError):
+            found = [await find_batch(site, run, note, batch) for batch in batches]
+        ids = [id for id in found if id]
+        if len(ids) < len(batches):
+            raise OutcomeUnknownError(
+                f"{lost} Do not submit it again before `jobdash runs` shows what became of "
+                f"{site.name}:{run.name}."
+            ) from None
+    await settle(ids)
+    return ids
+
+
+async def find_batch(site: Site, run: StoredRun, note: Note, batch: Batch) -> str | None:
+    found = await site.scheduler.submitter.find(run.tag_of(batch), note.sent - _CLOCK_SLACK_SECONDS)
+    return found[0] if found else None

@@ -1,0 +1,204 @@
+"""From a request to a run: everything that can be checked is checked before anything is sent."""
+
+import asyncio
+import os
+import re
+import secrets
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from jobdash.errors import JobdashError, OutcomeUnknownError, UsageError
+from jobdash.model.actions import Action
+from jobdash.model.text import plural
+from jobdash.model.units import format_size
+from jobdash.runs.archive import OnProgress
+from jobdash.runs.demands import group_by_resources
+from jobdash.runs.folders import NAME, Folders, NameTakenError
+from jobdash.runs.job_script import job_script, run_files, shard_size
+from jobdash.runs.manifest import Manifest, StoredRun
+from jobdash.runs.request import Request
+from jobdash.runs.sending import finale_of, plan_batches, send
+from jobdash.runs.uploads import Uploads
+from jobdash.runs.work.program import Kind, Program
+from jobdash.schedulers.submission import OwnFile, RefusedError, Submission
+from jobdash.site import Site
+
+_SUBMIT_FILE = re.compile(r"^\s*executable\s*=\s.*^\s*queue\b", re.I | re.M | re.S)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Draft:
+    run: StoredRun
+    request: Request
+    script: str
+    files: dict[str, bytes | None]
+    uploads: Uploads
+    submissions: list[Submission]
+
+
+async def draft(site: Site, request: Request) -> Draft:
+    """Changes nothing."""
+    config, submitter = site.config, site.scheduler.submitter
+    program = request.work.program(config)
+    options = (*config.defaults.options, *request.options)
+    own = submitter.adopt(program.about if program.own_file else None, options)
+    _check(site, request, program, own)
+    count = len(program.lines) or (len(own.indices) if own and own.indices else 1)
+    inputs = len(program.lines) or 1
+    groups = group_by_resources(
+        request, config.defaults, own.sets if own else (), program.inputs, inputs
+    )
+    if own and own.indices:
+        groups = dict.fromkeys(groups, own.indices)
+    uploads = _uploads(request, program, own)
+    name = request.name or _made_up_name(program.title)
+    manifest = Manifest(
+        name=name,
+        created=int(site.shell.now()),
+        kind=program.kind,
+        about=program.about.encode(errors="replace").decode(),
+        count=count,
+        per_job=request.per_job,
+        shard_size=shard_size(program, request.per_job),
+        workdir=await _workdir(site, request, own),
+        uploads=uploads.names,
+        ranks=request.ntasks,
+        options=options,
+        max_running=request.max_running,
+        own=own,
+        collects=bool(request.collect),
+        finale=bool(request.collect) and not await submitter.shares_files(options),
+        stop_on_error=request.stop_on_error,
+        delete_on_success=request.delete_on_success,
+    )
+    run = StoredRun(await Folders(site).path_of(name), manifest)
+    launcher = []
+    if (request.ntasks > 1 or request.launcher_options) and not program.launches_itself:
+        launcher = await submitter.launcher(request.ntasks, max(each.cpus or 1 for each in groups))
+        launcher += [word for option in request.launcher_options for word in _words(option)]
+    submissions = await plan_batches(site, run, groups, manifest.tag())
+    if manifest.finale:
+        submissions.append(finale_of(run))
+    # What cannot be written into a submission should fail now, not after the upload.
+    submitter.describe(submissions)
+    script = job_script(run, program, request, config, launcher)
+    return Draft(
+        run=run,
+        request=request,
+        script=script,
+        files=run_files(run, program, request, script),
+        uploads=uploads,
+        submissions=submissions,
+    )
+
+
+def describe(site: Site, draft: Draft) -> str:
+    """Values of variables are left out: they may be secrets."""
+    run = draft.run
+    sizes = {name: len(content) for name, content in draft.files.items() if content is not None}
+    listing = [f"{run.path}/{name}  {format_size(size)}" for name, size in sizes.items()]
+    listing += [
+        f"{run.workdir}/{name}  {format_size(path.stat().st_size)}"
+        for name, path in draft.uploads.entries.items()
+        if path
+    ]
+    sections = {
+        plural(len(listing), "file"): "\n".join(listing),
+        "variables in code/env.sh": " ".join(draft.request.env),
+        "job.sh": draft.script,
+        "to the scheduler": site.scheduler.submitter.describe(draft.submissions),
+    }
+    return "\n".join(f"# {title}\n{text.rstrip()}\n" for title, text in sections.items() if text)
+
+
+async def start(site: Site, draft: Draft, on_progress: OnProgress | None) -> None:
+    """Either the run is submitted, or nothing of it stays; unless the outcome is unknown."""
+    folders, run, sending = Folders(site), draft.run, False
+    try:
+        await folders.create(run, draft.files, None if draft.uploads.roots else on_progress)
+        if draft.uploads.roots:
+            await draft.uploads.mirror(site.shell, run, on_progress)
+        sending = True
+        await send(site, run, draft.submissions)
+    except NameTakenError:
+        raise
+    except (JobdashError, asyncio.CancelledError) as error:
+        if sending and isinstance(error, OutcomeUnknownError | asyncio.CancelledError):
+            raise
+        with suppress(JobdashError):
+            if isinstance(error, RefusedError) and error.batches:
+                jobs = await site.scheduler.lookup(error.batches)
+                await site.scheduler.control(Action.CANCEL, [job for job in jobs if job.active])
+            found = await folders.find(run.name)
+            if found and found.manifest == run.manifest:
+                await folders.delete([run], draft.uploads.undo_script(run))
+        if isinstance(error, OutcomeUnknownError):
+            raise OutcomeUnknownError(
+                f"The upload to {site.name} was cut off, and no job was sent. Submit again."
+            ) from None
+        raise
+
+
+def _check(site: Site, request: Request, program: Program, own: OwnFile | None) -> None:
+    name = request.name
+    if name is not None and (not NAME.fullmatch(name) or site.scheduler.is_id(name)):
+        raise UsageError(
+            f"{name!r} cannot name a run. Use up to 80 letters, digits, . - and _, "
+            "in a way that cannot be taken for a job's id."
+        )
+    for key, least in (("ntasks", 1), ("per_job", 1), ("max_running", 1), ("retries", 0)):
+        value = getattr(request, key)
+        if value is not None and (not isinstance(value, int) or value < least):
+            raise UsageError(f"{key} cannot be {value!r}. Give a whole number from {least} up.")
+    if request.ntasks > 1 and program.kind in (Kind.PYTHON, Kind.MATLAB):
+        raise UsageError("A function runs as one process. For MPI ranks, submit a command.")
+    if own and own.indices and program.kind is not Kind.JOB:
+        raise UsageError("A map makes its own array. Leave out the option that sets one.")
+    if own and own.description:
+        if request.env or request.path or request.ntasks > 1 or request.retries:
+            raise UsageError(
+                "A submit file runs its own program, so --env, --path, --ntasks and --retries do "
+                "not reach it. Set them in the file, or submit the program as a script."
+            )
+    elif program.own_file and not program.about.startswith("#!"):
+        if _SUBMIT_FILE.search(program.about):
+            raise UsageError(
+                f"{program.own_file} is a submit file, which {site.name} cannot read. "
+                "Submit its program as a script, or choose another cluster."
+            )
+
+
+def _uploads(request: Request, program: Program, own: OwnFile | None) -> Uploads:
+    uploads = Uploads()
+    for path in request.upload:
+        uploads.add(path)
+    if own and program.own_file:
+        for need in map(PurePosixPath, own.needs):
+            path = program.own_file.parent / need
+            if ".." not in need.parts and str(need) not in uploads.roots and path.exists():
+                uploads.add(path, str(need))
+    return uploads
+
+
+async def _workdir(site: Site, request: Request, own: OwnFile | None) -> str | None:
+    """Without a host, the user's files are here already, and relative paths mean what they say."""
+    given = request.workdir or (own.workdir if own else None)
+    if site.config.host:
+        return await site.shell.absolute(given) if given else None
+    if given:
+        return os.path.abspath(Path(given).expanduser())
+    return None if request.upload else os.getcwd()
+
+
+def _made_up_name(title: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9_]+", "-", title.removesuffix(".sh"))[:24].strip("-")
+    return f"{stem if stem[:1].isalpha() else 'run'}-{secrets.token_hex(3)}"
+
+
+def _words(option: str) -> list[str]:
+    try:
+        return shlex.split(option)
+    except ValueError as error:
+        raise UsageError(f"Cannot read the option {option!r}: {error}. Mend its quotes.") from None

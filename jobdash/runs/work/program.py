@@ -1,0 +1,73 @@
+"""Work in the form that a node runs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from importlib.resources import files
+from pathlib import Path
+from typing import Protocol
+
+from jobdash.config.models import ClusterConfig
+from jobdash.errors import UsageError
+from jobdash.runs.inputs import Inputs, check_size, reading
+
+_MAX_SOURCE_BYTES = 4 * 2**20
+
+
+class Kind(StrEnum):
+    JOB = "job"
+    COMMAND = "command"
+    PYTHON = "python"
+    MATLAB = "matlab"
+
+    @property
+    def suffix(self) -> str:
+        """Of the file whose presence means that an input has succeeded."""
+        return {Kind.JOB: "ok", Kind.COMMAND: "txt"}.get(self, "json")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Program:
+    kind: Kind
+    title: str
+    """One word, from which a run's name is made."""
+    about: str
+    task: str
+    """Shell words that do the work, after `prelude`."""
+    prelude: str = ""
+    lines: Sequence[bytes] = ()
+    """One for each input; none for a single job."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """For the run's `code` folder."""
+    inputs: Inputs | None = None
+    own_file: Path | None = None
+    """The user's script or submit file, whose text is `about`."""
+    launches_itself: bool = False
+
+
+class Work(Protocol):
+    def program(self, config: ClusterConfig) -> Program: ...
+
+
+def within_limit(lines: Iterable[bytes]) -> list[bytes]:
+    kept, size = [], 0
+    for line in lines:
+        size += len(line)
+        check_size(size)
+        kept.append(line)
+    return kept
+
+
+def node_file(name: str) -> bytes:
+    return files("jobdash.runs.node").joinpath(name).read_bytes().replace(b"\r\n", b"\n")
+
+
+def read_source(path: Path) -> str:
+    """With no byte order mark, and Unix line ends."""
+    with reading(path):
+        if path.stat().st_size > _MAX_SOURCE_BYTES:
+            raise UsageError(f"{path} is over 4 MB, too large for a script. Send it with --upload.")
+        text = path.read_text("utf-8-sig")
+    if not text.strip() or "\0" in text:
+        raise UsageError(f"{path} is empty, or is not text. Check the path.")
+    return text
