@@ -89,7 +89,19 @@ LOG = (
     Key("log_search", "/", "Search the whole log", "search"),
     Key("log_next", "n", "Next match"),
     Key("log_previous", "N", "Previous match"),
-    Key("log_wrap", "w", "Wrap long lines", "wrap"),
+    Key("log_error", "e", "Last error, then the one before", "error"),
+    Key("log_stream", "t", "stdout, stderr or event log", "stream"),
+    Key("log_pause", "p", "Pause, or follow again", "pause"),
+    Key("log_go", "%", "Go to a percentage of the log"),
+    Key("log_wrap", "w", "Wrap long lines, or not", "wrap"),
+    Key("log_left", "left,h", "Scroll left"),
+    Key("log_right", "right,l", "Scroll right"),
+    Key("log_earlier", "[", "Earlier attempt"),
+    Key("log_later", "]", "Later attempt"),
+    Key("log_pin", "b", "Pin beside the next log, or unpin", "beside"),
+    Key("log_other", "B", "Go to the log beside"),
+    Key("log_editor", "v", "Open a copy in $EDITOR"),
+    Key("log_pager", "V", "Open a copy in $PAGER"),
 )
 
 ALL = {key.id: key for key in JOBS + TABLE + EVERYWHERE + MOVES + LOG}
