@@ -1,0 +1,103 @@
+"""Running Slurm's commands in a known environment, and counting them."""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from shlex import quote
+from typing import TypeVar
+
+from jobdash.errors import UnreachableError
+from jobdash.schedulers.slurm.values import MalformedError
+from jobdash.transport.lane import Completed
+from jobdash.transport.shell import Shell
+
+_T = TypeVar("_T")
+
+_LARGE_OUTPUT = 30_000
+# A user's SQUEUE_STATES or SCANCEL_PARTITION would silently narrow what a command sees or does.
+_FOR_QUERIES = r"""
+unset _ $(env | sed -nE 's/^(S(QUEUE|ACCT|CANCEL|INFO|CONTROL|STAT)_[A-Z_0-9]*)=.*/\1/p')
+export SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0
+"""
+# A job inherits sbatch's environment, so that stays the user's. Only what describes the job that
+# jobdash itself may be running in has to go.
+_FOR_SUBMITTING = r"""
+unset _ $(env | sed -nE 's/^(SLURM_(MEM_PER|ARRAY|CPUS_PER|CPU_BIND|NTASKS)[A-Z_]*)=.*/\1/p')
+"""
+_NEVER_SENT = re.compile(r"Unable to contact slurm controller \(connect failure\)")
+_NO_REPLY = re.compile(
+    r"Socket timed out|Zero Bytes were transmitted|Unable to contact slurm controller"
+    r"|Connection reset|Unexpected message received|Communication \w+ failure",
+    re.IGNORECASE,
+)
+
+
+class Commands:
+    def __init__(self, cluster: str, shell: Shell, users: Sequence[str] = ()) -> None:
+        self.cluster = cluster
+        self.shell = shell
+        self.users = tuple(users)
+        self.count = 0
+
+    async def run(
+        self,
+        script: str,
+        *,
+        changes: bool = False,
+        timeout: int = 60,
+        count: int = 1,
+        submitting: bool = False,
+    ) -> Completed:
+        """`count` is how many Slurm commands the script holds."""
+        await self.shell.account()
+        self.count += count
+        prelude = _FOR_SUBMITTING if submitting else _FOR_QUERIES
+        return await self.shell.run(prelude + script, changes=changes, timeout=timeout)
+
+    async def read(self, script: str) -> Completed:
+        """Run a query that has to succeed."""
+        done = await self.run(script)
+        if not done.ok:
+            raise self.failure(script.split()[0], done)
+        return done
+
+    async def parse(self, program: str, done: Completed, parser: Callable[[bytes], _T]) -> _T:
+        """A large output is parsed in a thread, so that keys are still answered."""
+        try:
+            if len(done.stdout) > _LARGE_OUTPUT:
+                return await asyncio.to_thread(parser, done.stdout)
+            return parser(done.stdout)
+        except MalformedError as error:
+            raise UnreachableError(
+                f"Cannot read {program}'s answer on {self.cluster}: {error}. "
+                f"If this goes on, check that `{program}` there is Slurm's own and not a wrapper."
+            ) from None
+
+    def failure(self, program: str, done: Completed) -> UnreachableError:
+        remedy = (
+            'If it needs a module, put setup = "module load slurm" in the config.'
+            if done.status == 127
+            else "Try again later, or ask the cluster's admins."
+        )
+        return UnreachableError(f"{program} failed on {self.cluster}: {complaint(done)}. {remedy}")
+
+    @property
+    def whose(self) -> str:
+        """The squeue option that selects the configured users."""
+        return f"-u {quote(','.join(self.users))}" if self.users else "--me"
+
+
+def complaint(done: Completed) -> str:
+    """What a failed command said, on one line."""
+    lines = (re.sub(r"^\w+: (error: )?", "", line).strip(" .") for line in done.stderr.split("\n"))
+    said = list(dict.fromkeys(filter(None, lines)))
+    return "; ".join(said[-4:]) or f"exit status {done.status} and no message"
+
+
+def never_sent(done: Completed) -> bool:
+    return bool(_NEVER_SENT.search(done.stderr))
+
+
+def reply_lost(done: Completed) -> bool:
+    """Whether the controller may have acted although the command failed."""
+    return done.status > 128 or (bool(_NO_REPLY.search(done.stderr)) and not never_sent(done))

@@ -1,0 +1,127 @@
+"""Slurm's job ids: `7`, the task `7_3`, the range `7_[1-9:2%4]` and the component `7+1`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from jobdash.model.job import Job
+from jobdash.model.spans import Spans, format_spans, indices_in, to_spans
+from jobdash.model.tag import Tag
+
+_ID = re.compile(r"(\d{1,10})(?:_(\d{1,10})|_\[([\d,:%-]+)\]|\+(\d{1,4}))?", re.ASCII)
+_SPAN = re.compile(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", re.ASCII)
+_SPANS_PER_TARGET = 2000
+
+
+class JobId(NamedTuple):
+    batch: str
+    task: int | None = None
+    spans: Spans = ()
+    component: int | None = None
+
+    @property
+    def tasks(self) -> set[int]:
+        return indices_in(self.spans) if self.task is None else {self.task}
+
+    def __str__(self) -> str:
+        if self.spans:
+            return f"{self.batch}_[{format_spans(self.spans)}]"
+        if self.task is not None:
+            return f"{self.batch}_{self.task}"
+        return self.batch if self.component is None else f"{self.batch}+{self.component}"
+
+
+def parse_spans(text: str) -> Spans:
+    """An --array value, without its throttle; empty if it is not one."""
+    spans = []
+    for part in text.partition("%")[0].strip("[]").split(","):
+        match = _SPAN.fullmatch(part)
+        if not match:
+            return ()
+        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return tuple(spans) if all(spans) else ()
+
+
+def parse_id(text: str) -> JobId | None:
+    match = _ID.fullmatch(text)
+    if not match:
+        return None
+    batch, task, spec, component = match.groups()
+    if spec:
+        return JobId(batch, spans=spans) if (spans := parse_spans(spec)) else None
+    return JobId(batch, int(task) if task else None, (), int(component) if component else None)
+
+
+def id_of(job: Job) -> JobId:
+    return parse_id(job.id) or JobId(job.batch)
+
+
+def identity(job_id: JobId, tag: Tag | None) -> dict[str, Any]:
+    """The fields of a Job that say which piece of work it is an attempt at."""
+    batch, task, spans, component = job_id
+    own = str(job_id)
+    family = (tag.run or tag.replaces) if tag else batch
+    offset = tag.offset if tag else 0
+    known: dict[str, Any] = {"id": own, "batch": batch, "tag": tag, "origin": own, "group": family}
+    if spans:
+        known["spans"] = tuple(range(s.start + offset, s.stop + offset, s.step) for s in spans)
+        known["count"] = sum(map(len, spans))
+    elif tag and tag.run:
+        known["index"] = (task or 0) + offset
+        known["origin"] = tag.run_origin(known["index"])
+    elif task is not None:
+        known["index"] = task + offset
+        if tag:
+            known["origin"] = f"{family}_{task + offset}"
+    elif component is not None:
+        known["index"] = component
+    else:
+        known["origin"], known["group"] = family, None
+    return known
+
+
+def narrowed(job: Job, tasks: Collection[int]) -> Job:
+    """A record like this one for these tasks of its array: a range, or one task's own record."""
+    if len(tasks) == 1:
+        return replace(job, spans=(), count=1, **identity(JobId(job.batch, min(tasks)), job.tag))
+    return replace(job, index=None, **identity(JobId(job.batch, spans=to_spans(tasks)), job.tag))
+
+
+def offset_of(job: Job) -> int:
+    """`Job.index` minus Slurm's own task number."""
+    return job.tag.offset if job.tag else 0
+
+
+def without_tasks_of(others: Iterable[Job], ranges: Iterable[Job]) -> Iterator[Job]:
+    """The ranges, less every task that one of the other records stands for."""
+    ranges = list(ranges)
+    taken: dict[str, set[int]] = {job.batch: set() for job in ranges}
+    for job in others:
+        if job.batch in taken:
+            taken[job.batch] |= id_of(job).tasks
+    for job in ranges:
+        tasks = id_of(job).tasks if taken[job.batch] else set()
+        if tasks.isdisjoint(taken[job.batch]):
+            yield job
+        elif rest := tasks - taken[job.batch]:
+            yield narrowed(job, rest)
+
+
+def targets(jobs: Iterable[Job]) -> list[str]:
+    """Few ids that name exactly these jobs, in the forms that scancel and scontrol both take."""
+    named = []
+    arrays: defaultdict[str, set[int]] = defaultdict(set)
+    for job in jobs:
+        if tasks := id_of(job).tasks:
+            arrays[job.batch] |= tasks
+        else:
+            named.append(job.id)
+    for batch, tasks in arrays.items():
+        spans = to_spans(tasks)
+        named += [
+            str(JobId(batch, spans=spans[start : start + _SPANS_PER_TARGET]))
+            for start in range(0, len(spans), _SPANS_PER_TARGET)
+        ]
+    return named

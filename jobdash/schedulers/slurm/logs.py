@@ -1,0 +1,133 @@
+"""Where a job's logs are, and noticing that a waiting job has begun to write one."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from shlex import quote
+
+from jobdash.model.job import Job, State, Stream
+from jobdash.schedulers.protocol import LogSource, News
+from jobdash.schedulers.slurm import filenames, options, submitline, values
+from jobdash.schedulers.slurm.files import read_scripts
+from jobdash.schedulers.slurm.ids import id_of
+from jobdash.transport.shell import Shell
+
+# The file server's clock may differ a little from the controller's.
+_CLOCK_SLACK_SECONDS = 30
+_HEADER_BYTES = 16384
+_MOST_WATCHED = 50
+
+
+class LogFinder:
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._directives: dict[tuple[str, str], dict[str, str | None]] = {}
+        self._announced: set[tuple[str, float | None]] = set()
+
+    async def sources(self, jobs: Sequence[Job], stream: Stream) -> list[LogSource]:
+        if stream is Stream.EVENTS:
+            return [LogSource(absent="Slurm keeps no event log for a job.")] * len(jobs)
+        await self._read_directives(job for job in jobs if job.started and not job.stdout)
+        return [self._source(job, stream) for job in jobs]
+
+    async def watch(self, jobs: Sequence[Job]) -> News:
+        """Slurm creates the log as it starts the job, long before the next poll would show it."""
+        waiting = {_attempt(job): job for job in jobs if job.state is State.PENDING}
+        self._announced &= waiting.keys()
+        paths = (
+            (key, path)
+            for key, job in waiting.items()
+            if key not in self._announced and (path := _next_log(job))
+        )
+        watched = list(islice(paths, _MOST_WATCHED))
+        if not watched:
+            return News()
+        done = await self._shell.run(
+            "\n".join(
+                f"[ -f {quote(path)} ] && echo {number} $(date -r {quote(path)} +%s)"
+                for number, (_, path) in enumerate(watched)
+            )
+        )
+        appeared = set()
+        for line in done.text.splitlines():
+            number, _, modified = line.partition(" ")
+            key = watched[int(number)][0]
+            if (values.number(modified) or 0) >= (key[1] or 0):
+                appeared.add(key)
+        self._announced |= appeared
+        return News(worth_a_poll=bool(appeared))
+
+    def _source(self, job: Job, stream: Stream) -> LogSource:
+        if is_interactive(job):
+            return LogSource(absent="This is an interactive job: its output went to a terminal.")
+        if id_of(job).component:
+            return LogSource(absent=f"A heterogeneous job has one log: see {job.batch}+0.")
+        if job.started is None:
+            return LogSource(
+                absent="The job has not started, so it has no log yet."
+                if job.active
+                else "The job never started, so it has no log."
+            )
+        known = job.stderr if stream is Stream.STDERR else job.stdout
+        path = known or self._inferred(job)[stream is Stream.STDERR]
+        if path == "/dev/null":
+            return LogSource(absent="The job's output was sent to /dev/null.")
+        if job.active:
+            absent = f"{path} has not been written yet."
+        elif known:
+            absent = f"{path} is not there, or is older than this job."
+        else:
+            absent = f"Slurm has not kept this job's log path, and there is no log at {path}."
+        return LogSource(
+            paths=(path,) if path else (),
+            not_before=job.started - _CLOCK_SLACK_SECONDS,
+            absent=absent,
+        )
+
+    def _inferred(self, job: Job) -> tuple[str | None, str | None]:
+        """Before 24.05 accounting has no log paths, so they are worked out as sbatch did."""
+        chosen = self._directives.get((job.batch, _script_path(job)), {}) | dict(
+            line_of(job).options
+        )
+        default = filenames.default_pattern("_" in job.id)
+        out = job.details.get("out") or chosen.get("output") or default
+        err = job.details.get("err") or chosen.get("error")
+        raw_id = job.details.get("raw_id", job.batch)
+        return filenames.log_paths(out, err, _naming(job, id_of(job).task, raw_id))
+
+    async def _read_directives(self, jobs: Iterable[Job]) -> None:
+        keys = {(job.batch, _script_path(job)) for job in jobs} - self._directives.keys()
+        paths = {path for _, path in keys if path}
+        files = await read_scripts(self._shell, paths, _HEADER_BYTES)
+        for batch, path in keys:
+            file = files.get(path)
+            self._directives[batch, path] = options.directives(file.text) if file else {}
+
+
+def line_of(job: Job) -> submitline.SubmitLine:
+    return submitline.parse(job.details.get("line", ""), job.name, job.workdir or "")
+
+
+def is_interactive(job: Job) -> bool:
+    return job.details.get("batch") == "0" or not line_of(job).is_batch
+
+
+def _script_path(job: Job) -> str:
+    return submitline.script_path(line_of(job), job.workdir or "") or ""
+
+
+def _attempt(job: Job) -> tuple[str, float | None]:
+    return job.id, job.submitted
+
+
+def _naming(job: Job, task: int | None, raw_id: str | None) -> filenames.Naming:
+    node = values.first_node(job.nodes) if job.nodes else None
+    return filenames.Naming(job.workdir or "", job.batch, raw_id, task, job.name, job.user, node)
+
+
+def _next_log(job: Job) -> str | None:
+    """For a range, the log of the task that will start first."""
+    if not job.spans:
+        return job.stdout
+    pattern = job.details.get("out")
+    naming = _naming(job, id_of(job).spans[0][0], None)
+    return filenames.expand(pattern, naming) if pattern else None

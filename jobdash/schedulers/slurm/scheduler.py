@@ -1,0 +1,114 @@
+"""Slurm behind the scheduler protocol."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from jobdash.config.models import ClusterConfig
+from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.job import Cause, Job, Stream
+from jobdash.model.resources import Partition, Resources, Usage
+from jobdash.model.spans import Spans, indices_in
+from jobdash.model.tag import Tag
+from jobdash.schedulers.protocol import Explanation, LogSource, News, RestartStep, Script
+from jobdash.schedulers.slurm import capacity, control, edit, reasons, scripts, states, usage
+from jobdash.schedulers.slurm.commands import Commands
+from jobdash.schedulers.slurm.ids import narrowed, offset_of, parse_id
+from jobdash.schedulers.slurm.logs import LogFinder, is_interactive
+from jobdash.schedulers.slurm.records import Records, reconcile
+from jobdash.schedulers.submission import Submitter
+from jobdash.transport.shell import Shell
+
+
+class Slurm:
+    metered = True
+
+    def __init__(self, cluster_name: str, shell: Shell, config: ClusterConfig) -> None:
+        self._commands = Commands(cluster_name, shell, config.users)
+        self._records = Records(self._commands)
+        self._logs = LogFinder(shell)
+
+    @property
+    def commands_run(self) -> int:
+        return self._commands.count
+
+    @cached_property
+    def submitter(self) -> Submitter:
+        from jobdash.schedulers.slurm.submit import SlurmSubmitter
+
+        return SlurmSubmitter(self._commands)
+
+    def is_id(self, text: str) -> bool:
+        return parse_id(text) is not None
+
+    async def queue(self) -> list[Job]:
+        return await self._records.queue()
+
+    async def history(self, since: float) -> list[Job]:
+        return await self._records.history(since)
+
+    async def lookup(self, ids: Sequence[str]) -> list[Job]:
+        return await self._records.lookup(ids)
+
+    def reconcile(self, live: Job, recorded: Job) -> Job:
+        return reconcile(live, recorded)
+
+    def part_of(self, job: Job, spans: Spans) -> Job:
+        return narrowed(job, [index - offset_of(job) for index in indices_in(spans)])
+
+    async def watch(self, jobs: Sequence[Job]) -> News:
+        return await self._logs.watch(jobs)
+
+    async def log_sources(self, jobs: Sequence[Job], stream: Stream) -> list[LogSource]:
+        return await self._logs.sources(jobs, stream)
+
+    async def control(self, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
+        self._records.controller.note_change(jobs)
+        outcomes = await control.control(self._commands, action, jobs)
+        if action is Action.CANCEL:
+            self._records.note_cancelled(o.job for o in outcomes if o.result is Result.DONE)
+        return outcomes
+
+    async def edit(self, jobs: Sequence[Job], resources: Resources) -> list[Outcome]:
+        self._records.controller.note_change(jobs)
+        return await edit.edit(self._commands, jobs, resources)
+
+    async def explain(self, job: Job) -> Explanation:
+        return reasons.explain(job)
+
+    def cause_in_log(self, text: str) -> Cause | None:
+        return states.cause_in_log(text)
+
+    async def usage(self, jobs: Sequence[Job]) -> dict[str, Usage]:
+        return await usage.measure(self._commands, self._records.accounting, jobs)
+
+    async def script(self, job: Job, saved: str | None) -> Script:
+        return await scripts.find(self._commands, job, saved, job)
+
+    async def perishable_script(self, job: Job) -> str | None:
+        if not job.queued or is_interactive(job):
+            return None
+        return await scripts.from_controller(self._commands, job)
+
+    async def outputs(self, jobs: Sequence[Job]) -> list[str]:
+        """A Slurm job declares none."""
+        return []
+
+    async def capacity(self) -> list[Partition]:
+        done = await self._commands.read(capacity.COMMAND)
+        return await self._commands.parse("sinfo", done, capacity.parse)
+
+    async def version(self) -> str:
+        return (await self._commands.read("squeue --version")).text.strip().rpartition(" ")[2]
+
+    async def keeps_history(self) -> bool:
+        if self._records.accounting.enabled is None:
+            await self.history(self._commands.shell.now())
+        return bool(self._records.accounting.enabled)
+
+    async def plan_restart(
+        self, jobs: Sequence[Job], saved: Mapping[str, str]
+    ) -> list[RestartStep]:
+        raise NotImplementedError
+
+    async def restart(self, step: RestartStep, resources: Resources, tag: Tag) -> list[Outcome]:
+        raise NotImplementedError

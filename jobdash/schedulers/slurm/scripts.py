@@ -1,0 +1,85 @@
+"""Finding a job's script: in the controller, in accounting, or on disk."""
+
+import posixpath
+from collections.abc import Iterator
+from shlex import quote
+
+from jobdash.errors import JobdashError
+from jobdash.model.job import Job
+from jobdash.schedulers.protocol import Script
+from jobdash.schedulers.slurm import submitline
+from jobdash.schedulers.slurm.commands import Commands, never_sent
+from jobdash.schedulers.slurm.files import ScriptFile, read_scripts
+from jobdash.schedulers.slurm.logs import is_interactive, line_of
+
+
+async def from_controller(commands: Commands, job: Job) -> str | None:
+    """Any record of an array serves for all its tasks. A failure exits 0, with no script."""
+    done = await commands.run(f"scontrol write batch_script {quote(job.batch)} -")
+    if never_sent(done):
+        raise commands.failure("scontrol", done)
+    return done.text if done.text.startswith("#!") else None
+
+
+async def from_accounting(commands: Commands, job: Job) -> str | None:
+    """Only a site with AccountingStoreFlags=job_script has it."""
+    done = await commands.run(f"sacct -n -B -j {quote(job.batch if job.spans else job.id)}")
+    start = done.text.find("#!")
+    return done.text[start:].removesuffix("\n") if done.ok and start >= 0 else None
+
+
+async def as_submitted(commands: Commands, job: Job, saved: str | None) -> Script | None:
+    if saved:
+        return Script(saved, "the saved script")
+    if text := await from_controller(commands, job):
+        return Script(text, "the controller's copy of the script")
+    if text := await from_accounting(commands, job):
+        return Script(text, "the script stored in accounting")
+    return None
+
+
+async def on_disk(commands: Commands, job: Job) -> ScriptFile | None:
+    paths = list(dict.fromkeys(_possible_paths(job)))
+    files = await read_scripts(commands.shell, paths)
+    return next((files[path] for path in paths if path in files), None)
+
+
+def _possible_paths(job: Job) -> Iterator[str]:
+    workdir = job.workdir or ""
+    # Before 23.02 the script's arguments follow its path.
+    words = job.details.get("command", "").split(" ")
+    if words[0] not in ("", submitline.STDIN):
+        for length in range(1, min(len(words), 8) + 1):
+            yield posixpath.join(workdir, " ".join(words[:length]))
+    if path := submitline.script_path(line_of(job), workdir):
+        yield path
+
+
+def from_file(file: ScriptFile, submitted: float | None) -> Script:
+    unchanged = file.modified is not None and file.modified <= (submitted or 0)
+    since = "" if unchanged else ", which has changed since the job was submitted"
+    return Script(file.text, f"the file {file.path}{since}", exact=unchanged)
+
+
+def from_wrap(line: submitline.SubmitLine) -> Script | None:
+    if line.wrapped is None:
+        return None
+    text = f"{submitline.WRAP_HEADER}{line.wrapped}\n"
+    return Script(text, "the command given to --wrap", exact=not line.unsure)
+
+
+def why_gone(job: Job) -> str:
+    path = next(_possible_paths(job), None)
+    where = f"{path} is gone" if path else "it did not come from a file that Slurm has named"
+    return f"Slurm has not kept the script, and {where}"
+
+
+async def find(commands: Commands, job: Job, saved: str | None, original: Job) -> Script:
+    """`original` is the first attempt, whose command line names the file."""
+    if is_interactive(job):
+        raise JobdashError(f"{job.ref} is an interactive job, so it has no script.")
+    if script := await as_submitted(commands, job, saved) or from_wrap(line_of(original)):
+        return script
+    if file := await on_disk(commands, original):
+        return from_file(file, original.submitted)
+    raise JobdashError(f"Cannot show the script of {job.ref}: {why_gone(original)}.")

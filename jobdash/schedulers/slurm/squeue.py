@@ -1,0 +1,164 @@
+"""The live queue, as squeue prints it."""
+
+import sys
+from collections.abc import Mapping
+from functools import lru_cache
+
+from jobdash.model.job import ENDED, Job, State
+from jobdash.model.tag import find_tag
+from jobdash.schedulers.slurm import filenames, values
+from jobdash.schedulers.slurm.ids import JobId, identity, parse_id
+from jobdash.schedulers.slurm.states import verdict
+
+# None of these changes while a job merely runs, so an unchanged job prints the same bytes.
+FIELDS = [
+    "JobArrayID",
+    "JobID",
+    "State",
+    "Reason",
+    "exit_code",
+    "SubmitTime",
+    "StartTime",
+    "EndTime",
+    "TimeLimit",
+    "tres-alloc",
+    "tres-per-node",
+    "NumTasks",
+    "Partition",
+    "Account",
+    "UserName",
+    "NodeList",
+    "BatchHost",
+    "RestartCnt",
+    "Requeue",
+    "BatchFlag",
+    "Dependency",
+    "WorkDir",
+    "STDOUT",
+    "STDERR",
+    "Command",
+    "Comment",
+    "Name",
+]
+
+
+def command(selection: str, mark: str) -> str:
+    """Names may hold any byte, so a random mark ends each field, and another each record."""
+    columns = f":0{mark}f,".join(FIELDS) + f":0{mark}r"
+    return f"squeue {selection} -a -h -t all --noconvert -O '{columns}'"
+
+
+def split_off_tasks(selection: str, mark: str) -> str:
+    """Only the tasks with a record of their own: the others have their array's id as raw id."""
+    starts_record = f"/^[0-9]+(_[0-9]+)?{mark}f[0-9]+{mark}f/"
+    return (
+        f"{{ {command(selection + ' -r', mark)} || echo {mark}x; }} |\n"
+        f"awk -F '_|{mark}f' '/{mark}x$/ {{ exit 1 }} {starts_record} {{ own = $1 != $3 }} own'"
+    )
+
+
+class Parser:
+    """Remembers its last output, so that a record which has not changed is not parsed again."""
+
+    def __init__(self, cluster: str, mark: str) -> None:
+        self._cluster = cluster
+        self._mark = mark
+        self._known: dict[int, Job] = {}
+
+    def parse(self, output: bytes) -> list[Job]:
+        *records, rest = (b"\n" + output).split(f"{self._mark}r".encode())
+        values.require_blank(rest.decode(errors="replace"))
+        separator = f"{self._mark}f"
+        known, jobs = self._known, {}
+        for record in records:
+            key = hash(record)
+            jobs[key] = known.get(key) or _job(
+                self._cluster, record.decode(errors="replace").split(separator)
+            )
+        self._known = jobs
+        return list(jobs.values())
+
+
+def _job(cluster: str, row: list[str]) -> Job:
+    job_id = parse_id(row[0].rpartition("\n")[2])
+    if not job_id or len(row) != len(FIELDS):
+        raise values.MalformedError(f"it printed {' '.join(row).strip()[:80]!r}")
+    raw_id, native, reason, status, submit, start, end, limit, tres, gres, tasks = row[1:12]
+    partition, account, user, nodes, host, restarts, requeue, is_batch, dependency = row[12:21]
+    workdir, out, err, script, comment, name = row[21:]
+
+    node = values.text(host)
+    standing = verdict(native, reason, status, bool(nodes or node))
+    waiting = standing["state"] in (State.PENDING, State.HELD)
+    name, user, workdir = map(sys.intern, (name, user, workdir))
+    out, err = _patterns(job_id, raw_id, workdir, out, err) if is_batch != "0" else ("", "")
+    details = _details(out, err, script, tres, tasks, requeue, is_batch, dependency)
+    stdout = stderr = None
+    if not job_id.spans:
+        naming = filenames.Naming(
+            workdir,
+            raw_id if job_id.task is None else job_id.batch,
+            # A task gets a raw id of its own when it leaves its range.
+            None if waiting and job_id.task is not None and raw_id == job_id.batch else raw_id,
+            job_id.task,
+            name,
+            user,
+            None if waiting else node,
+            values.number(restarts) or 0,
+        )
+        stdout, stderr = filenames.log_paths(out, err, naming)
+        if raw_id != job_id.batch:
+            details = {**details, "raw_id": raw_id}
+    cpus, memory, gpus = values.request(tres)
+    seconds = values.duration(limit)
+    return Job(
+        cluster=cluster,
+        **identity(job_id, find_tag(comment)),
+        **standing,
+        name=name,
+        user=user,
+        queued=True,
+        submitted=values.number(submit),
+        started=values.number(start) if (nodes or node) and not waiting else None,
+        ended=values.number(end) if standing["state"] in ENDED else None,
+        expected_start=values.number(start) if waiting else None,
+        cpus=cpus,
+        gpus=gpus or values.gpus_in(gres) * int(details["nodes"]) or None,
+        memory_bytes=memory,
+        time_limit_seconds=int(seconds) if seconds else None,
+        partition=values.text(partition),
+        account=values.text(account),
+        nodes=None if waiting else values.text(nodes) or node,
+        workdir=workdir or None,
+        stdout=stdout,
+        stderr=stderr,
+        extra=details,
+    )
+
+
+def _patterns(job_id: JobId, raw_id: str, workdir: str, out: str, err: str) -> tuple[str, str]:
+    # Before 23.11 the default comes expanded, and for an array task expanded wrongly.
+    expanded = f"slurm-{raw_id}.out"
+    default = filenames.default_pattern(job_id.task is not None or bool(job_id.spans))
+    out, err = (
+        filenames.relative_to(workdir, "" if field in ("(null)", "N/A") else field)
+        for field in (out, err)
+    )
+    return default if out in (expanded, "") else out, "" if err in (expanded, out) else err
+
+
+@lru_cache(maxsize=1024)
+def _details(
+    out: str, err: str, script: str, tres: str, tasks: str, requeue: str, batch: str, needs: str
+) -> Mapping[str, str]:
+    """One mapping serves all the jobs that agree on these."""
+    return {
+        "out": out,
+        "err": err,
+        "command": values.text(script) or "",
+        "nodes": str(values.node_count(tres)),
+        "tasks": tasks,
+        "requeue": requeue,
+        "batch": batch,
+        "dependency": values.text(needs) or "",
+    }

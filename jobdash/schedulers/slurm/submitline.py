@@ -1,0 +1,142 @@
+"""Reading the sbatch command line that accounting keeps: its words joined, their quoting lost."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from jobdash.schedulers.slurm.options import KNOWN, Option, take_option
+
+STDIN = "/dev/stdin"
+WRAP_HEADER = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
+# Other programs have a -n or an --output too. These are sbatch's, as a rule.
+_TYPICAL = frozenset(
+    [
+        "array",
+        "cpus-per-task",
+        "dependency",
+        "gres",
+        "job-name",
+        "mem",
+        "mem-per-cpu",
+        "parsable",
+        "partition",
+        "time",
+    ]
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SubmitLine:
+    options: tuple[Option, ...] = ()
+    script: str | None = None
+    """The path as it was typed; None for a script from stdin or --wrap."""
+    arguments: tuple[str, ...] = ()
+    """Split at every space, which may not be how they were passed."""
+    wrapped: str | None = None
+    unsure: str | None = None
+    """What else could be read in more than one way."""
+    is_batch: bool = True
+
+    def value(self, name: str) -> str | None:
+        return dict(self.options).get(name)
+
+
+@lru_cache(maxsize=256)
+def parse(line: str, name: str = "", workdir: str = "", script: str | None = None) -> SubmitLine:
+    """The job's name, work folder and script, where known, settle where values with spaces end."""
+    program, *words = line.split(" ")
+    if posixpath.basename(program) in ("srun", "salloc"):
+        return SubmitLine(is_batch=False)
+    known = {"job-name": name, "chdir": workdir}
+    stdin_at = words.index(STDIN) if STDIN in words else -1
+    options: list[Option] = []
+    unsure = None
+    at = 0
+    while at < len(words) and words[at] != "--":
+        taken = take_option(words, at)
+        if not taken:
+            last, value = options[-1] if options else ("", None)
+            longer = f"{value} {words[at]}"
+            if value is None or not (at < stdin_at or _begins(known.get(last, ""), longer)):
+                break
+            options[-1], at = (last, longer), at + 1
+            continue
+        *found, (last, value) = taken[0]
+        if last == "wrap":
+            rest = " ".join([value or "", *words[taken[1] :]])
+            return _wrapped([*options, *found], rest, name, workdir, script)
+        if last not in KNOWN and value is None:
+            unsure = f"whether --{last} takes a value"
+        options += taken[0]
+        at = taken[1]
+    rest_words = words[at + 1 :] if words[at : at + 1] == ["--"] else words[at:]
+    length = _path_length(rest_words, name)
+    path = " ".join(rest_words[:length])
+    return SubmitLine(
+        options=tuple(options),
+        script=None if path in ("", STDIN) or path.startswith(("/dev/fd/", "/proc/")) else path,
+        arguments=tuple(rest_words[length:]),
+        unsure=unsure,
+    )
+
+
+def _begins(whole: str, words: str) -> bool:
+    return f"{whole} ".startswith(f"{words} ")
+
+
+def _path_length(words: Sequence[str], name: str) -> int:
+    """How many words the script's path has. A job is by default named after its script."""
+    for length in range(1, min(len(words), 8) + 1):
+        if posixpath.basename(" ".join(words[:length])) == name:
+            return length
+    return 1
+
+
+def _wrapped(
+    before: list[Option], rest: str, name: str, workdir: str, script: str | None
+) -> SubmitLine:
+    """Options may follow the command of --wrap, with nothing to show where it ends."""
+
+    def cut_at(end: int) -> SubmitLine:
+        return parse(f"sbatch{rest[end:]}", name, workdir)
+
+    if script and script.startswith(WRAP_HEADER):
+        command = script.removeprefix(WRAP_HEADER).removesuffix("\n")
+        if _begins(rest, command):
+            return SubmitLine(options=(*before, *cut_at(len(command)).options), wrapped=command)
+    endings = [
+        (end, after.options)
+        for end in range(max(0, len(rest) - 1000), len(rest))
+        if rest.startswith(" -", end)
+        and "--wr" not in rest[end:]
+        and (after := cut_at(end)).options
+        and after.script is None
+        and all(option in KNOWN for option, _ in after.options)
+    ]
+    likely = (
+        (end, options)
+        for end, options in endings
+        if dict(options).get("job-name") == name
+        or any(option in _TYPICAL and f"--{option}" in rest[end:] for option, _ in options)
+    )
+    end, options = next(likely, (len(rest), ()))
+    return SubmitLine(
+        options=(*before, *options),
+        wrapped=rest[:end],
+        unsure="where the command of --wrap ends" if endings else None,
+    )
+
+
+def script_path(line: SubmitLine, workdir: str) -> str | None:
+    """A relative path starts from where sbatch ran, which --chdir hides."""
+    return line.script and posixpath.join(submit_folder(line, workdir) or workdir, line.script)
+
+
+def submit_folder(line: SubmitLine, workdir: str) -> str | None:
+    """Where sbatch ran, unless --chdir leaves no way to tell."""
+    moved = posixpath.normpath(line.value("chdir") or ".")
+    if moved == ".":
+        return workdir
+    workdir = posixpath.normpath(workdir)
+    return workdir.removesuffix(f"/{moved}") if workdir.endswith(f"/{moved}") else None

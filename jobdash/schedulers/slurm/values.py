@@ -1,0 +1,105 @@
+"""The small formats that Slurm's commands share. A word such as N/A or UNLIMITED reads as None."""
+
+import re
+import sys
+from functools import lru_cache
+
+_NOTHING = frozenset({"", "N/A", "n/a", "(null)", "None", "None assigned", "Unknown"})
+_DURATION = re.compile(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d\d?(?:\.\d+)?)", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)([KMGTP]?)[cn]?", re.ASCII)
+
+
+class MalformedError(ValueError):
+    """A command printed something other than what it was asked for."""
+
+
+def text(field: str) -> str | None:
+    """Interned, because most values repeat over thousands of jobs."""
+    return None if field in _NOTHING else sys.intern(field)
+
+
+@lru_cache(maxsize=4096)
+def number(field: str) -> int | None:
+    return int(field) if field.isdecimal() and len(field) < 20 else None
+
+
+@lru_cache(maxsize=256)
+def duration(field: str) -> float | None:
+    """Seconds, from [[days-]hours:]minutes:seconds."""
+    match = _DURATION.fullmatch(field)
+    if not match:
+        return None
+    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def size(field: str, bare: str = "") -> int | None:
+    """Bytes. `bare` is the unit of a number that has none."""
+    match = _SIZE.fullmatch(field)
+    if not match:
+        return None
+    unit = match[2] or bare
+    return int(float(match[1]) * 1024 ** ("KMGTP".index(unit) + 1 if unit else 0))
+
+
+def trackables(field: str) -> dict[str, str]:
+    """A TRES list, as in `cpu=2,mem=4G,gres/gpu=1`."""
+    return {name: value for name, _, value in (item.partition("=") for item in field.split(","))}
+
+
+@lru_cache(maxsize=256)
+def request(field: str) -> tuple[int | None, int | None, int | None]:
+    """The CPUs, bytes of memory and GPUs in a TRES list."""
+    tres = trackables(field)
+    typed = sum(number(value) or 0 for name, value in tres.items() if name.startswith("gres/gpu:"))
+    gpus = number(tres.get("gres/gpu", "")) or typed
+    return number(tres.get("cpu", "")), size(tres.get("mem", ""), "M") or None, gpus or None
+
+
+def node_count(field: str) -> int:
+    return number(trackables(field).get("node", "")) or 1
+
+
+@lru_cache(maxsize=256)
+def gpus_in(field: str) -> int:
+    """From a GRES list, as in `gpu:a100:4(S:0-1),gpu:2` or `gres/gpu`."""
+    total = 0
+    for item in re.sub(r"\([^)]*\)", "", field).split(","):
+        name, *rest = re.split("[:=]", re.sub("^gres[:/]", "", item))
+        if name == "gpu":
+            count = number(rest[-1]) if rest else None
+            total += 1 if count is None else count
+    return total
+
+
+@lru_cache(maxsize=256)
+def exit_status(field: str) -> tuple[int, int]:
+    """The exit code and the signal. Before 23.02, squeue prints the raw wait status."""
+    code, colon, signal = field.partition(":")
+    if colon:
+        return number(code) or 0, number(signal) or 0
+    status = number(field) or 0
+    return status >> 8 & 0xFF, status & 0x7F
+
+
+def first_node(nodes: str) -> str:
+    """The `gpu07` of `gpu[07-09,12],cpu1`."""
+    return re.sub(r"\[(\d*)[^\]]*\]", r"\1", nodes).partition(",")[0]
+
+
+def table(output: str, separator: str, width: int) -> list[list[str]]:
+    """Rows whose every field ends in the separator. Any field but the first may hold newlines."""
+    *fields, rest = output.split(separator)
+    require_blank(rest)
+    if len(fields) % width:
+        raise MalformedError("its output was cut short")
+    rows = [fields[start : start + width] for start in range(0, len(fields), width)]
+    for row in rows:
+        row[0] = row[0].rpartition("\n")[2]
+    return rows
+
+
+def require_blank(rest: str) -> None:
+    """Check what follows the last row. With SLURM_CLUSTERS set, a heading comes even for no rows."""
+    if stray := re.sub(r"(?m)^CLUSTER: .*", "", rest).strip():
+        raise MalformedError(f"it printed {stray[:80]!r}")
