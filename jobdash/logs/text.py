@@ -41,18 +41,20 @@ class LineSplitter:
     def unfinished(self) -> str:
         return clean(self._rest, colour=self._colour)
 
-    def feed(self, data: bytes) -> list[str]:
+    def feed(self, data: bytes) -> str:
         """The lines that these bytes complete. An endless line is broken, to bound memory."""
-        *lines, rest = (self._rest + self._decoder.decode(data)).split("\n")
+        whole, ending, rest = (self._rest + self._decoder.decode(data)).rpartition("\n")
+        whole += ending
         self._rest = rest[rest.rstrip("\r").rfind("\r") + 1 :]
         if len(self._rest) > _LONGEST_UNFINISHED:
-            lines.append(self._rest)
-            self._rest = ""
-        return [clean(line, colour=self._colour) for line in lines]
+            whole, self._rest = f"{whole}{self._rest}\n", ""
+        if whole.replace("\n", "").replace("\t", "").isprintable():
+            return whole
+        return "\n".join(clean(line, colour=self._colour) for line in whole.split("\n"))
 
-    def finish(self) -> list[str]:
+    def finish(self) -> str:
         """The last line, if nothing ended it. The splitter then starts afresh."""
         self._rest += self._decoder.decode(b"", final=True)
-        lines = [self.unfinished] if self._rest else []
+        line = self.unfinished + "\n" if self._rest else ""
         self._rest = ""
-        return lines
+        return line

@@ -1,0 +1,41 @@
+"""The logs, drawn side by side."""
+
+from textual.strip import Strip
+
+from jobdash.tui.lines import Line, Lines, piece
+from jobdash.tui.logs.drawing import KeyLabel, body, title
+from jobdash.tui.logs.view import View
+
+NARROWEST = 26
+
+
+class Canvas(Lines):
+    def __init__(self, key: KeyLabel) -> None:
+        super().__init__()
+        self.views: list[View] = []
+        """The pinned ones, then the one that follows the cursor."""
+        self.active: View | None = None
+        """The one that takes the keys."""
+        self._key = key
+
+    def view_at(self, x: int) -> View:
+        return self.views[min(x * len(self.views) // max(1, self.size.width), len(self.views) - 1)]
+
+    def draw(self, width: int, height: int) -> list[Strip]:
+        count = len(self.views)
+        if not count:
+            return []
+        share, extra = divmod(max(count, width - count + 1), count)
+        has_focus = self.screen.focused is not None and self.screen.focused in self.ancestors
+        rows: list[Line] = [[] for _ in range(height)]
+        for position, view in enumerate(self.views):
+            own = share + (position < extra)
+            lit = view is self.active and (has_focus or count > 1)
+            rule = ("bold blue" if has_focus else "") if lit else "dim"
+            column = [
+                title(view, own, self._key, rule=rule, pinned=position < count - 1),
+                *body(view, own, height - 1),
+            ]
+            for y, (row, part) in enumerate(zip(rows, column, strict=True)):
+                row += [piece("│" if y else "┬", "dim"), *part] if position else part
+        return [Strip(row).adjust_cell_length(width) for row in rows]

@@ -1,0 +1,70 @@
+"""Handing the terminal to the user's editor or pager."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from textual.app import App, SuspendNotSupported
+
+from jobdash.errors import JobdashError
+
+EDITOR = ("VISUAL", "EDITOR"), ("vi", "nano", "notepad")
+PAGER = ("PAGER",), ("less", "more")
+
+
+def find_program(variables: tuple[str, ...], usual: tuple[str, ...]) -> list[str]:
+    variable = next((name for name in variables if os.environ.get(name, "").strip()), None)
+    if variable is None:
+        if program := next(filter(None, map(shutil.which, usual)), None):
+            return [program]
+        raise JobdashError(f"Found no {' or '.join(usual)}. Set ${variables[-1]}.")
+    setting = os.environ[variable]
+    try:
+        program, *arguments = shlex.split(setting, posix=os.name == "posix")
+    except ValueError:
+        program, arguments = setting, []
+    if found := shutil.which(os.path.expanduser(program)):
+        return [found, *arguments]
+    raise JobdashError(f"${variable} is {setting!r}, which is not a program here. Correct it.")
+
+
+async def run_on(app: App[Any], command: list[str], path: Path) -> None:
+    """The event loop runs on meanwhile, so that polls and keepalives do."""
+    failure = None
+    try:
+        with app.suspend(), _screen_muted(app), _interrupts_left_to_child():
+            # An exception that left this block would leave the app without its screen.
+            try:
+                await (await asyncio.create_subprocess_exec(*command, path)).wait()
+            except OSError as error:
+                failure = error.strerror
+    except SuspendNotSupported:
+        failure = "this terminal cannot be handed over"
+    if failure:
+        raise JobdashError(f"Cannot run {command[0]}: {failure}.")
+
+
+@contextmanager
+def _screen_muted(app: App[Any]) -> Iterator[None]:
+    """A suspended driver queues what is written, and blocks for good once that queue is full."""
+    driver = vars(app._driver)
+    driver["write"] = lambda _: None
+    try:
+        yield
+    finally:
+        del driver["write"]
+
+
+@contextmanager
+def _interrupts_left_to_child() -> Iterator[None]:
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,329 @@
+"""The log pane: its keys, and the views that they act on."""
+
+import asyncio
+import re
+import tempfile
+from collections.abc import Awaitable, Callable
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Horizontal
+from textual.widget import Widget
+from textual.widgets import Input, Label
+
+from jobdash import keymap
+from jobdash.cluster.cluster import Cluster
+from jobdash.errors import JobdashError
+from jobdash.logs.copy import save_copy
+from jobdash.logs.search import Query
+from jobdash.model.job import Job, Selection
+from jobdash.model.text import one_line
+from jobdash.tui.bindings import bindings
+from jobdash.tui.logs import external
+from jobdash.tui.logs.canvas import NARROWEST, Canvas
+from jobdash.tui.logs.view import View
+
+if TYPE_CHECKING:
+    from jobdash.tui.app import JobdashApp
+
+_WHEEL_ROWS = 3
+_SIDEWAYS_COLUMNS = 16
+
+
+class LogPane(Widget, can_focus=True):
+    """Shows the job that it was last given, beside any that the user pinned."""
+
+    BINDINGS: ClassVar[list[BindingType]] = bindings(keymap.LOG + keymap.MOVES)
+    DEFAULT_CSS = files(__package__).joinpath("logs.tcss").read_text(encoding="utf-8")
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._canvas = Canvas(self._key_label)
+        self._label = Label(markup=False)
+        self._input = Input(compact=True, max_length=1000)
+        self._on_answer: Callable[[str], None] | None = None
+        self._focus_before: Widget | None = None
+        self._shown = asyncio.Event()
+
+    @property
+    def _view(self) -> View | None:
+        return self._canvas.active
+
+    def compose(self) -> ComposeResult:
+        yield self._canvas
+        yield Horizontal(self._label, self._input)
+
+    def show(self, cluster: Cluster, selection: Selection, job: Job) -> None:
+        """Cheap enough for every cursor move."""
+        attempts, views = selection.attempts(job), self._canvas.views
+        if not views:
+            self._add(View(cluster.logs, attempts, self._canvas.redraw))
+        if views[-1].attempts[-1].ref != job.ref:
+            self._canvas.active = views[-1]
+        for view in views:
+            if view is views[-1] or (view.logs, view.job.origin) == (cluster.logs, job.origin):
+                view.show(cluster.logs, attempts)
+        self._canvas.redraw()
+
+    def refresh_now(self) -> None:
+        for view in self._canvas.views:
+            view.wake(fresh=True)
+
+    def on_show(self) -> None:
+        self._shown.set()
+
+    def on_hide(self) -> None:
+        self._shown.clear()
+        self._stop_asking()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._refill)
+
+    def on_focus(self) -> None:
+        self._canvas.redraw()
+
+    def on_blur(self) -> None:
+        self._canvas.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        if self._view:
+            self._canvas.active = self._canvas.view_at(event.x)
+            self._canvas.redraw()
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        self._wheel(event, -_WHEEL_ROWS)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self._wheel(event, _WHEEL_ROWS)
+
+    def on_key(self, event: events.Key) -> None:
+        if self._on_answer and event.key in ("escape", "enter"):
+            event.stop()
+            event.prevent_default()
+            answer, text = self._on_answer, self._input.value
+            self._stop_asking()
+            if event.key == "enter":
+                answer(text)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        event.stop()
+
+    def on_input_blurred(self, event: Input.Blurred) -> None:
+        event.stop()
+        if self.app.app_focus and self.screen.focused is not self._input:
+            self._stop_asking()
+
+    def action_up(self) -> None:
+        self._scroll_rows(self._view, -1)
+
+    def action_down(self) -> None:
+        self._scroll_rows(self._view, 1)
+
+    def action_page_up(self) -> None:
+        self._scroll_rows(self._view, -max(1, self._canvas.size.height - 2))
+
+    def action_page_down(self) -> None:
+        self._scroll_rows(self._view, max(1, self._canvas.size.height - 2))
+
+    def action_top(self) -> None:
+        self._go_to_percent("0")
+
+    def action_bottom(self) -> None:
+        if (view := self._view) and view.port:
+            view.port.follow()
+            view.moved()
+
+    def action_log_pause(self) -> None:
+        if (view := self._view) and view.port and view.port.following:
+            view.port.following = False
+            view.moved()
+        else:
+            self.action_bottom()
+
+    def action_log_go(self) -> None:
+        self._ask("go to %", self._go_to_percent)
+
+    def action_log_wrap(self) -> None:
+        if (view := self._view) and view.port:
+            view.wrap = view.port.wrap = not view.wrap
+            view.say("wrapping" if view.wrap else "not wrapping", 2)
+            view.moved()
+
+    def action_log_left(self) -> None:
+        self._shift(-_SIDEWAYS_COLUMNS)
+
+    def action_log_right(self) -> None:
+        self._shift(_SIDEWAYS_COLUMNS)
+
+    def action_log_search(self) -> None:
+        self._ask("search", self._search_for)
+
+    def action_log_next(self) -> None:
+        self._search_again(backward=False)
+
+    def action_log_previous(self) -> None:
+        self._search_again(backward=True)
+
+    def action_log_error(self) -> None:
+        if view := self._view:
+            self._start(view, "search", view.find_error)
+
+    def action_log_stream(self) -> None:
+        if (view := self._view) and view.port:
+            streams = list(view.sources)
+            if len(streams) == 1:
+                view.say("this job has no other log")
+                return
+            view.choose(stream=streams[(streams.index(view.stream) + 1) % len(streams)])
+
+    def action_log_earlier(self) -> None:
+        self._step_attempt(-1, "earlier")
+
+    def action_log_later(self) -> None:
+        self._step_attempt(1, "later")
+
+    def action_log_pin(self) -> None:
+        canvas, view = self._canvas, self._view
+        if view is None:
+            return
+        *pinned, live = canvas.views
+        twin = next(
+            (v for v in pinned if (v.job.ref, v.stream) == (view.job.ref, view.stream)), None
+        )
+        if twin:
+            gone = view if view in pinned else twin
+            canvas.views.remove(gone)
+            self.workers.cancel_group(self, f"read {id(gone)}")
+            canvas.active = live
+        elif canvas.size.width // (len(canvas.views) + 1) < NARROWEST:
+            view.say("no room for another")
+        else:
+            successor = View(live.logs, live.attempts, canvas.redraw)
+            successor.wrap = live.wrap
+            successor.choose(attempt=live.attempt, stream=live.chosen_stream)
+            self._add(successor)
+        self._refill()
+
+    def action_log_other(self) -> None:
+        if view := self._view:
+            views = self._canvas.views
+            self._canvas.active = views[(views.index(view) + 1) % len(views)]
+            self._canvas.redraw()
+
+    def action_log_editor(self) -> None:
+        if view := self._view:
+            self._start(view, "copy", partial(self._open_copy, view, *external.EDITOR))
+
+    def action_log_pager(self) -> None:
+        if view := self._view:
+            self._start(view, "copy", partial(self._open_copy, view, *external.PAGER))
+
+    def _key_label(self, action: str) -> str:
+        return cast("JobdashApp", self.app).key_label(action)
+
+    def _add(self, view: View) -> None:
+        self._canvas.views.append(view)
+        self._canvas.active = view
+        self.run_worker(partial(view.keep_fresh, self._shown), "log", group=f"read {id(view)}")
+
+    def _refill(self) -> None:
+        self._canvas.redraw()
+        for view in self._canvas.views:
+            view.moved()
+
+    def _start(self, view: View, group: str, work: Callable[[], Awaitable[None]]) -> None:
+        async def reporting() -> None:
+            try:
+                await work()
+            except JobdashError as error:
+                view.say("")
+                self.notify(one_line(str(error)), severity="error", markup=False)
+
+        self.run_worker(reporting, group, group=group, exclusive=True)
+
+    def _wheel(self, event: events.MouseEvent, rows: int) -> None:
+        event.stop()
+        if self._view:
+            self._scroll_rows(self._canvas.view_at(event.x), rows)
+
+    def _scroll_rows(self, view: View | None, rows: int) -> None:
+        if view and view.port:
+            view.port.scroll(rows)
+            view.moved()
+
+    def _shift(self, columns: int) -> None:
+        if (view := self._view) and view.port:
+            view.port.shift(columns)
+            view.moved()
+
+    def _step_attempt(self, step: int, word: str) -> None:
+        if view := self._view:
+            if 0 <= view.attempt + step < len(view.attempts):
+                view.choose(attempt=view.attempt + step)
+            else:
+                view.say(f"no {word} attempt")
+
+    def _go_to_percent(self, text: str) -> None:
+        if not ((view := self._view) and view.port and text.strip()):
+            return
+        number = re.fullmatch(r"\s*(\d{1,3}(?:\.\d*)?)\s*%?\s*", text)
+        if not number or float(number[1]) > 100:
+            view.say("give a number from 0 to 100")
+            return
+        size = view.port.log.size
+        view.port.go_to(max(0, min(size - 1, int(size * float(number[1]) / 100))))
+        view.moved()
+
+    def _search_for(self, text: str) -> None:
+        if not ((view := self._view) and view.port):
+            return
+        if text:
+            self._search(view, Query.literal(one_line(text)), backward=False, again=False)
+        else:
+            view.port.query = view.port.match = None
+            view.moved()
+
+    def _search_again(self, *, backward: bool) -> None:
+        if (view := self._view) and view.port and view.port.query:
+            self._search(view, view.port.query, backward=backward, again=True)
+        elif view:
+            self.action_log_search()
+
+    def _search(self, view: View, query: Query, *, backward: bool, again: bool) -> None:
+        async def search() -> None:
+            if not await view.search(query, backward=backward, again=again):
+                view.say("no match")
+
+        self._start(view, "search", search)
+
+    def _ask(self, question: str, on_answer: Callable[[str], None]) -> None:
+        self._on_answer, self._focus_before = on_answer, self.screen.focused
+        self._label.update(question)
+        self._input.value = ""
+        self.add_class("-asking")
+        self.screen.set_focus(self._input)
+
+    def _stop_asking(self) -> None:
+        self._on_answer = None
+        if self.screen.focused is self._input:
+            self.screen.set_focus(self._focus_before)
+        self.remove_class("-asking")
+
+    async def _open_copy(
+        self, view: View, variables: tuple[str, ...], usual: tuple[str, ...]
+    ) -> None:
+        if view.port is None:
+            return
+        command = external.find_program(variables, usual)
+        with tempfile.TemporaryDirectory(prefix="jobdash-") as folder:
+            path = Path(folder, re.sub(r"\W+", "-", view.job.ref) + f".{view.stream}.log")
+            await save_copy(
+                view.logs, view.port.log.source, path, lambda done: view.say(f"copying {done:.0%}")
+            )
+            view.say("")
+            await external.run_on(self.app, command, path)

@@ -1,0 +1,162 @@
+"""Which rows of a log are on screen. A place is a file offset, so no line is ever counted."""
+
+import re
+from functools import lru_cache
+from itertools import accumulate
+
+from rich.cells import chop_cells
+from rich.text import Text
+from textual.strip import Strip
+
+from jobdash.logs.open_log import OpenLog
+from jobdash.logs.search import Query
+from jobdash.logs.text import clean
+from jobdash.logs.window import Line
+from jobdash.tui.lines import Line as Row
+from jobdash.tui.lines import fit, length, pieces
+
+_MOST_MATCHES = 200
+
+_Place = tuple[Line, int]
+
+
+class Viewport:
+    def __init__(self, log: OpenLog) -> None:
+        self.log = log
+        self.following = True
+        self.wrap = True
+        self.query: Query | None = None
+        self.match: int | None = None
+        self.top = 0
+        self.bottom = 0
+        """The offset after the last line on screen."""
+        self._skipped_rows = 0
+        self._aiming = False
+        self._column = 0
+        self._width, self._height = 80, 24
+        self._rows: list[Row] = []
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the window has yet to come to where the reader went."""
+        return not self.following and self.top not in self.log.window and self.top < self.log.size
+
+    def wants_earlier(self) -> bool:
+        """While paused, two screens are kept ready on either side."""
+        window = self.log.window
+        offset = min(self.top, window.end) - 1
+        for _ in range(0 if self.following else 2 * self._height):
+            if offset in window:
+                offset = window.line_at(offset).start - 1
+        return window.start > 0 and offset < window.start
+
+    def wants_later(self) -> bool:
+        window, offset = self.log.window, self.top
+        for _ in range(3 * self._height):
+            if offset in window:
+                offset = window.line_at(offset).end
+        return offset >= window.end
+
+    def follow(self) -> None:
+        self.following, self.match = True, None
+
+    def go_to(self, offset: int, *, is_match: bool = False) -> None:
+        self.following, self._aiming = False, is_match
+        self.top, self._skipped_rows = offset, 0
+        self.match = offset if is_match else None
+
+    def scroll(self, rows: int) -> None:
+        """Up pauses, and down at the end follows again."""
+        if (place := self._settle()) is None:
+            return
+        window = self.log.window
+        if rows > 0 and window.end == self.log.size and _order(place) >= _order(self._last_page()):
+            self.follow()
+        elif rows > 0 or window.start or _order(place) > (0, 0):
+            self.following = False
+            line, self._skipped_rows = self._moved(place, rows)
+            self.top = line.start
+
+    def shift(self, columns: int) -> None:
+        self._column = 0 if self.wrap else max(0, self._column + columns)
+
+    def rows(self, width: int, height: int) -> list[Row]:
+        """At most `height`, each exactly `width` wide."""
+        self._width, self._height = max(2, width), max(1, height)
+        window = self.log.window
+        if (place := self._settle()) is None:
+            return [fit(row, width) for row in self._rows[:height]] if self.is_elsewhere else []
+        line, skipped = place
+        rows = self._rows_of(line)[skipped:]
+        while len(rows) < height and line.end in window:
+            line = window.line_at(line.end)
+            rows = rows + self._rows_of(line)
+        self.bottom, rows = line.end, rows[:height]
+        if not self.wrap and self._column:
+            self._column = max(0, min(self._column, max(map(length, rows), default=0) - width))
+            rows = [list(Strip(row).crop(self._column)) for row in rows]
+        self._rows = [fit(row, width) for row in rows]
+        return self._rows
+
+    def _settle(self) -> _Place | None:
+        """Find the first row on screen."""
+        window = self.log.window
+        if window.start == window.end or self.is_elsewhere:
+            return None
+        if self.following or self.top not in window:
+            place = self._last_page()
+        else:
+            line = window.line_at(self.top)
+            place = line, min(self._skipped_rows, len(self._rows_of(line)) - 1)
+            if self._aiming:
+                place = self._aim(line)
+            if window.end == self.log.size:
+                place = min(place, self._last_page(), key=_order)
+        self.top, self._skipped_rows, self._aiming = *_order(place), False
+        return place
+
+    def _aim(self, line: Line) -> _Place:
+        """Put the match a third of the way down."""
+        before = line.shown[: max(0, len(line.shown) - (line.end - 1 - self.top))]
+        column = len(clean(before.decode(errors="replace")).expandtabs())
+        self._column = 0 if self.wrap or column < self._width else column - self._width // 2
+        row = min(column // self._width, len(self._rows_of(line)) - 1)
+        return self._moved((line, row), -(self._height // 3))
+
+    def _last_page(self) -> _Place:
+        last = self.log.window.line_at(self.log.window.end - 1)
+        return self._moved((last, len(self._rows_of(last)) - 1), 1 - self._height)
+
+    def _moved(self, place: _Place, rows: int) -> _Place:
+        window, (line, row) = self.log.window, place
+        row += rows
+        while row < 0 and line.start - 1 in window:
+            line = window.line_at(line.start - 1)
+            row += len(self._rows_of(line))
+        while row >= len(self._rows_of(line)) and line.end in window:
+            row -= len(self._rows_of(line))
+            line = window.line_at(line.end)
+        return line, max(0, min(row, len(self._rows_of(line)) - 1))
+
+    def _rows_of(self, line: Line) -> list[Row]:
+        is_current = self.match is not None and line.start <= self.match < line.end
+        return _render(line.shown, self._width if self.wrap else None, self.query, is_current)
+
+
+def _order(place: _Place) -> tuple[int, int]:
+    return place[0].start, place[1]
+
+
+@lru_cache(maxsize=400)
+def _render(shown: bytes, width: int | None, query: Query | None, is_current: bool) -> list[Row]:
+    safe = clean(shown.decode(errors="replace"), colour=True)
+    text = Text.from_ansi(safe) if "\x1b" in safe else Text(safe)
+    text.expand_tabs()
+    if query:
+        found = re.finditer(query.expression, text.plain, query.flags)
+        for match, _ in zip(found, range(_MOST_MATCHES), strict=False):
+            text.stylize("bold reverse yellow" if is_current else "reverse", *match.span())
+    if width is None or text.cell_len <= width:
+        return [pieces(text)]
+    cuts = list(accumulate(map(len, chop_cells(text.plain, width))))[:-1]
+    return [pieces(part) for part in text.divide(cuts)]
