@@ -20,6 +20,12 @@ class UnknownJobError(JobdashError):
 class ReadOnlyError(JobdashError):
     """A change was asked for in read-only mode."""
 
+    def __init__(self, verb: str) -> None:
+        super().__init__(
+            f"Cannot {verb}: jobdash is read-only. "
+            "Leave out --read-only, and `read_only` under [ui] in the config."
+        )
+
 
 class UnreachableError(JobdashError):
     """The host, or its scheduler, did not answer."""

@@ -22,7 +22,4 @@ class Site:
     def require_writable(self, verb: str) -> None:
         """Every operation that changes the cluster calls this first."""
         if self.read_only:
-            raise ReadOnlyError(
-                f"Cannot {verb}: jobdash is read-only. "
-                "Leave out --read-only, and `read_only` under [ui] in the config."
-            )
+            raise ReadOnlyError(verb)

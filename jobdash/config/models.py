@@ -88,16 +88,16 @@ class Defaults(_Table):
     account: str | None = None
     mem: Size | None = None
     time: Duration | None = None
-    cpus: int | None = Field(None, ge=1)
-    gpus: int | None = Field(None, ge=0)
+    cpus: int | None = Field(default=None, ge=1)
+    gpus: int | None = Field(default=None, ge=0)
     options: Annotated[tuple[str, ...], _Listed] = ()
 
 
 class ClusterConfig(_Table):
-    host: str | None = Field(None, pattern=r"^[^\s-]\S*$")
+    host: str | None = Field(default=None, pattern=r"^[^\s-]\S*$")
     scheduler: Annotated[str, AfterValidator(str.lower)] | None = None
     user: str | None = None
-    port: int | None = Field(None, ge=1, le=65535)
+    port: int | None = Field(default=None, ge=1, le=65535)
     key_file: str | None = None
     ssh_config: str | None = None
     transport: (
@@ -105,7 +105,7 @@ class ClusterConfig(_Table):
         | None
     ) = None
     setup: str | None = None
-    poll_seconds: float = Field(20, ge=1, allow_inf_nan=False)
+    poll_seconds: float = Field(default=20, ge=1, allow_inf_nan=False)
     history: Duration = "24h"
     users: Annotated[tuple[str, ...], _Listed] = ()
     remote_dir: str = "~/.jobdash"

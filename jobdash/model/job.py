@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
@@ -89,6 +90,8 @@ class Job:
     """None until this attempt starts; never an estimate."""
     ended: float | None = None
     expected_start: float | None = None
+    vanished: float | None = None
+    """When it was found gone from the queue with no record of its end."""
 
     cpus: int | None = None
     gpus: int | None = None
@@ -130,6 +133,17 @@ class Job:
         return self.state is State.FAILED or (self.state is State.HELD and self.cause is not None)
 
     @property
+    def unsettled(self) -> bool:
+        """Whether more will happen to it without a repair."""
+        return (self.active and not self.broken) or (self.state is State.UNKNOWN and self.queued)
+
+    @property
+    def last_seen(self) -> float:
+        if self.active or (self.queued and self.ended is None):
+            return math.inf
+        return self.ended or self.vanished or self.started or self.submitted or 0.0
+
+    @property
     def details(self) -> Mapping[str, str]:
         """`extra`, never None."""
         return self.extra or _NO_DETAILS
@@ -140,8 +154,32 @@ class Job:
         end = now if self.state in (State.RUNNING, State.SUSPENDED) else self.ended
         return None if end is None else max(0.0, end - self.started)
 
-    def filled_from(self, other: Job) -> Job:
+    def same_attempt(self, other: Job) -> bool:
+        """Ids alone do not tell: a requeue keeps the id, and ids come round again."""
+        return self.id == other.id and (self.submitted, self.started) == (
+            other.submitted,
+            other.started,
+        )
+
+    def gone(self, now: float) -> Job:
+        """The record once neither the queue nor the history lists the job."""
+        if self.state in ENDED or self.vanished:
+            return replace(self, queued=False) if self.queued else self
+        return replace(
+            self,
+            state=State.UNKNOWN,
+            native_state="",
+            cause=None,
+            reason=None,
+            summary="left the queue; no record of its end",
+            queued=False,
+            vanished=now,
+        )
+
+    def filled_from(self, other: Job | None) -> Job:
         """Add what an earlier record of the same job knew and this one does not."""
+        if other is None or other is self or other.submitted != self.submitted:
+            return self
         gaps = {
             name: getattr(other, name)
             for name in _LASTING

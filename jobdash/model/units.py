@@ -30,7 +30,8 @@ def parse_size(text: str) -> int:
     match = _SIZE.fullmatch(text.strip().lower())
     if not match or not float(match[1]):
         raise UsageError(f"{text!r} is not a size. Write it like 500M, 8G or 1.5G.")
-    return math.ceil(float(match[1]) * 2 ** (10 * " kmgt".index(match[2] or "m")) / MIB) * MIB
+    unit = 1 << 10 * " kmgt".index(match[2] or "m")
+    return math.ceil(float(match[1]) * unit / MIB) * MIB
 
 
 def parse_duration(text: str) -> int:
@@ -75,7 +76,7 @@ def format_size(size: float) -> str:
 def format_duration(seconds: float) -> str:
     """The two largest units, as in `45s`, `12m` or `3h20m`; `parse_duration` reads it back."""
     rest = round(seconds)
-    parts = []
+    parts: list[str] = []
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         amount, rest = divmod(rest, length)
         if amount or parts:

@@ -7,6 +7,7 @@ from typing import Protocol
 from jobdash.model.actions import Action, Outcome
 from jobdash.model.job import Cause, Job, Stream
 from jobdash.model.resources import Partition, Resources, Usage
+from jobdash.model.spans import Spans
 from jobdash.model.tag import Tag
 from jobdash.schedulers.submission import Submitter
 
@@ -124,6 +125,9 @@ class Scheduler(Restarter, Protocol):
 
         Unknown ids give nothing. A task named inside a waiting range comes as a record of its own.
         """
+
+    def part_of(self, job: Job, spans: Spans) -> Job:
+        """The record for some of a range's indices; for one index, that task's own record."""
 
     def reconcile(self, live: Job, recorded: Job) -> Job:
         """The truth about a job that both the queue and the history list."""

@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TESTBED := tests/cluster/testbed
+WORKERS ?= 8
+
+.PHONY: demo run test check testbed screenshots bench soak
+
+demo: $(VENV)/.runtime
+	@$(BIN)/jobdash demo
+
+# make run ARGS="-H me@login.example.edu"
+run: $(VENV)/.runtime
+	@$(BIN)/jobdash $(ARGS)
+
+# Most tests wait on a scheduler, so there are more workers than cores.
+test: $(VENV)/.dev testbed
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not disruptive"
+	$(BIN)/pytest -m disruptive
+
+check: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+testbed:
+	@if $(TESTBED) possible; then \
+	  SUITE=trixie $(TESTBED) reset && SUITE=bookworm $(TESTBED) reset; \
+	else \
+	  echo "No testbed, so the tests against real Slurm, HTCondor and sshd will be skipped."; \
+	fi
+
+screenshots: $(VENV)/.dev testbed
+	$(BIN)/python -m tests.screenshots
+
+bench: $(VENV)/.dev testbed
+	$(BIN)/python -m tests.bench $(ARGS)
+
+soak: $(VENV)/.dev testbed
+	$(BIN)/python -m tests.soak --minutes 60 $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "jobdash needs Python 3.11 or later. Name one: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.runtime: pyproject.toml | $(BIN)/python
+	@echo "Installing jobdash into $(VENV) ..."
+	@$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.runtime

@@ -1,0 +1,3 @@
+from jobdash.cli import main
+
+main(prog_name="jobdash")

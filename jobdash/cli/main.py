@@ -1,0 +1,145 @@
+"""The global options and the table of commands. It loads a command only to run it."""
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jobdash.errors import JobdashError, UsageError
+from jobdash.model.text import printable
+from jobdash.options import Options
+
+_SECTIONS = {
+    "Get started": {
+        "demo": "Try the dashboard on sample jobs, with no cluster.",
+        "setup": "Add a cluster to the config.",
+        "doctor": "Check each cluster, step by step.",
+    },
+    "Look": {
+        "ls": "List jobs.",
+        "show": "Show a job's or group's details.",
+        "why": "Say why a job waits or failed, and what to do.",
+        "logs": "Print or follow a job's log.",
+        "report": "Show what a job or group used.",
+        "free": "Show idle CPUs, memory and GPUs.",
+    },
+    "Act": {
+        "restart": "Run again only what failed.",
+        "cancel": "Cancel jobs.",
+        "hold": "Keep waiting jobs from starting.",
+        "release": "Let held jobs start.",
+        "edit": "Change what waiting or held jobs ask for.",
+        "wait": "Wait until jobs end.",
+        "fetch": "Bring logs and results home.",
+    },
+    "Submit": {
+        "submit": "Submit a script or a command.",
+        "map": "Run a command or function on many inputs.",
+        "runs": "List the runs that jobdash submitted.",
+        "results": "Print a run's values in input order.",
+        "clean": "Delete old runs from the cluster.",
+    },
+}
+_SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUMMARIES:
+            return None
+        command: click.Command = import_module(f"jobdash.cli.{cmd_name}").command
+        command.name, command.short_help = cmd_name, _SUMMARIES[cmd_name]
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in _SUMMARIES or ctx.resilient_parsing:
+            return super().resolve_command(ctx, args)
+        return "", _filtered_dashboard, args
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(7), text) for name, text in commands.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except JobdashError as error:
+            click.echo(f"jobdash: {printable(str(error))}", err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo(err=True)
+            ctx.exit(130)
+
+
+def _open_dashboard(options: Options, words: tuple[str, ...]) -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError(" ".join(_no_terminal(options, words)))
+    from jobdash.cli.dashboard import open_dashboard
+
+    open_dashboard(options, " ".join(words))
+
+
+def _no_terminal(options: Options, words: tuple[str, ...]) -> Iterator[str]:
+    from difflib import get_close_matches
+
+    from jobdash.config.load import load_config
+
+    config = load_config(options)
+    for nearest in get_close_matches(words[0], _SUMMARIES, n=1) if words else ():
+        yield f"{words[0]!r} is not a command. Did you mean {nearest!r}?"
+    yield "The dashboard needs a terminal. In a script or a pipe, use `jobdash ls`."
+    if not config.clusters:
+        yield "With no cluster yet, try `jobdash demo` or `jobdash setup`."
+
+
+@click.command(hidden=True, options_metavar="")
+@click.argument("words", nargs=-1, metavar="[FILTER]")
+@click.pass_obj
+def _filtered_dashboard(options: Options, words: tuple[str, ...]) -> None:
+    """Open the dashboard on the jobs that match. Global options come before the filter."""
+    _open_dashboard(options, words)
+
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    subcommand_metavar="[FILTER | COMMAND [ARGS]...]",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="\b\nExamples:\n  jobdash -H me@login.example.edu\n  jobdash state:failed\n"
+    "  jobdash restart hpc:4711 --mem 2x",
+)
+@click.option("--config", type=_FILE, help="The config file. Default: JOBDASH_CONFIG, else yours.")
+@click.option(
+    "-H",
+    "--host",
+    "hosts",
+    multiple=True,
+    metavar="[USER@]HOST",
+    help="A cluster's login host or ssh_config alias. Repeatable.",
+)
+@click.option("-F", "--ssh-config", type=_FILE, help="The ssh_config file to use.")
+@click.option("--read-only", is_flag=True, help="Refuse every change to jobs.")
+@click.option("--debug-log", type=_FILE, help="Write a log for bug reports; it holds no secrets.")
+@click.version_option(package_name="jobdash", prog_name="jobdash", message="%(prog)s %(version)s")
+@click.pass_context
+def main(ctx: click.Context, /, debug_log: Path | None, **given: Any) -> None:
+    """One screen for all your Slurm and HTCondor jobs. With no command, open the dashboard."""
+    ctx.obj = Options(**given)
+    if debug_log:
+        from jobdash.transport.debug import start_debug_log
+
+        start_debug_log(debug_log)
+    if ctx.invoked_subcommand is None:
+        _open_dashboard(ctx.obj, ())

@@ -1,0 +1,72 @@
+from typing import Any
+
+import click
+
+from jobdash.cli.session import changing, confirm, err, out, with_fleet
+from jobdash.cli.targets import choose, takes_change, takes_targets, tell
+from jobdash.cluster.fleet import Fleet
+from jobdash.model.actions import Result
+from jobdash.model.filter import parse_cause
+from jobdash.model.job import Job, State
+from jobdash.model.resources import Change
+from jobdash.model.text import plural
+from jobdash.model.words import describe_counts
+from jobdash.present.plan import render_plan
+
+
+@click.command(
+    epilog="\b\nExample:\n  jobdash restart hpc:4711 --cause out_of_memory --mem 2x",
+)
+@takes_targets
+@takes_change
+@click.option("--cause", metavar="CAUSE", help="Only what failed for this cause, such as timeout.")
+@click.option("--cancelled", is_flag=True, help="Also a group's cancelled tasks.")
+@click.option("--trust", is_flag=True, help="With --yes: go ahead even where the plan has a doubt.")
+@changing
+@with_fleet
+async def command(
+    fleet: Fleet,
+    refs: tuple[str, ...],
+    filter_text: str | None,
+    cause: str | None,
+    cancelled: bool,
+    trust: bool,
+    yes: bool,
+    dry_run: bool,
+    **resources: Any,
+) -> int:
+    """Run again only what failed, keeping the old logs, and print the new refs."""
+    change, only = Change(**resources), parse_cause(cause) if cause else None
+    chosen, status = await choose(fleet, refs, filter_text, "restart")
+    plans = {
+        cluster: await cluster.plan_restart(selections, change, cause=only, cancelled=cancelled)
+        for cluster, selections in chosen.items()
+    }
+    if not any(plan.steps for plan in plans.values()):
+        jobs = [job for some in chosen.values() for each in some for job in each.jobs]
+        err.print(_nothing_to_restart(jobs, cause))
+        return status
+    for plan in plans.values():
+        if plan.steps:
+            (out if dry_run else err).print(render_plan(plan))
+    count = sum(plan.count for plan in plans.values())
+    if dry_run or not count:
+        return status or int(not count)
+    doubted = any(plan.doubts for plan in plans.values())
+    confirm(f"Restart {plural(count, 'job')}{' despite the doubt' if doubted else ''}?", yes=yes)
+    for cluster, plan in plans.items():
+        outcomes = await cluster.restart(plan, trust=trust or not yes)
+        status = max(status, tell("restarted", outcomes, on_stdout=False))
+        for id in dict.fromkeys(each.new_id for each in outcomes if each.result is Result.DONE):
+            click.echo(f"{cluster.name}:{id}")
+    if doubted and yes and not trust:
+        err.print("If the plan is right despite the doubt, add --trust.")
+    return status
+
+
+def _nothing_to_restart(jobs: list[Job], cause: str | None) -> str:
+    message = f"Nothing to restart: no job has failed{f' by {cause}' if cause else ''}"
+    message += f" ({describe_counts(jobs)})." if jobs else "."
+    if any(job.state is State.CANCELLED for job in jobs):
+        message += " For the cancelled ones, add --cancelled."
+    return message

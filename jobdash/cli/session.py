@@ -1,0 +1,76 @@
+"""What commands share: the clusters, the two output streams, and asking first."""
+
+import asyncio
+import functools
+import json
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+from rich.console import Console
+
+from jobdash.cluster.fleet import Fleet
+from jobdash.config.load import load_config
+from jobdash.errors import JobdashError, UnreachableError, UsageError
+from jobdash.model.text import printable
+from jobdash.options import Options
+from jobdash.transport.terminal import TerminalPrompter
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def with_fleet(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
+    """Make a click callback of `async def command(fleet, ...)`, which may return an exit status."""
+
+    async def run(options: Options, params: dict[str, Any]) -> int | None:
+        async with Fleet(load_config(options), TerminalPrompter()) as fleet:
+            try:
+                return await command(fleet, **params)
+            finally:
+                while notice := fleet.store.take_notice():
+                    warn(notice)
+
+    @functools.wraps(command)
+    def callback(**params: Any) -> None:
+        context = click.get_current_context()
+        context.exit(asyncio.run(run(context.obj, params)) or 0)
+
+    return callback
+
+
+def warn(message: str) -> None:
+    err.print(f"jobdash: {printable(message)}")
+
+
+def warn_unreachable(failures: Mapping[str, UnreachableError]) -> int:
+    """Name each cluster that did not answer, and return the exit status."""
+    for name, error in failures.items():
+        warn(str(error) if name in str(error) else f"{name}: {error}")
+    return UnreachableError.exit_status if failures else 0
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Return only if the user agrees."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise UsageError(f"{question} There is no terminal to ask on: add --yes to go ahead.")
+    if not click.confirm(printable(question), err=True):
+        raise JobdashError("Nothing was changed.")
+
+
+def changing(command: _F) -> _F:
+    yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+    dry_run = click.option("--dry-run", is_flag=True, help="Show what would be done, and stop.")
+    return yes(dry_run(command))
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

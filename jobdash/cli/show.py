@@ -1,0 +1,38 @@
+import click
+
+from jobdash.cli.session import err, json_option, out, print_json, warn, with_fleet
+from jobdash.cluster.fleet import Fleet
+from jobdash.errors import UnreachableError
+from jobdash.model.resources import Usage
+from jobdash.model.text import one_line, printable
+from jobdash.present.details import render_group, render_job
+from jobdash.present.records import selection_json
+
+
+@click.command(epilog="\b\nExample:\n  jobdash show hpc:4711_3 --json")
+@click.argument("ref")
+@click.option("--script", is_flag=True, help="Print its script or submit description instead.")
+@json_option
+@with_fleet
+async def command(fleet: Fleet, ref: str, script: bool, as_json: bool) -> None:
+    """Show a job's or group's details, usage and attempts."""
+    cluster, selection = await fleet.resolve(ref)
+    job = selection.jobs[0]
+    if script:
+        found = await cluster.script(job)
+        err.print(
+            one_line(f"From {found.source}{'' if found.exact else ', which may have changed'}:")
+        )
+        click.echo(printable(found.text) if out.is_terminal else found.text, nl=False)
+        return
+    try:
+        usage = (await cluster.report(selection)).total
+    except UnreachableError as error:
+        usage = Usage()
+        warn(f"The usage is not known. {error}")
+    if as_json:
+        print_json(selection_json(selection, usage))
+    elif selection.is_group:
+        out.print(render_group(selection))
+    else:
+        out.print(render_job(job, cluster.site.shell.now(), selection.earlier, usage))

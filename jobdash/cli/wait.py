@@ -1,0 +1,98 @@
+import asyncio
+from collections.abc import Sequence
+
+import click
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from jobdash.cli.fetch import fetch_selection
+from jobdash.cli.session import err, with_fleet
+from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.fleet import Fleet
+from jobdash.model.actions import Outcome
+from jobdash.model.job import Cause, Selection, State
+from jobdash.model.tally import overall_state, tally
+from jobdash.model.words import describe_counts
+from jobdash.present.labels import describe_outcomes, note
+from jobdash.present.plan import describe_change
+from jobdash.repair.plan import RestartPlan
+
+
+@click.command(epilog="\b\nExample:\n  jobdash wait hpc:4711 --retries 2 --fetch")
+@click.argument("refs", nargs=-1, required=True, metavar="REF...")
+@click.option(
+    "--retries",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Restart what fails, up to N times, with more memory or time where that was the cause.",
+)
+@click.option("--fetch", is_flag=True, help="Fetch the results at the end.")
+@with_fleet
+async def command(fleet: Fleet, refs: tuple[str, ...], retries: int, fetch: bool) -> int:
+    """Wait until jobs end. The exit status is 0 only if all succeeded.
+
+    Ctrl-C stops the waiting, not the jobs.
+    """
+    targets = [(cluster, selection.id) for cluster, selection in await fleet.resolve_all(refs)]
+    ended = await wait_with_progress(targets, retries)
+    ok = all(overall_state(selection.jobs) is State.COMPLETED for selection in ended)
+    if fetch:
+        for (cluster, _), selection in zip(targets, ended, strict=True):
+            ok &= await fetch_selection(cluster, selection)
+    return int(not ok)
+
+
+async def wait_with_progress(
+    targets: Sequence[tuple[Cluster, str]], retries: int, causes: Sequence[Cause] = ()
+) -> list[Selection]:
+    """Show a bar for each, and at the end a line that says how it went."""
+    progress = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(20),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[counts]}", markup=False),
+        console=err,
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        disable=not err.is_terminal,
+    )
+
+    async def wait(cluster: Cluster, id: str) -> Selection:
+        bar = progress.add_task(f"{cluster.name}:{id}", counts="")
+
+        def show(selection: Selection) -> None:
+            progress.update(
+                bar,
+                total=tally(selection.jobs).total(),
+                completed=sum(job.count for job in selection.jobs if not job.unsettled),
+                counts=describe_counts(selection.jobs),
+            )
+
+        return await cluster.wait(
+            id, retries=retries, causes=causes, on_progress=show, on_restart=_tell_restart
+        )
+
+    with progress:
+        ended = await asyncio.gather(*(wait(cluster, id) for cluster, id in targets))
+    for selection in ended:
+        err.print(_summary(selection))
+    return ended
+
+
+def _tell_restart(plan: RestartPlan, outcomes: list[Outcome]) -> None:
+    for planned in plan.steps:
+        ids = {job.id for job in planned.step.jobs}
+        change = describe_change(planned.step.jobs, planned.resources)
+        for line in describe_outcomes("restarted", [o for o in outcomes if o.job.id in ids]):
+            err.print(f"{line} ({change})" if change else line)
+
+
+def _summary(selection: Selection) -> str:
+    job = selection.jobs[0]
+    how = describe_counts(selection.jobs) if selection.is_group else job.state
+    if overall_state(selection.jobs) is State.COMPLETED:
+        return f"{selection.ref}: {how}."
+    why = f" ({note(job)})" if note(job) and not selection.is_group else ""
+    return f"{selection.ref}: {how}{why}. See `jobdash why {selection.ref}`."

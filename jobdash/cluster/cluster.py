@@ -1,0 +1,195 @@
+"""Everything that can be done with one cluster."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from jobdash.cluster import control
+from jobdash.cluster.finder import Finder
+from jobdash.cluster.lineage import with_earlier
+from jobdash.cluster.poller import Poller
+from jobdash.cluster.tracker import Tracker
+from jobdash.cluster.waiting import is_over, until_over
+from jobdash.errors import UnknownJobError
+from jobdash.fetch.fetcher import Fetcher
+from jobdash.fetch.plan import FetchPlan
+from jobdash.logs.reader import Logs
+from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.job import Cause, Job, Selection
+from jobdash.model.resources import Change, Partition
+from jobdash.repair.diagnosis import Diagnosis, diagnose
+from jobdash.repair.ledger import Ledger
+from jobdash.repair.plan import RestartPlan, plan_restart, restartable
+from jobdash.repair.report import Report, build_report
+from jobdash.repair.restart import carry_out
+from jobdash.runs.runs import Runs
+from jobdash.schedulers.protocol import Restarter, Script
+from jobdash.site import Site
+
+_NO_CHANGE = Change()
+
+
+class Cluster:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.name = site.name
+        self.kind = site.kind
+        self.logs = Logs(site)
+        self.fetcher = Fetcher(site, self.logs)
+        self.runs = Runs(site)
+        self.tracker = Tracker(site)
+        self.poller = Poller(site, self.tracker)
+        self._ledger = Ledger(site)
+        self._finder = Finder(site, self.runs, self._ledger)
+
+    @property
+    def jobs(self) -> tuple[Job, ...]:
+        """As last seen, and only each task's latest attempt."""
+        return self.tracker.jobs
+
+    async def refresh(self) -> tuple[Job, ...]:
+        try:
+            await self.tracker.poll(history=True)
+        finally:
+            await self.tracker.save()
+        return self.jobs
+
+    async def find(self, ids: Sequence[str]) -> dict[str, Selection]:
+        """What each id names now; an id that names nothing is left out."""
+        return (await self._finder.select(ids))[0]
+
+    async def select(self, id: str) -> Selection:
+        return (await self._select(id))[0]
+
+    async def selection_of(self, id: str, jobs: Sequence[Job]) -> Selection:
+        """For rows that are already known: costs nothing on the cluster."""
+        families = {job.family for job in jobs}
+        is_group = len(jobs) > 1 or jobs[0].count > 1 or jobs[0].group == id
+        frozen = await self.site.memory.attempts(families)
+        restarted = frozen or any(job.tag for job in jobs)
+        kin = [job for job in self.tracker.records() if job.family in families] if restarted else []
+        return with_earlier(Selection(self.name, id, tuple(jobs), is_group=is_group), kin, frozen)
+
+    async def control(self, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
+        return await control.control(self.site, action, jobs)
+
+    async def edit(self, jobs: Sequence[Job], change: Change) -> list[Outcome]:
+        return await control.edit(self.site, jobs, change)
+
+    async def why(self, selection: Selection, *, ask_scheduler: bool = True) -> Diagnosis:
+        return await diagnose(self.site, self.logs, selection, ask_scheduler=ask_scheduler)
+
+    async def report(self, selection: Selection) -> Report:
+        started = [job for job in selection.jobs if job.started is not None and job.count]
+        usage = await self.site.scheduler.usage(started) if started else {}
+        return build_report(selection, usage, self.site.shell.now())
+
+    async def script(self, job: Job) -> Script:
+        saved = await self.site.memory.scripts([job])
+        return await self.site.scheduler.script(job, saved.get(job.batch))
+
+    async def capacity(self) -> list[Partition]:
+        return await self.site.scheduler.capacity()
+
+    async def plan_fetch(
+        self,
+        selection: Selection,
+        *,
+        to: Path | None = None,
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+    ) -> FetchPlan:
+        names = {job.run for job in selection.jobs if job.run}
+        declared = [path for name in names for path in await self.runs.outputs(name)]
+        return await self.fetcher.plan(
+            selection, to=to, include=include, exclude=exclude, declared=declared
+        )
+
+    async def plan_restart(
+        self,
+        selections: Sequence[Selection],
+        change: Change = _NO_CHANGE,
+        *,
+        causes: Collection[Cause] = (),
+        cause: Cause | None = None,
+        propose: bool = False,
+        cancelled: bool = False,
+    ) -> RestartPlan:
+        """`propose` raises memory or time where that was the cause and `change` does not say."""
+        self.site.require_writable("restart")
+        wanted = [job for each in selections for job in restartable(each, cancelled=cancelled)]
+        current = await self._finder.current(wanted) if wanted else []
+        return await plan_restart(
+            self.site,
+            self.logs,
+            self._restarter,
+            wanted,
+            current,
+            change,
+            [cause] if cause else causes,
+            propose,
+        )
+
+    async def restart(self, plan: RestartPlan, *, trust: bool = False) -> list[Outcome]:
+        """`trust` also carries out the steps whose new attempts may not do the same work."""
+        self.site.require_writable("restart")
+        return await carry_out(
+            self.site, self.logs, self._ledger, self._finder.current, plan, trust=trust
+        )
+
+    async def wait(
+        self,
+        id: str,
+        *,
+        retries: int = 0,
+        causes: Collection[Cause] = (),
+        on_progress: Callable[[Selection], None] | None = None,
+        on_restart: Callable[[RestartPlan, list[Outcome]], None] | None = None,
+    ) -> Selection:
+        """Until nothing can go on by itself. Each retry restarts all that has failed by then."""
+        if retries:
+            self.site.require_writable("retry")
+        show = on_progress or (lambda selection: None)
+        clock = self.site.shell.now
+        waited = False
+        while True:
+            selection, records = await self._select(id)
+            show(selection)
+            if any(job.unsettled for job in selection.jobs) or not waited:
+                await self.tracker.adopt(records)
+                waited = True
+                if not is_over(selection, clock()):
+                    await until_over(
+                        selection,
+                        finder=self._finder,
+                        tracker=self.tracker,
+                        poller=self.poller,
+                        clock=clock,
+                        on_progress=show,
+                    )
+                    continue
+            if not retries or not any(job.broken for job in selection.jobs):
+                return selection
+            retries -= 1
+            plan = await self.plan_restart([selection], causes=causes, propose=True)
+            if not plan.steps and causes:
+                return selection
+            outcomes = await self.restart(plan)
+            if on_restart:
+                on_restart(plan, outcomes)
+            if outcomes and all(each.result is Result.REFUSED for each in outcomes):
+                return selection
+
+    async def _select(self, id: str) -> tuple[Selection, list[Job]]:
+        selections, records = await self._finder.select([id])
+        if id not in selections:
+            raise no_such_job(id, [self.name])
+        return selections[id], records
+
+    def _restarter(self, job: Job) -> Restarter:
+        return self.runs.restarter(job.run) if job.run else self.site.scheduler
+
+
+def no_such_job(id: str, clusters: Sequence[str]) -> UnknownJobError:
+    return UnknownJobError(
+        f"No job or run {id} on {' or '.join(clusters)}. `jobdash ls` lists the jobs."
+    )

@@ -1,0 +1,90 @@
+"""Cancel, hold, release and edit: each is reported done only once the scheduler shows it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jobdash.cluster.lineage import successors
+from jobdash.errors import UnreachableError, UsageError
+from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.job import Job, State
+from jobdash.model.resources import Change, Resources
+from jobdash.repair.limits import check_limits
+from jobdash.site import Site
+
+# A cancelled job may take half a minute to shut down.
+_CONFIRM_PAUSES = (0, 0.5, 1.5, 3, 6, 12, 15)
+
+
+def applies_to(action: Action, job: Job) -> bool:
+    if action is Action.RELEASE:
+        return job.state is State.HELD
+    if action is Action.HOLD:
+        return job.active and job.state is not State.HELD
+    return job.active or job.unsettled
+
+
+def editable(job: Job) -> bool:
+    return job.state in (State.PENDING, State.HELD)
+
+
+async def control(site: Site, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
+    site.require_writable(action)
+    outcomes = [_skipped(job) for job in jobs if not applies_to(action, job)]
+    targets = [job for job in jobs if applies_to(action, job)]
+    answers = await site.scheduler.control(action, targets) if targets else []
+    outcomes += [answer for answer in answers if answer.result is not Result.DONE]
+    accepted = [answer for answer in answers if answer.result is Result.DONE]
+    doubt = "the scheduler accepted it but does not show it yet"
+    for pause in _CONFIRM_PAUSES:
+        if not accepted:
+            break
+        await asyncio.sleep(pause)
+        try:
+            records = await site.scheduler.lookup(list({each.job.batch for each in accepted}))
+        except UnreachableError as error:
+            doubt = f"the scheduler accepted it, but it could not be confirmed: {error}"
+            break
+        by_id = {job.id: job for job in records}
+        ranges = [job for job in records if job.spans]
+        waiting: list[Outcome] = []
+        for answer in accepted:
+            job = answer.job
+            rivals = records if job.spans else [by_id[job.id]] if job.id in by_id else ranges
+            shown = _shown(action, answer, successors([job], rivals, site.scheduler.part_of))
+            (outcomes if shown else waiting).append(shown or answer)
+        accepted = waiting
+    return outcomes + [replace(each, result=Result.UNKNOWN, message=doubt) for each in accepted]
+
+
+def _shown(action: Action, answer: Outcome, now: Sequence[Job]) -> Outcome | None:
+    if action is Action.HOLD and any(job.state is State.HELD for job in now):
+        return answer
+    if any(applies_to(action, job) and not job.broken for job in now):
+        return None
+    if action is Action.CANCEL and any(job.active for job in now):
+        return None
+    if action is not Action.RELEASE and len(now) == 1 and now[0].state is not State.CANCELLED:
+        return replace(answer, result=Result.SKIPPED, message=f"it had just {now[0].state}")
+    return answer
+
+
+async def edit(site: Site, jobs: Sequence[Job], change: Change) -> list[Outcome]:
+    site.require_writable("edit")
+    if not change:
+        raise UsageError("Nothing to change. Give a new memory, time, CPU count or partition.")
+    requests: dict[Resources, list[Job]] = defaultdict(list)
+    for job in filter(editable, jobs):
+        requests[change.applied_to(job)].append(job)
+    partitions = await site.scheduler.capacity() if requests else []
+    for resources, members in requests.items():
+        check_limits(members[0], resources, partitions)
+    outcomes = [_skipped(job) for job in jobs if not editable(job)]
+    for resources, members in requests.items():
+        outcomes += await site.scheduler.edit(members, resources)
+    return outcomes
+
+
+def _skipped(job: Job) -> Outcome:
+    return Outcome(job, Result.SKIPPED, f"it is {job.state}")

@@ -1,0 +1,203 @@
+"""All the clusters of one config, and finding the one that a ref means."""
+
+import asyncio
+import json
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Self, TypeVar
+
+from jobdash.cluster.cluster import Cluster, no_such_job
+from jobdash.cluster.finder import split_ref
+from jobdash.config.models import LOCAL, ClusterConfig, Config
+from jobdash.errors import ReadOnlyError, UnreachableError, UsageError
+from jobdash.model.job import Selection
+from jobdash.options import state_dir
+from jobdash.schedulers import registry
+from jobdash.site import Site
+from jobdash.store.database import Database
+from jobdash.store.memory import Memory, detected_schedulers, remember_schedulers
+from jobdash.transport.hosts import Hosts
+from jobdash.transport.protocol import Prompter
+
+_T = TypeVar("_T")
+
+
+class Fleet:
+    """An entry is one table of the config. A host with two schedulers makes it two clusters."""
+
+    def __init__(self, config: Config, prompter: Prompter | None = None) -> None:
+        self.config = config
+        self.hosts = Hosts(prompter)
+        self.store = Database(state_dir() / "store.sqlite")
+        self.entries = _entries(config)
+        self.only_local = set(self.entries) == {LOCAL}
+        self.shells = {name: self.hosts.shell(entry) for name, entry in self.entries.items()}
+        self._clusters: dict[tuple[str, str], Cluster] = {}
+        self._detected: dict[str, list[str]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.hosts.close()
+
+    def require_writable(self, verb: str) -> None:
+        """Refuse before connecting. Each operation checks for itself as well."""
+        if self.config.ui.read_only:
+            raise ReadOnlyError(verb)
+
+    async def remembered(self, entry: str) -> list[Cluster]:
+        """The entry's clusters as far as they are known without connecting."""
+        config = self.entries[entry]
+        if config.scheduler:
+            return self._make(entry, [config.scheduler])
+        return self._make(entry, await detected_schedulers(self.store, _account_key(config)))
+
+    async def open(self, entry: str) -> list[Cluster]:
+        config = self.entries[entry]
+        if config.scheduler:
+            return await self.remembered(entry)
+        if entry not in self._detected:
+            kinds = self._detected[entry] = await registry.detect(self.shells[entry])
+            if kinds != await detected_schedulers(self.store, _account_key(config)):
+                await remember_schedulers(self.store, _account_key(config), kinds)
+        return self._make(entry, self._detected[entry])
+
+    async def cluster(self, name: str | None) -> Cluster:
+        """With no name, the only cluster."""
+        if name is None:
+            remote = [entry for entry in self.entries if entry != LOCAL] or [LOCAL]
+            if len(remote) > 1:
+                raise UsageError(f"Name the cluster to use: {', '.join(self.entries)}.")
+            name = remote[0]
+        names = list(self.entries)
+        for entry in (name, name.rpartition("-")[0]):
+            for cluster in await self.open(entry) if entry in self.entries else ():
+                if cluster.name == name:
+                    return cluster
+                names.append(cluster.name)
+        nearest = get_close_matches(name, names, n=1)
+        raise UsageError(
+            f"There is no cluster {name!r}. "
+            + (f"Did you mean {nearest[0]!r}? " if nearest else "")
+            + f"Choose from {', '.join(dict.fromkeys(names))}, or add it with `jobdash setup`."
+        )
+
+    async def each(
+        self, work: Callable[[Cluster], Awaitable[_T]]
+    ) -> tuple[list[tuple[Cluster, _T]], dict[str, UnreachableError]]:
+        """Do the work on all clusters at once: the results, and the failures by cluster name."""
+        failures: dict[str, UnreachableError] = {}
+
+        async def on_cluster(cluster: Cluster) -> list[tuple[Cluster, _T]]:
+            try:
+                return [(cluster, await work(cluster))]
+            except UnreachableError as error:
+                failures[cluster.name] = error
+                return []
+
+        async def on_entry(entry: str) -> list[tuple[Cluster, _T]]:
+            try:
+                clusters = await self.open(entry)
+            except UnreachableError as error:
+                failures[entry] = error
+                return []
+            return [
+                one for some in await asyncio.gather(*map(on_cluster, clusters)) for one in some
+            ]
+
+        results = await asyncio.gather(*map(on_entry, self.entries))
+        return [one for some in results for one in some], failures
+
+    async def resolve(self, ref: str) -> tuple[Cluster, Selection]:
+        return (await self.resolve_all([ref]))[0]
+
+    async def resolve_all(self, refs: Sequence[str]) -> list[tuple[Cluster, Selection]]:
+        """All refs or none, by one lookup on each cluster."""
+        wanted = list(dict.fromkeys(map(split_ref, refs)))
+        ids: dict[str | None, list[str]] = defaultdict(list)
+        for name, id in wanted:
+            ids[name].append(id)
+        resolved = {}
+        for name, some in ids.items():
+            if name is None:
+                answers, failures = await self.each(lambda cluster: cluster.find(ids[None]))
+            else:
+                cluster = await self.cluster(name)
+                answers, failures = [(cluster, await cluster.find(some))], {}
+            for id in some:
+                resolved[name, id] = await self._only_match(id, answers, failures)
+        return [resolved[ref] for ref in wanted]
+
+    async def _only_match(
+        self,
+        id: str,
+        answers: list[tuple[Cluster, dict[str, Selection]]],
+        failures: dict[str, UnreachableError],
+    ) -> tuple[Cluster, Selection]:
+        matches = [(cluster, found[id]) for cluster, found in answers if id in found]
+        if not matches and failures:
+            raise next(iter(failures.values()))
+        if not matches:
+            names = [cluster.name for cluster, _ in answers]
+            raise no_such_job(id, [name for name in names if name != LOCAL] or names)
+        candidates = [selection.ref for _, selection in matches]
+        # A cluster that is away may hold the job that the user means.
+        for entry in self.entries if failures else ():
+            for cluster in await self.remembered(entry):
+                away = cluster.name in failures or entry in failures
+                if away and await cluster.site.memory.families([id]):
+                    candidates.append(f"{cluster.name}:{id}")
+        if len(set(candidates)) > 1:
+            raise UsageError(f"{id} is ambiguous. Write one of: {', '.join(candidates)}.")
+        return matches[0]
+
+    def _make(self, entry: str, kinds: Sequence[str]) -> list[Cluster]:
+        config, shell = self.entries[entry], self.shells[entry]
+        clusters = []
+        for kind in kinds:
+            name = entry if kind == kinds[0] else f"{entry}-{kind}"
+            if (name, kind) not in self._clusters:
+                key = json.dumps([_account_key(config), kind, sorted(config.users)])
+                self._clusters[name, kind] = Cluster(
+                    Site(
+                        name=name,
+                        kind=kind,
+                        config=config,
+                        shell=shell,
+                        scheduler=registry.KINDS[kind].make(name, shell, config),
+                        memory=Memory(self.store, key, name),
+                        read_only=self.config.ui.read_only,
+                    )
+                )
+            clusters.append(self._clusters[name, kind])
+        return clusters
+
+
+def _entries(config: Config) -> dict[str, ClusterConfig]:
+    entries = {name: entry for name, entry in config.clusters.items() if name != LOCAL}
+    for name, entry in entries.items():
+        if entry.scheduler and entry.scheduler not in registry.KINDS:
+            raise UsageError(
+                f"clusters.{name}.scheduler: {entry.scheduler!r} is not a known scheduler. "
+                f"Choose from: {', '.join(registry.KINDS)}."
+            )
+    if not entries:
+        entries = {kind: ClusterConfig(scheduler=kind) for kind in registry.installed_here()}
+    local = config.clusters.get(LOCAL, ClusterConfig())
+    folder = local.remote_dir if "remote_dir" in local.model_fields_set else state_dir() / LOCAL
+    return entries | {
+        LOCAL: local.model_copy(update={"scheduler": LOCAL, "remote_dir": str(folder)})
+    }
+
+
+def _account_key(config: ClusterConfig) -> str:
+    """What tells one account from another in the store. `setup` may choose another controller."""
+    ssh_config = config.ssh_config and str(Path(config.ssh_config).expanduser().absolute())
+    where = [config.user, config.port, ssh_config] if config.host else [config.remote_dir]
+    return json.dumps([config.host, config.setup, *where])

@@ -1,0 +1,99 @@
+"""Keeping one cluster's jobs current, within the budget."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from jobdash.cluster.pace import Pace
+from jobdash.cluster.tracker import Tracker
+from jobdash.errors import JobdashError, UsageError
+from jobdash.model.job import State
+from jobdash.site import Site
+
+_WATCH_SECONDS = 1.0
+
+
+class Poller:
+    def __init__(self, site: Site, tracker: Tracker) -> None:
+        self.error: JobdashError | None = None
+        self.polling = False
+        self._site = site
+        self._tracker = tracker
+        self._pace = Pace(site.config.poll_seconds, metered=site.scheduler.metered)
+        self._wake = asyncio.Event()
+        self._forced = False
+        self._turn = asyncio.Lock()
+        self._scripts_seen: set[str] = set()
+
+    def force(self) -> None:
+        self._site.shell.host.retry_now()
+        self._forced = True
+        self._wake.set()
+
+    def nudge(self) -> None:
+        """Poll early, if the budget allows."""
+        self._pace.want_poll()
+        self._wake.set()
+
+    async def step(self, on_change: Callable[[], None] = lambda: None) -> None:
+        """Poll if that is due, else look at the files. Failures land in `error`."""
+        async with self._turn:
+            self._wake.clear()
+            if self._forced or self._pace.poll_due(time.monotonic(), busy=self._tracker.busy):
+                await self._poll(on_change)
+            elif self._tracker.confirmed:
+                await self._watch()
+            on_change()
+            await self._tracker.save()
+
+    async def pause(self) -> None:
+        """Until the next step is worth taking."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WATCH_SECONDS):
+                await self._wake.wait()
+
+    async def _watch(self) -> None:
+        try:
+            if await self._tracker.watch():
+                self._pace.want_poll()
+        except JobdashError as error:
+            self.error, self._tracker.confirmed = error, False
+            self._pace.end_poll(time.monotonic(), ok=False, history=False)
+
+    async def _poll(self, on_change: Callable[[], None]) -> None:
+        history = self._forced or self._pace.history_due(time.monotonic())
+        self.polling = self._forced or self._site.scheduler.metered
+        self._forced = False
+        self._pace.begin_poll()
+        on_change()
+        commands = self._site.scheduler.commands_run
+        try:
+            history = await self._tracker.poll(history=history, on_queue=on_change)
+            self.error = None
+            await self._save_a_script(self._site.scheduler.commands_run - commands)
+        except UsageError:
+            raise
+        except JobdashError as error:
+            self.error = error
+        finally:
+            self.polling = False
+            now = time.monotonic()
+            self._pace.spend(now, self._site.scheduler.commands_run - commands)
+            self._pace.end_poll(now, ok=self._tracker.confirmed, history=history)
+
+    async def _save_a_script(self, spent: int) -> None:
+        """The scheduler forgets a failed job's script in minutes, and a restart needs it."""
+        for job in self._tracker.jobs:
+            if job.state is not State.FAILED or not job.queued or job.run:
+                continue
+            if job.batch in self._scripts_seen:
+                continue
+            if not self._pace.can_spend(time.monotonic(), spent + 1):
+                return
+            self._scripts_seen.add(job.batch)
+            if await self._site.memory.scripts([job]):
+                continue
+            spent += 1
+            if text := await self._site.scheduler.perishable_script(job):
+                await self._site.memory.save_script(job.batch, text, self._site.shell.now())

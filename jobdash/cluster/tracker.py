@@ -1,0 +1,237 @@
+"""One cluster's jobs, kept up to date from its queue, its history and its files."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from jobdash.cluster.lineage import latest_attempts
+from jobdash.errors import JobdashError
+from jobdash.model.job import ENDED, Job, State
+from jobdash.model.units import parse_duration
+from jobdash.site import Site
+from jobdash.store.memory import Coverage
+
+# Accounting lags the queue, so each history query reaches back into the last.
+_OVERLAP_SECONDS = 300
+_LOOKUP_LIMIT = 500
+_PRUNE_SECONDS = 600
+
+
+class Tracker:
+    """`jobs` is replaced, never changed, and stays the same object while nothing changes."""
+
+    def __init__(self, site: Site) -> None:
+        self.jobs: tuple[Job, ...] = ()
+        self.confirmed = False
+        """Whether the last look at the queue succeeded; the history may still have failed."""
+        self.coverage = Coverage()
+        self.window_seconds = parse_duration(site.config.history)
+        self._site = site
+        self._lock = asyncio.Lock()
+        self._loaded_window = 0
+        self._known: dict[str, Job] = {}
+        self._live: dict[str, Job] = {}
+        self._recorded: dict[str, Job] = {}
+        self._unsaved: set[str] = set()
+        self._changed = False
+        self._active: tuple[Job, ...] = ()
+        self._pinned: set[str] = set()
+        self._asked_after: set[str] = set()
+        self._history_failed = False
+        self._pruned_at = 0.0
+        self._saved_at = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._active)
+
+    def records(self) -> list[Job]:
+        """Earlier attempts too."""
+        return list(self._known.values())
+
+    async def load(self) -> None:
+        """Take in what the store remembers, without asking the cluster."""
+        async with self._lock:
+            if self._loaded_window >= self.window_seconds:
+                return
+            stored, coverage = await self._site.memory.snapshot(self._window_start())
+            if not self._loaded_window:
+                self.coverage = coverage
+                self._live = {job.id: job for job in stored if job.queued or job.active}
+            self._loaded_window = self.window_seconds
+            self._known = {job.id: job for job in stored} | self._known
+            self._changed = True
+            await self._publish()
+
+    async def adopt(self, records: Sequence[Job]) -> None:
+        """Take in fresh records, and keep their families however old they are."""
+        await self.load()
+        async with self._lock:
+            self._pinned.update(job.family for job in records)
+            self._take_news(records)
+            await self._publish()
+
+    async def poll(self, *, history: bool, on_queue: Callable[[], None] = lambda: None) -> bool:
+        """Read the queue, and the history if asked or needed. Return whether it was read."""
+        await self.load()
+        async with self._lock:
+            try:
+                # Connect first, so that a dead link spends none of the budget.
+                await self._site.shell.account()
+                queue = await self._site.scheduler.queue()
+            except JobdashError:
+                self.confirmed = False
+                raise
+            left, news = await asyncio.to_thread(self._take_queue, queue)
+            self.coverage = replace(self.coverage, polled_at=self._site.shell.now())
+            history = history or news or self._history_failed or not self._covers_window()
+            try:
+                if not left:
+                    await self._publish()
+                    self.confirmed = True
+                    on_queue()
+                if history:
+                    await self._read_history(left)
+            finally:
+                self._mark_gone(left)
+                await self._publish()
+                self.confirmed = True
+            return history
+
+    async def watch(self) -> bool:
+        """Learn what the files tell, at no scheduler command. Return whether a poll is worth it."""
+        if not self._active:
+            return False
+        async with self._lock:
+            news = await self._site.scheduler.watch(self._active)
+            self._take_news(news.jobs)
+            await self._publish()
+            return news.worth_a_poll
+
+    async def save(self) -> None:
+        polled_at = self.coverage.polled_at or 0
+        if not self._unsaved and polled_at < self._saved_at + 15:
+            return
+        ids, self._unsaved = self._unsaved, set()
+        jobs = [self._known[id] for id in ids if id in self._known]
+        if await self._site.memory.save(jobs, ids - self._known.keys(), self.coverage):
+            self._saved_at = polled_at
+        else:
+            self._unsaved |= ids
+
+    def _window_start(self) -> float:
+        return self._site.shell.now() - self.window_seconds
+
+    def _covers_window(self) -> bool:
+        start = self.coverage.history_from
+        return start is not None and start <= self._window_start()
+
+    def _learn(self, job: Job) -> None:
+        old = self._known.get(job.id)
+        job = job.filled_from(old)
+        if job != old:
+            self._known[job.id] = job
+            self._unsaved.add(job.id)
+            self._changed = True
+
+    def _take_news(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self._learn(job)
+            if job.active or job.id in self._live:
+                self._live[job.id] = job
+
+    def _take_queue(self, queue: list[Job]) -> tuple[list[Job], bool]:
+        """Return the jobs that left it, and whether the history has more to tell."""
+        before, self._live = self._live, {job.id: job for job in queue}
+        for job in queue:
+            if before.get(job.id) is job:
+                continue
+            if recorded := self._recorded.get(job.id):
+                job = self._site.scheduler.reconcile(job, recorded)
+            self._learn(job)
+        # The history knows more about a failure than the queue does.
+        failed = any(job.state is State.FAILED and job.id not in self._recorded for job in queue)
+        left = [self._known[id] for id in before.keys() - self._live.keys() if id in self._known]
+        for job in left:
+            self._recorded.pop(job.id, None)
+        return left, failed or any(job.state not in ENDED for job in left)
+
+    async def _read_history(self, left: list[Job]) -> None:
+        now, start = self._site.shell.now(), self._window_start()
+        until = self.coverage.history_until or 0
+        wide = not self._covers_window() or not start <= until <= now + _OVERLAP_SECONDS
+        # After an outage the database needs a while to catch up, so the span is read once more.
+        recovering, self._history_failed = self._history_failed, True
+        records = await self._site.scheduler.history(start if wide else until - _OVERLAP_SECONDS)
+        await asyncio.to_thread(self._take_history, records)
+        self._history_failed = False
+        if wide:
+            self.coverage = replace(self.coverage, history_from=start, history_until=now)
+        elif not recovering:
+            self.coverage = replace(self.coverage, history_until=now)
+        missing = self._overdue(left, now, start)
+        if wide:
+            missing |= self._groups_older_than(start)
+        if missing:
+            self._take_history(await self._site.scheduler.lookup(sorted(missing)[-_LOOKUP_LIMIT:]))
+
+    def _take_history(self, records: Iterable[Job]) -> None:
+        for job in records:
+            if live := self._live.get(job.id):
+                self._recorded[job.id] = job
+                job = self._site.scheduler.reconcile(live, job)
+            elif job.queued:
+                self._live[job.id] = job
+            self._learn(job)
+
+    def _overdue(self, left: list[Job], now: float, start: float) -> set[str]:
+        """Batches to ask after by name, once each: their jobs ended outside the span just read."""
+        unexplained = [job for job in left if self._known.get(job.id) is job and job.active]
+        overdue = {job.batch for job in unexplained if (job.submitted or 0) < start}
+        overdue |= {job.batch for job in self.jobs if job.vanished and job.vanished < now - 60}
+        overdue -= self._asked_after
+        self._asked_after |= overdue
+        return overdue
+
+    def _groups_older_than(self, start: float) -> set[str]:
+        """A group's totals are true only with the tasks that ended before the window."""
+        jobs = [job for job in self._known.values() if job.group]
+        ids = {job.batch for job in jobs if (job.submitted or start) < start}
+        return ids | {job.family for job in jobs if job.tag and job.tag.replaces}
+
+    def _mark_gone(self, left: list[Job]) -> None:
+        batches = {job.batch for job in self._known.values() if not job.spans} if left else set()
+        batches |= {job.batch for job in self._live.values() if job.spans} if left else set()
+        for job in left:
+            if self._known.get(job.id) is not job:
+                continue
+            if job.spans and job.active and job.batch in batches:
+                # Its tasks now have other records.
+                del self._known[job.id]
+                self._unsaved.add(job.id)
+                self._changed = True
+            else:
+                self._learn(job.gone(self._site.shell.now()))
+
+    async def _publish(self) -> None:
+        if self._site.shell.now() > self._pruned_at + _PRUNE_SECONDS:
+            await asyncio.to_thread(self._prune)
+        if self._changed:
+            self._changed = False
+            self.jobs, self._active = await asyncio.to_thread(self._latest)
+
+    def _latest(self) -> tuple[tuple[Job, ...], tuple[Job, ...]]:
+        jobs = tuple(latest_attempts(self._known.values(), self._site.scheduler.part_of))
+        return jobs, tuple(job for job in jobs if job.active)
+
+    def _prune(self) -> None:
+        start, self._pruned_at = self._window_start(), self._site.shell.now()
+        recent = {job.family for job in self._known.values() if job.last_seen >= start}
+        recent |= self._pinned
+        kept = {
+            id: job
+            for id, job in self._known.items()
+            if job.family in recent or id in self._unsaved or id in self._live
+        }
+        if len(kept) < len(self._known):
+            self._known, self._changed = kept, True

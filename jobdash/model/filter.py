@@ -1,0 +1,108 @@
+"""The filter language of `ls`, `--filter` and the dashboard."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from fnmatch import translate
+
+from jobdash.errors import UsageError
+from jobdash.model.job import Cause, Job, State
+
+KEYS = ("state", "cluster", "name", "user", "partition", "cause")
+
+_Test = Callable[[Job], object]
+_TERM = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
+_TASK = re.compile(r"(?:.+:)?(\d+)[_.](\d{1,9})")
+_NICKNAMES = {
+    "oom": Cause.OUT_OF_MEMORY,
+    "memory": Cause.OUT_OF_MEMORY,
+    "canceled": State.CANCELLED,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """All terms must hold, in any letter case. `a,b` is either; `!term` is the opposite."""
+
+    text: str = ""
+    _tests: tuple[_Test, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Filter:
+        terms = (term.replace('"', "") for term in _TERM.findall(text.lower()))
+        return cls(text, tuple(test for term in terms if (test := _parse_term(term))))
+
+    def __bool__(self) -> bool:
+        return bool(self._tests)
+
+    def matches(self, job: Job) -> bool:
+        return all(test(job) for test in self._tests)
+
+    def apply(self, jobs: Iterable[Job]) -> list[Job]:
+        for test in self._tests:
+            jobs = filter(test, jobs)
+        return list(jobs)
+
+
+def parse_cause(word: str) -> Cause:
+    return Cause(_choices(word.strip().lower(), Cause, "cause")[0])
+
+
+def _parse_term(term: str) -> _Test | None:
+    """None for a term that is still being typed, such as `state:`."""
+    if term.startswith("!"):
+        test = _parse_term(term[1:])
+        return test and (lambda job: not test(job))
+    key, colon, value = term.partition(":")
+    if not colon or key not in KEYS:
+        return _word_test(term) if term else None
+    words = [word for word in value.split(",") if word]
+    if not words:
+        return None
+    if key in ("state", "cause"):
+        kind = State if key == "state" else Cause
+        wanted = {choice for word in words for choice in _choices(word, kind, key)}
+        return lambda job: getattr(job, key) in wanted
+    # A name matches in part. The others must match whole: `hpc` is not `hpc2`.
+    patterns = (f"*{word}*" if key == "name" and "*" not in word else word for word in words)
+    match = re.compile("|".join(translate(p.replace("[", "[[]")) for p in patterns), re.I).match
+    return lambda job: match(getattr(job, key) or "")
+
+
+def _choices(word: str, kind: type[StrEnum], key: str) -> list[StrEnum]:
+    found = [choice for choice in kind if choice.startswith(word.replace("-", "_"))]
+    if isinstance(nicknamed := _NICKNAMES.get(word), kind):
+        found = [nicknamed]
+    if not found or not word:
+        raise UsageError(f"{word!r} is not a {key}. Choose from: {', '.join(kind)}.")
+    return found
+
+
+def _word_test(word: str) -> _Test:
+    def contains(job: Job) -> bool:
+        return (
+            word in job.name.lower()
+            or word in job.id
+            or word == job.state
+            or (job.group is not None and word in job.group.lower())
+        )
+
+    if not re.search(r"[:_.]", word):
+        return contains
+    task = _TASK.fullmatch(word)
+
+    def names(job: Job) -> bool:
+        if ":" in word and not word.startswith(f"{job.cluster.lower()}:"):
+            return contains(job)
+        wanted = word.partition(":")[2] if ":" in word else word
+        if task and task[1] in (job.batch, job.group):
+            index = int(task[2])
+            return wanted in (job.id, job.origin) or any(index in span for span in job.spans)
+        if ":" in word:
+            return wanted in ("", job.id, job.batch, job.origin, (job.group or "").lower())
+        return contains(job)
+
+    return names

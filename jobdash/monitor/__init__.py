@@ -1,0 +1,1 @@
+"""Polling many clusters at once, and publishing what changes."""

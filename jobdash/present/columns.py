@@ -1,0 +1,38 @@
+"""Plain aligned columns: quick for 100,000 rows, and easy on `grep` and `awk`."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+from rich.text import Text
+
+Cell = str | tuple[str, str]
+"""Safe text, alone or with a style."""
+
+
+def _plain(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else cell[0]
+
+
+def padded(rows: Sequence[Sequence[Cell]], widest: int = 40) -> Iterator[list[Cell]]:
+    """A cell wider than `widest` pushes the rest of its own row only."""
+    widths = [
+        max(width for cell in column if (width := cell_len(_plain(cell))) <= widest)
+        for column in zip(*rows, strict=True)
+    ]
+    for row in rows:
+        cells: list[Cell] = []
+        for cell, width in zip(row, widths, strict=True):
+            cells += [cell, " " * (2 + max(0, width - cell_len(_plain(cell))))]
+        yield cells[:-1]
+
+
+def render_columns(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Text:
+    bold: list[Cell] = [(title, "bold") for title in header]
+    lines = [Text.assemble(*cells) for cells in padded([bold, *rows])]
+    for line in lines:
+        line.rstrip()
+    return Text("\n").join(lines)
+
+
+def plain_columns(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
+    return "\n".join("".join(map(_plain, cells)).rstrip() for cells in padded([header, *rows]))

@@ -1,0 +1,115 @@
+"""Short labels for jobs. A state is a glyph and a word, never a colour alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from jobdash.model.actions import Outcome, Result
+from jobdash.model.job import Cause, Job, State
+from jobdash.model.tally import count_tasks, tally
+from jobdash.model.text import one_line, plural
+from jobdash.model.words import CAUSES, describe_end
+
+GLYPHS = {
+    State.PENDING: "○",
+    State.HELD: "‖",
+    State.RUNNING: "●",
+    State.SUSPENDED: "◐",
+    State.COMPLETED: "✓",
+    State.FAILED: "✗",
+    State.CANCELLED: "⊘",
+    State.UNKNOWN: "?",
+}
+COLOURS = {
+    State.PENDING: "yellow",
+    State.HELD: "magenta",
+    State.RUNNING: "cyan",
+    State.SUSPENDED: "magenta",
+    State.COMPLETED: "green",
+    State.FAILED: "red",
+    State.CANCELLED: "bright_black",
+    State.UNKNOWN: "magenta",
+}
+TOTALS_ORDER = (
+    State.RUNNING,
+    State.PENDING,
+    State.HELD,
+    State.SUSPENDED,
+    State.FAILED,
+    State.UNKNOWN,
+    State.CANCELLED,
+    State.COMPLETED,
+)
+
+
+def state_word(job: Job) -> str:
+    """A state that jobdash has never seen is shown in the scheduler's own word."""
+    strange = job.state is State.UNKNOWN and job.native_state
+    return one_line(job.native_state.lower()) if strange else job.state.value
+
+
+def state_label(job: Job) -> Text:
+    return Text(f"{GLYPHS[job.state]} {state_word(job)}", COLOURS[job.state])
+
+
+def note(job: Job) -> str:
+    """What matters most about a job that is not running: why it waits, or why it failed."""
+    if job.state is State.FAILED:
+        vague = job.cause in (None, Cause.EXIT_CODE, Cause.SIGNAL, Cause.OTHER)
+        cause = CAUSES[job.cause] if job.cause else None
+        text = (describe_end(job) or job.summary or job.reason or cause) if vague else cause
+    elif job.state in (State.RUNNING, State.COMPLETED):
+        text = job.summary or job.last_event
+    else:
+        text = job.summary or job.reason or job.last_event
+    return one_line(text or "")
+
+
+def clock(seconds: float | None) -> str:
+    """As in `0:41`, `2:10:04` or `3-02:10:04`."""
+    if seconds is None:
+        return ""
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days}-{hour:02}:{minute:02}:{second:02}"
+    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
+
+
+def totals(jobs: Iterable[Job]) -> Text:
+    counts = tally(jobs)
+    return Text("  ").join(
+        Text(f"{counts[state]:,} {state}", COLOURS[state])
+        for state in TOTALS_ORDER
+        if counts[state]
+    )
+
+
+def bar(fraction: float, width: int) -> str:
+    filled = round(min(1.0, max(0.0, fraction)) * width)
+    return "█" * filled + "░" * (width - filled)
+
+
+def name_jobs(jobs: Sequence[Job], most: int = 5) -> str:
+    """As in `hpc:4698 (train)` or `12 jobs: hpc:7_1, hpc:7_2 and 10 more`."""
+    count = count_tasks(jobs)
+    if count == 1:
+        return one_line(jobs[0].ref + (f" ({jobs[0].name})" if jobs[0].name else ""))
+    refs = ", ".join(job.ref if len(job.ref) < 60 else f"{job.ref[:56]}…" for job in jobs[:most])
+    rest = f" and {count_tasks(jobs[most:]):,} more" if len(jobs) > most else ""
+    return one_line(f"{plural(count, 'job')}: {refs}{rest}")
+
+
+def describe_outcomes(verb: str, outcomes: Sequence[Outcome]) -> list[str]:
+    """One line for each distinct outcome. `verb` is in the past tense, as in `cancelled`."""
+    alike: dict[tuple[Result, str], list[Job]] = defaultdict(list)
+    for outcome in outcomes:
+        alike[outcome.result, outcome.message].append(outcome.job)
+    lines = []
+    for (result, message), jobs in alike.items():
+        head = {Result.DONE: verb.capitalize(), Result.UNKNOWN: "Outcome unknown for"}
+        line = f"{head.get(result, f'Not {verb}:')} {name_jobs(jobs)}"
+        lines.append(one_line(f"{line}: {message}" if message else line))
+    return lines

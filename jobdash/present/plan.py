@@ -1,0 +1,58 @@
+"""What a restart is about to do."""
+
+from collections.abc import Callable, Sequence
+
+from rich.text import Text
+
+from jobdash.model.job import Job
+from jobdash.model.resources import Resources
+from jobdash.model.text import one_line
+from jobdash.model.units import format_duration, format_size
+from jobdash.present.labels import name_jobs
+from jobdash.repair.plan import RestartPlan
+
+_MOST_STEPS = 20
+
+
+def describe_change(jobs: Sequence[Job], resources: Resources) -> str:
+    """As in `memory 4 GB → 8 GB, time 1h → 2h`."""
+    shown: dict[str, tuple[str, Callable[..., str]]] = {
+        "memory_bytes": ("memory", format_size),
+        "time_limit_seconds": ("time", format_duration),
+        "cpus": ("CPUs", str),
+        "partition": ("partition", str),
+    }
+    changes = []
+    for field, (label, show) in shown.items():
+        if new := getattr(resources, field):
+            old, *others = {getattr(job, field) for job in jobs}
+            before = f"{show(old)} → " if old and old != new and not others else ""
+            changes.append(f"{label} {before}{show(new)}")
+    return one_line(", ".join(changes))
+
+
+def render_plan(plan: RestartPlan) -> Text:
+    lines = []
+    said = set()
+    for planned in plan.steps[:_MOST_STEPS]:
+        step = planned.step
+        if step.refusal:
+            lines.append(Text(f"Cannot restart {name_jobs(step.jobs, most=3)}", "bold red"))
+            lines.append(Text(f"  {one_line(step.refusal)}"))
+            continue
+        lines.append(Text(f"Restart {name_jobs(step.jobs, most=3)}", "bold"))
+        if change := describe_change(step.jobs, planned.resources):
+            lines.append(Text.assemble(("  with  ", "dim"), (change, "cyan")))
+        lines.append(Text.assemble(("  how   ", "dim"), one_line(step.method)))
+        for caveat in step.caveats:
+            if caveat not in said:
+                said.add(caveat)
+                lines.append(Text.assemble(("  note  ", "dim"), one_line(caveat)))
+        if step.doubt:
+            lines.append(Text(f"  doubt {one_line(step.doubt)}", "yellow"))
+    if rest := plan.steps[_MOST_STEPS:]:
+        lines.append(Text(f"And {name_jobs([j for each in rest for j in each.step.jobs])}", "bold"))
+        doubts = dict.fromkeys(each.step.doubt for each in rest)
+        lines += [Text(f"  doubt {one_line(doubt)}", "yellow") for doubt in doubts if doubt]
+    lines += [Text(one_line(note), "yellow") for note in plan.notes]
+    return Text("\n").join(lines)

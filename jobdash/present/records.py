@@ -1,0 +1,74 @@
+"""Jobs as JSON. The field names are promised to scripts: add, but never rename."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from jobdash.model.job import Job, Selection
+from jobdash.model.resources import Usage
+from jobdash.model.tally import overall_state, tally
+
+
+def iso_time(epoch: float | None) -> str | None:
+    if epoch is None:
+        return None
+    return datetime.fromtimestamp(epoch, UTC).astimezone().isoformat(timespec="seconds")
+
+
+def job_json(job: Job) -> dict[str, object]:
+    return {
+        "ref": job.ref,
+        "cluster": job.cluster,
+        "id": job.id,
+        "group": job.group and f"{job.cluster}:{job.group}",
+        "index": job.index,
+        "count": job.count,
+        "name": job.name,
+        "user": job.user or None,
+        "state": job.state,
+        "native_state": job.native_state or None,
+        "cause": job.cause,
+        "reason": job.reason,
+        "exit_code": job.exit_code,
+        "signal": job.signal,
+        "submitted": iso_time(job.submitted),
+        "started": iso_time(job.started),
+        "ended": iso_time(job.ended),
+        "cpus": job.cpus,
+        "gpus": job.gpus,
+        "memory_bytes": job.memory_bytes,
+        "time_limit_seconds": job.time_limit_seconds,
+        "partition": job.partition,
+        "account": job.account,
+        "nodes": job.nodes,
+        "workdir": job.workdir,
+    }
+
+
+def _with_logs(job: Job) -> dict[str, object]:
+    return job_json(job) | {"stdout": job.stdout, "stderr": job.stderr}
+
+
+def selection_json(selection: Selection, usage: Usage) -> dict[str, object]:
+    """A group has the same fields as a job, with the values that its jobs share, and its `jobs`."""
+    jobs = selection.jobs
+    records = [_with_logs(job) for job in jobs]
+    if not selection.is_group:
+        attempts = [_with_logs(job) for job in selection.attempts(jobs[0])]
+        return records[0] | {"usage": asdict(usage), "attempts": attempts}
+    shared = {
+        key: value if all(record[key] == value for record in records) else None
+        for key, value in records[0].items()
+    }
+    over = not any(job.active for job in jobs)
+    return shared | {
+        "ref": selection.ref,
+        "id": selection.id,
+        "count": tally(jobs).total(),
+        "state": overall_state(jobs),
+        "submitted": iso_time(min((j.submitted for j in jobs if j.submitted), default=None)),
+        "started": iso_time(min((j.started for j in jobs if j.started), default=None)),
+        "ended": iso_time(max((j.ended for j in jobs if j.ended and over), default=None)),
+        "usage": asdict(usage),
+        "attempts": [_with_logs(job) for job in selection.earlier],
+        "jobs": records,
+    }

@@ -1,0 +1,72 @@
+"""What a job or group used."""
+
+import math
+from collections.abc import Callable
+
+from rich.text import Text
+
+from jobdash.model.resources import Resources
+from jobdash.model.text import one_line
+from jobdash.model.units import MIB, format_duration, format_size
+from jobdash.model.words import CAUSES
+from jobdash.present.details import fields
+from jobdash.present.labels import bar, totals
+from jobdash.repair.report import Report, Spread
+
+_HEIGHTS = "·▁▂▃▄▅▆▇█"
+
+
+def render_report(report: Report) -> Text:
+    selection = report.selection
+    causes = ", ".join(f"{n:,} {CAUSES[cause]}" for cause, n in report.causes.most_common())
+    speed_up = f", {report.speed_up:.1f}× as fast as one by one" if report.speed_up else ""
+    wall = report.wall_seconds
+    return fields(
+        [
+            ("Report", Text(one_line(f"{selection.ref}  {selection.jobs[0].name}"), "bold")),
+            ("Outcome", totals(selection.jobs)),
+            ("Failures", causes),
+            ("Memory", _spread(report.memory, format_size) or "not measured"),
+            ("Run time", _spread(report.run_time, format_duration) or "not started"),
+            ("Read", _spread(report.read, format_size)),
+            ("Written", _spread(report.written, format_size)),
+            ("CPU efficiency", _efficiency(report.cpu_efficiency, "of the CPU time reserved")),
+            ("Memory efficiency", _efficiency(report.memory_efficiency, "of the memory asked for")),
+            ("Wall time", None if wall is None else format_duration(wall) + speed_up),
+            ("Ask next time", Text(_flags(report.next_time), "cyan")),
+        ]
+    )
+
+
+def _spread(spread: Spread | None, show: Callable[[float], str]) -> Text | None:
+    if spread is None:
+        return None
+    if spread.low == spread.high:
+        return Text(show(spread.mean))
+    tallest = max(spread.histogram)
+    bins = "".join(_HEIGHTS[math.ceil(8 * count / tallest)] for count in spread.histogram)
+    return Text.assemble(
+        f"mean {show(spread.mean)} ± {show(spread.deviation)}".ljust(24),
+        f" {show(spread.low):>7} ",
+        (bins, "cyan"),
+        f" {show(spread.high)}",
+    )
+
+
+def _efficiency(fraction: float | None, of: str) -> Text | None:
+    if fraction is None:
+        return None
+    colour = "green" if 0.5 <= fraction <= 1 else "yellow"
+    return Text.assemble((bar(fraction, 12), colour), f" {fraction:.0%} {of}")
+
+
+def _flags(resources: Resources) -> str:
+    flags = []
+    if size := resources.memory_bytes:
+        mib = size // MIB
+        flags.append(f"--mem {mib}M" if mib % 1024 else f"--mem {mib // 1024}G")
+    if resources.time_limit_seconds:
+        flags.append(f"--time {format_duration(resources.time_limit_seconds)}")
+    if resources.cpus:
+        flags.append(f"--cpus {resources.cpus}")
+    return " ".join(flags)

@@ -1,0 +1,1 @@
+"""Saying why jobs failed, and running them again."""
