@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jobdash.logs.listing import Entry
 from jobdash.model.text import one_line, plural
-from jobdash.model.units import format_size
+from jobdash.model.units import format_duration, format_size
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,12 @@ class FetchProgress:
     @property
     def eta_seconds(self) -> float | None:
         return max(0, self.total_bytes - self.done_bytes) / self.rate if self.rate else None
+
+    def __str__(self) -> str:
+        words = f"{format_size(self.done_bytes)} of {format_size(self.total_bytes)}"
+        if self.eta_seconds is None:
+            return words
+        return f"{words}  {format_size(self.rate)}/s  ETA {format_duration(self.eta_seconds)}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

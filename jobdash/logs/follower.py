@@ -53,14 +53,16 @@ class Follower:
         self.file: LogFile | None = None
         self._logs = logs
         self._may_peek = may_peek
-        self._offset = 0
+        self.offset = 0
         self._overlap = b""
         self._peeked = b""
+        self.peek_lines: int | None = None
+        """How many lines of the first peek to pass on, if not all."""
         self._renamed: dict[int, str | None] = {}
 
     def next_read(self, limit: int = _CHUNK_BYTES, source: LogSource | None = None) -> Read:
         back = len(self._overlap)
-        return Read(source or self.source, self._offset - back, limit + back)
+        return Read(source or self.source, self.offset - back, limit + back)
 
     async def poll(self) -> Update:
         return await self.take(await self._read(self.next_read()))
@@ -69,36 +71,30 @@ class Follower:
         """The rest of a poll, for callers that send many followers' `next_read` together."""
         if self.file and (isinstance(answer, Absent) or answer.file.inode != self.file.inode):
             rest = await self._rest_of_renamed(self.file)
-            if rest and (rest.end > self._offset or isinstance(answer, Absent)):
+            if rest and (rest.end > self.offset or isinstance(answer, Absent)):
                 return self._advance(rest, more=isinstance(answer, Chunk))
         if isinstance(answer, Absent):
             return await self._peek(answer)
         if self.file is None:
             return await self._after_peeks(answer) if self._peeked else self._advance(answer)
-        if notice := discontinuity(self.file, self._offset, self._overlap, answer):
+        if notice := discontinuity(self.file, self.offset, self._overlap, answer):
             return self._restart(answer.file, notice)
         return self._advance(answer)
 
-    async def skip_to_last(self, lines: int, tail: Chunk | Absent) -> None:
+    async def skip_to_last(self, lines: int, tail: Chunk) -> None:
         """Begin that many lines before the end. `tail` is any part that reaches the end."""
-        if isinstance(tail, Absent):
-            return
-        chunk, size = tail, _FIRST_LOOK_BYTES
-        data, wanted = tail.data.removesuffix(b"\n"), lines
-        while (found := data.count(b"\n")) < wanted and chunk.start:
+        chunk, size, wanted = tail, _FIRST_LOOK_BYTES, lines
+        # An unfinished last line counts, as it does for `tail`.
+        data = tail.data if tail.data.endswith(b"\n") or not lines else tail.data + b"\n"
+        while (found := data.count(b"\n")) <= wanted and chunk.start and lines:
             start = max(0, chunk.start - size)
             earlier = await self._read(Read(only(tail.file.path), start, chunk.start - start))
             if isinstance(earlier, Absent):
                 return
             chunk, data, wanted = earlier, earlier.data, wanted - found
             size = min(2 * size, _CHUNK_BYTES)
-        if not lines:
-            cut = len(chunk.data)
-        elif found < wanted:
-            cut = 0
-        else:
-            cut = len(data.rsplit(b"\n", wanted)[0]) + 1
-        self.file, self._offset = tail.file, chunk.start + cut
+        cut = _after_newline(data, wanted + 1) if lines else len(data)
+        self.file, self.offset = tail.file, chunk.start + cut
         self._overlap = chunk.data[:cut][-OVERLAP_BYTES:]
 
     async def _read(self, read: Read) -> Chunk | Absent:
@@ -106,12 +102,12 @@ class Follower:
 
     def _advance(self, chunk: Chunk, *, more: bool = False) -> Update:
         data = chunk.data[len(self._overlap) :]
-        self.file, self._offset = chunk.file, chunk.end
+        self.file, self.offset = chunk.file, chunk.end
         self._overlap = chunk.data[-OVERLAP_BYTES:]
         return Update(data, more=more or (bool(data) and chunk.end < chunk.file.size))
 
     def _restart(self, file: LogFile, notice: str) -> Update:
-        self.file, self._offset, self._overlap = file, 0, b""
+        self.file, self.offset, self._overlap = file, 0, b""
         self._renamed.clear()
         return Update(notice=f"{notice}; reading it from its start.", more=True)
 
@@ -122,7 +118,7 @@ class Follower:
         if (path := self._renamed[file.inode]) is None:
             return None
         rest = await self._read(self.next_read(source=only(path)))
-        if isinstance(rest, Absent) or discontinuity(file, self._offset, self._overlap, rest):
+        if isinstance(rest, Absent) or discontinuity(file, self.offset, self._overlap, rest):
             return None
         return rest
 
@@ -135,7 +131,11 @@ class Follower:
             tail = await self._logs.peek(self.source.peek)
         if not tail:
             return Update(absent=None if self._peeked else absent)
-        added, self._peeked = continuation(self._peeked, tail), tail
+        added = continuation(self._peeked, tail)
+        if not self._peeked and self.peek_lines is not None:
+            start = _after_newline(tail.removesuffix(b"\n") + b"\n", self.peek_lines + 1)
+            added = tail[start:]
+        self._peeked = tail
         if added is None:
             return Update(tail, "The job wrote more than the scheduler passes on; some is missing.")
         return Update(added)
@@ -149,6 +149,11 @@ class Follower:
         position = chunk.data.find(self._peeked)
         if position < 0:
             return self._restart(first.file, "The whole log has arrived")
-        self.file, self._offset = chunk.file, chunk.start + position + len(self._peeked)
+        self.file, self.offset = chunk.file, chunk.start + position + len(self._peeked)
         self._overlap = self._peeked[-OVERLAP_BYTES:]
         return Update(more=True)
+
+
+def _after_newline(data: bytes, nth_from_end: int) -> int:
+    before, *rest = data.rsplit(b"\n", nth_from_end)
+    return len(before) + 1 if len(rest) == nth_from_end else 0
