@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from jobdash.config.models import ClusterConfig
@@ -17,7 +16,7 @@ from jobdash.runs.request import Request
 from jobdash.runs.work.program import Kind
 
 
-def run_here(request: Request, matlab: str | None, on_input: Callable[[int, int], None]) -> list[int]:
+def run_here(request: Request, matlab: str | None, on_input: Callable[[int], None]) -> list[int]:
     """In the current folder, by the same runner as on a node. Returns the inputs that failed."""
     config = ClusterConfig(python=shlex.quote(sys.executable), matlab=matlab)
     program = request.work.program(config)
@@ -34,13 +33,13 @@ def run_here(request: Request, matlab: str | None, on_input: Callable[[int, int]
     failed = []
     with tempfile.TemporaryDirectory(prefix="jobdash-") as folder:
         run = StoredRun(folder, manifest)
-        script = job_script(run, program, replace(request, retries=0), config)
+        script = job_script(run, program, request, config)
         for name, content in run_files(run, program, request, script).items():
             if content is not None:
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(content)
         for number in range(manifest.count):
-            on_input(number, manifest.count)
+            on_input(number)
             result = Path(folder, "results", f"{number}.json")
             if _call(folder, number):
                 failed.append(number)

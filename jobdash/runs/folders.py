@@ -47,8 +47,8 @@ class Folders:
     async def find(self, name: str) -> StoredRun | None:
         if not NAME.fullmatch(name):
             return None
-        found = await self._read(name)
-        return StoredRun.parse(*found[0]) if found else None
+        runs = (StoredRun.parse(path, lines) for path, lines in await self._read(name))
+        return next(filter(self._is_ours, runs), None)
 
     async def require(self, name: str) -> StoredRun:
         run = await self.find(name)
@@ -66,7 +66,7 @@ class Folders:
                 runs.append(StoredRun.parse(path, lines))
             except JobdashError as error:
                 problems.append(str(error))
-        return sorted(runs, key=lambda run: run.manifest.created), problems
+        return sorted(filter(self._is_ours, runs), key=lambda run: run.manifest.created), problems
 
     async def create(
         self,
@@ -132,12 +132,17 @@ class Folders:
                 "Check the permissions, and try again."
             )
 
+    def _is_ours(self, run: StoredRun) -> bool:
+        return run.manifest.scheduler == self._site.kind
+
     async def _root(self) -> str:
         return await self._site.shell.absolute(f"{self._site.config.remote_dir}/runs")
 
     async def _read(self, names: str) -> list[tuple[str, list[str]]]:
         root = await self._root()
-        done = await self._site.shell.run(f"cd {quote(root)} || exit 0\n{_READ.format(names=names)}")
+        done = await self._site.shell.run(
+            f"cd {quote(root)} || exit 0\n{_READ.format(names=names)}"
+        )
         parts = (part.rstrip("\n").split("\n") for part in done.text.split("\0")[1:])
         return [(f"{root}/{name}", lines) for name, *lines in parts if NAME.fullmatch(name)]
 

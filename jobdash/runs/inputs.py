@@ -47,7 +47,9 @@ class Inputs:
             raise UsageError(f"{text!r} is not a range. Write it like 1:100, or 0:100:5 for steps.")
         values = range(int(match[1]), int(match[2]) + (1 if step > 0 else -1), step)
         if not values:
-            raise UsageError(f"The range {text} is empty. Write it as FIRST:LAST or FIRST:LAST:STEP.")
+            raise UsageError(
+                f"The range {text} is empty. Write it as FIRST:LAST or FIRST:LAST:STEP."
+            )
         check_count(len(values))
         return cls(values, f"the range {text}")
 

@@ -83,7 +83,7 @@ def job_script(
         "count": manifest.count,
         "per_job": manifest.per_job,
         "shard_size": manifest.shard_size,
-        "retries": request.retries,
+        "retries": manifest.retries,
         "uploads": shlex.join(manifest.uploads),
         "stop_on_error": "yes" if manifest.stop_on_error else "",
         "collects": "yes" if manifest.collects and not manifest.finale else "",

@@ -30,8 +30,13 @@ class _Stored(BaseModel):
 class Manifest(_Stored):
     version: int = FORMAT
     name: str
+    job_name: str | None = None
+    """Where the user's script names its jobs, and no name was given for the run."""
     created: int
     kind: Kind
+    scheduler: str = ""
+    """A host's two schedulers share one folder of runs."""
+    summary: str = ""
     about: str
     count: int = Field(ge=1)
     per_job: int = Field(1, ge=1)
@@ -43,6 +48,7 @@ class Manifest(_Stored):
     ranks: int = 1
     options: tuple[str, ...] = ()
     max_running: int | None = None
+    retries: int = 0
     own: OwnFile | None = None
     collects: bool = False
     finale: bool = False
@@ -128,6 +134,11 @@ class StoredRun:
     def workdir(self) -> str:
         return self.manifest.workdir or f"{self.path}/work"
 
+    @property
+    def retries_left(self) -> int:
+        """For jobs that were killed, and so could not retry by themselves."""
+        return max(0, self.manifest.retries - len(self.notes[1:]))
+
     def batches(self) -> Iterator[tuple[Note, Batch]]:
         return ((note, batch) for note in self.notes for batch in note.batches)
 
@@ -139,7 +150,7 @@ class StoredRun:
         manifest = self.manifest
         finale = manifest.finale and indices[0] == manifest.slots
         return Submission(
-            name=self.name,
+            name=manifest.job_name or self.name,
             tag=tag,
             script=f"{self.path}/job.sh",
             about=manifest.about,

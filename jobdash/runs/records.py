@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jobdash.model.job import Cause, Job, State
+from jobdash.model.job import ENDED, Cause, Job, State
 from jobdash.model.spans import indices_in
 from jobdash.runs.folders import Folders, Traces
 from jobdash.runs.manifest import Batch, Note, StoredRun
@@ -15,6 +15,7 @@ from jobdash.site import Site
 
 _IN_FLIGHT_SECONDS = 600
 """For so long after it was noted, a submit may still be on its way."""
+_UPLOAD_SECONDS = 86400
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,13 @@ class Census:
     @property
     def active(self) -> bool:
         return any(job.active for job in self.jobs)
+
+    def ended_before(self, time: float) -> bool:
+        """A run with no jobs yet may be in the middle of its upload."""
+        created = self.run.manifest.created + (0 if self.jobs else _UPLOAD_SECONDS)
+        ends = (job.ended or job.submitted or 0 for job in self.jobs)
+        # The cluster's clock is known only to within a few seconds.
+        return not self.active and max(created, *ends, 0) <= time + 2
 
 
 @dataclass(slots=True)
@@ -71,11 +79,15 @@ async def take_census(site: Site, runs: Sequence[StoredRun]) -> list[Census]:
             each.jobs = by_batch[each.id or "", run.name, run.manifest.created]
     gappy = [run for run in runs if any(each.unaccounted() for each in sent[run.name])]
     for run, traces in zip(gappy, await Folders(site).traces(gappy) if gappy else (), strict=True):
-        _fill_gaps(site, run, sent[run.name], traces)
+        seen = await site.memory.families([run.name])
+        _fill_gaps(site, run, sent[run.name], traces, {j.id: j for j in seen if j.state in ENDED})
     return [Census(run, [job for each in sent[run.name] for job in each.jobs]) for run in runs]
 
 
-def _fill_gaps(site: Site, run: StoredRun, sent: list[_Sent], traces: Traces) -> None:
+def _fill_gaps(
+    site: Site, run: StoredRun, sent: list[_Sent], traces: Traces, seen: dict[str, Job]
+) -> None:
+    """How this machine saw a job end says more than the folder can."""
     superseded: set[int] = set()
     for each in reversed(sent):
         missing = each.unaccounted()
@@ -91,7 +103,9 @@ def _fill_gaps(site: Site, run: StoredRun, sent: list[_Sent], traces: Traces) ->
             submission = run.submission(tag, indices, each.batch.resources)
             places = site.scheduler.submitter.places(submission, each.id)
             each.jobs = [job for job in each.jobs if job.state is not State.UNKNOWN] + [
-                replace(
+                seen[place.id]
+                if place.id in seen and seen[place.id].tag == tag
+                else replace(
                     _record(site, run, each, slot, place),
                     **({} if slot in superseded else _verdict(run, slot, place, traces)),
                 )

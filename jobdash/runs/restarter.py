@@ -64,7 +64,7 @@ class RunRestarter:
                 RestartStep(
                     jobs=tuple(alike),
                     method="resubmit from the run's folder",
-                    overwrites_logs=bool(run and run.manifest.own),
+                    overwrites_logs=bool(run and run.manifest.own and run.manifest.own.logs),
                     recipe=_FromFolder(resources),
                 )
             )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shlex import quote
 
 from jobdash.errors import JobdashError
-from jobdash.model.job import Cause, Job
+from jobdash.model.job import Cause, Job, State
 from jobdash.runs import starting
 from jobdash.runs.archive import OnProgress
 from jobdash.runs.folders import Folders
@@ -81,22 +81,24 @@ class Runs:
     async def delete(self, runs: Sequence[StoredRun]) -> None:
         """Refuses if any has a job in the queue at this moment."""
         self._site.require_writable("delete a run")
-        current = [found for run in runs if (found := await self.find(run.name))]
-        same = [run for run in current if any(run.manifest == each.manifest for each in runs)]
+        wanted = {(run.name, run.manifest.created) for run in runs}
+        current, _ = await self._folders.all()
+        same = [run for run in current if (run.name, run.manifest.created) in wanted]
         for census in await take_census(self._site, same):
-            if census.active:
-                ref = f"{self._site.name}:{census.run.name}"
-                raise JobdashError(
-                    f"{ref} still has jobs. Wait for them, or `jobdash cancel {ref}` first."
-                )
+            self.require_ended(census)
         await self._folders.delete(same)
+
+    def require_ended(self, census: Census) -> None:
+        if census.active:
+            ref = f"{self._site.name}:{census.run.name}"
+            raise JobdashError(f"{ref} still has jobs. Wait, or `jobdash cancel {ref}` first.")
 
     async def discard_if_asked(self, run: StoredRun) -> None:
         """Called once every value has reached the user."""
         if not run.manifest.delete_on_success or self._site.read_only:
             return
         census = await self.census(await self.require(run.name))
-        if all(job.state == "completed" for job in census.latest().values()):
+        if all(job.state is State.COMPLETED for job in census.latest().values()):
             await self._folders.delete([run])
 
     async def python_version(self) -> tuple[int, int] | None:

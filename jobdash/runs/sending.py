@@ -1,5 +1,6 @@
 """Sending a run's jobs, at most once: each token is in the folder before the scheduler sees it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from jobdash.schedulers.submission import RefusedError, Submission
 from jobdash.site import Site
 
 _CLOCK_SLACK_SECONDS = 60
+_PAUSES_BEFORE_SEARCHES = (0, 2, 5)
 
 
 async def plan_batches(
@@ -30,12 +32,13 @@ async def plan_batches(
             f"The inputs make {len(groups)} different requests, which cannot share a cap of {cap} "
             f"running jobs. Raise --max-running to {len(groups)}, or make the requests alike."
         )
+    submitter = site.scheduler.submitter
     batches: list[Submission] = []
     for number, (resources, indices) in enumerate(groups.items()):
         whole = run.submission(run.manifest.tag() if number else tag, indices, resources)
         share = cap and (cap + number) // len(groups)
         whole = replace(whole, max_running=share, replaces=replaces)
-        batches += await site.scheduler.submitter.split(whole)
+        batches += await submitter.split(whole)
     return batches
 
 
@@ -74,10 +77,7 @@ async def noted(
         await settle(refusal.batches)
         raise
     except OutcomeUnknownError as lost:
-        found = []
-        with suppress(UnreachableError):
-            found = [await find_batch(site, run, note, batch) for batch in batches]
-        ids = [id for id in found if id]
+        ids = await _search(site, run, note)
         if len(ids) < len(batches):
             raise OutcomeUnknownError(
                 f"{lost} Do not submit it again before `jobdash runs` shows what became of "
@@ -85,6 +85,18 @@ async def noted(
             ) from None
     await settle(ids)
     return ids
+
+
+async def _search(site: Site, run: StoredRun, note: Note) -> list[str]:
+    """The link may be back in a moment, and the scheduler may still be taking the jobs in."""
+    found: list[str | None] = []
+    for pause in _PAUSES_BEFORE_SEARCHES:
+        await asyncio.sleep(pause)
+        with suppress(UnreachableError):
+            found = [await find_batch(site, run, note, batch) for batch in note.batches]
+            if all(found):
+                break
+    return [id for id in found if id]
 
 
 async def find_batch(site: Site, run: StoredRun, note: Note, batch: Batch) -> str | None:

@@ -25,7 +25,7 @@ from jobdash.runs.work.program import Kind, Program
 from jobdash.schedulers.submission import OwnFile, RefusedError, Submission
 from jobdash.site import Site
 
-_SUBMIT_FILE = re.compile(r"^\s*executable\s*=\s.*^\s*queue\b", re.I | re.M | re.S)
+_SUBMIT_FILE = re.compile(r"(?!#!)(?=.*^\s*executable\s*=).*^\s*queue\b", re.I | re.M | re.S)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,12 +53,16 @@ async def draft(site: Site, request: Request) -> Draft:
     if own and own.indices:
         groups = dict.fromkeys(groups, own.indices)
     uploads = _uploads(request, program, own)
-    name = request.name or _made_up_name(program.title)
+    name = request.name or _made_up_name((own and own.name) or program.title)
+    about = program.about.encode(errors="replace").decode()
     manifest = Manifest(
         name=name,
+        job_name=own.name if own and not request.name else None,
         created=int(site.shell.now()),
         kind=program.kind,
-        about=program.about.encode(errors="replace").decode(),
+        scheduler=site.kind,
+        summary=(program.own_file.name if program.own_file else about)[:200],
+        about=about,
         count=count,
         per_job=request.per_job,
         shard_size=shard_size(program, request.per_job),
@@ -67,6 +71,7 @@ async def draft(site: Site, request: Request) -> Draft:
         ranks=request.ntasks,
         options=options,
         max_running=request.max_running,
+        retries=request.retries,
         own=own,
         collects=bool(request.collect),
         finale=bool(request.collect) and not await submitter.shares_files(options),
@@ -162,12 +167,11 @@ def _check(site: Site, request: Request, program: Program, own: OwnFile | None) 
                 "A submit file runs its own program, so --env, --path, --ntasks and --retries do "
                 "not reach it. Set them in the file, or submit the program as a script."
             )
-    elif program.own_file and not program.about.startswith("#!"):
-        if _SUBMIT_FILE.search(program.about):
-            raise UsageError(
-                f"{program.own_file} is a submit file, which {site.name} cannot read. "
-                "Submit its program as a script, or choose another cluster."
-            )
+    elif program.own_file and _SUBMIT_FILE.match(program.about):
+        raise UsageError(
+            f"{program.own_file} is a submit file, which {site.name} cannot read. "
+            "Submit its program as a script, or choose another cluster."
+        )
 
 
 def _uploads(request: Request, program: Program, own: OwnFile | None) -> Uploads:
@@ -175,11 +179,20 @@ def _uploads(request: Request, program: Program, own: OwnFile | None) -> Uploads
     for path in request.upload:
         uploads.add(path)
     if own and program.own_file:
-        for need in map(PurePosixPath, own.needs):
-            path = program.own_file.parent / need
-            if ".." not in need.parts and str(need) not in uploads.roots and path.exists():
-                uploads.add(path, str(need))
+        folder = program.own_file.parent
+        for need in filter(_is_below, map(PurePosixPath, own.needs)):
+            for path in sorted(folder.glob(str(need))):
+                name = path.relative_to(folder).as_posix()
+                if name not in uploads.roots:
+                    uploads.add(path, name)
+        for log in map(PurePosixPath, own.logs):
+            if _is_below(log.parent) and not re.search("[%$]", str(log.parent)):
+                uploads.roots.setdefault(str(log.parent), {str(log.parent): None})
     return uploads
+
+
+def _is_below(path: PurePosixPath) -> bool:
+    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
 
 
 async def _workdir(site: Site, request: Request, own: OwnFile | None) -> str | None:

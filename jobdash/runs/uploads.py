@@ -129,7 +129,9 @@ class Uploads:
         if not done.ok:
             raise _failure(shell, run, done.stderr)
         sums, _, present = done.stdout.rpartition(b"\0")
-        self._added = [path for path, was in zip(paths, present.decode(), strict=True) if was == "0"]
+        self._added = [
+            path for path, was in zip(paths, present.decode(), strict=True) if was == "0"
+        ]
         return {
             os.fsdecode(re.sub(rb"\\.", _unescape, name) if escaped else name): digest.decode()
             for escaped, digest, name in _SUM.findall(sums)

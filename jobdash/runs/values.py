@@ -47,7 +47,9 @@ def _value(kind: Kind, number: int, files: dict[str, bytes]) -> Value:
     data = files.get(f"{number}.{kind.suffix}")
     if data is None:
         error = files.get(f"{number}.err")
-        return Value(number, error=error and _text(error) or None, pickled=files.get(f"{number}.exc"))
+        return Value(
+            number, error=(error and _text(error)) or None, pickled=files.get(f"{number}.exc")
+        )
     if kind is Kind.COMMAND:
         return Value(number, True, _text(data))
     try:

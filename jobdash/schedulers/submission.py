@@ -16,6 +16,7 @@ class OwnFile:
 
     options: tuple[str, ...] = ()
     """A script's directives."""
+    name: str | None = None
     description: str | None = None
     """A submit file's text. It names its own program, so `Submission.script` is not run."""
     indices: tuple[int, ...] | None = None
@@ -24,7 +25,9 @@ class OwnFile:
     sets: tuple[str, ...] = ()
     """The fields of `Resources` that it gives a value."""
     needs: tuple[str, ...] = ()
-    """Relative paths of files that it reads."""
+    """Relative glob patterns for the files that it reads."""
+    logs: tuple[str, ...] = ()
+    """Where it sends its logs, as it spells that."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,6 +64,8 @@ class Submission:
     options: Sequence[str] = ()
     """Handed to the scheduler verbatim."""
     max_running: int | None = None
+    follows: bool = False
+    """Start once the batch before it has ended, so that the two share `max_running`."""
     own: OwnFile | None = None
     cargo: Cargo | None = None
     finale: bool = False

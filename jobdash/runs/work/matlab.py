@@ -62,7 +62,9 @@ class MatlabFile:
             function=name,
             positional=named,
             # A function that counts its arguments can do without some.
-            required=frozenset(named[:1] if re.search(r"\bnargin|\barguments\b", source) else named),
+            required=frozenset(
+                named[:1] if re.search(r"\bnargin|\barguments\b", source) else named
+            ),
             more_positional="varargin" in parameters,
         )
         licences = ",".join(f"'{licence}'" for licence in self.licences)

@@ -1,0 +1,134 @@
+"""A connection to one cluster."""
+
+import atexit
+import concurrent.futures
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from jobdash.api.executor import ClusterExecutor
+from jobdash.api.loop import Loop
+from jobdash.api.run import Run
+from jobdash.api.settings import AnyPath, Settings, check_settings, request_for
+from jobdash.cluster.fleet import Fleet
+from jobdash.config.load import load_config
+from jobdash.errors import UsageError
+from jobdash.model.filter import Filter
+from jobdash.model.job import Job
+from jobdash.options import Options
+from jobdash.runs.inputs import at_most
+from jobdash.runs.work.commands import Command, Script
+from jobdash.runs.work.program import Work
+from jobdash.runs.work.shipping import LiveFunction, Version
+from jobdash.runs.work.signature import Call
+from jobdash.transport.terminal import TerminalPrompter
+
+
+class Cluster:
+    """Get one from `connect`. Closing it leaves the jobs running."""
+
+    def __init__(self, name: str | None, options: Options) -> None:
+        config = load_config(options)
+        self._loop = Loop()
+        self._fleet = Fleet(config, TerminalPrompter())
+        atexit.register(self.close)
+        try:
+            self._core = self._loop.call(self._fleet.cluster(name))
+            self._loop.call(self._core.site.shell.account())
+        except BaseException:
+            self.close()
+            raise
+        self.name = self._core.name
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<jobdash.Cluster {self.name}>"
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._loop.close(self._fleet.close)
+
+    def jobs(self, filter: str = "") -> list[Job]:
+        """As `jobdash ls FILTER` lists them."""
+        wanted = Filter.parse(filter)
+        return wanted.apply(self._loop.call(self._core.refresh()))
+
+    def submit(
+        self,
+        work: Callable[..., Any] | str | Sequence[AnyPath] | os.PathLike[str],
+        /,
+        *args: Any,
+        **settings: Unpack[Settings],
+    ) -> Run:
+        """One job: a function, a script or submit file, a command's words, or a line of shell."""
+        check_settings(settings)
+        if callable(work):
+            return self._start(self._pack(work, [(args, {})]), settings)
+        more = [str(each) for each in args]
+        if isinstance(work, os.PathLike) or (isinstance(work, str) and os.path.isfile(work)):
+            return self._start(Script(Path(work), more), settings)
+        words = ["sh", "-c", work, "sh"] if isinstance(work, str) else list(map(str, work))
+        return self._start(Command([*words, *more]), settings)
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        /,
+        *iterables: Iterable[Any],
+        **settings: Unpack[Settings],
+    ) -> Run:
+        """Like the built-in `map`, with a job for each call. Returns once they are submitted."""
+        check_settings(settings)
+        calls: list[Call] = [(args, {}) for args in at_most(zip(*iterables, strict=False))]
+        if not calls:
+            raise UsageError("There are no inputs to map over. Pass at least one.")
+        return self._start(self._pack(function, calls), settings)
+
+    def run(self, name: str) -> Run:
+        """Pick a run up by its name or ref, wherever it was submitted from."""
+        found = self._loop.call(self._core.runs.require(name.removeprefix(f"{self.name}:")))
+        return Run(self._loop, self._core, found.name)
+
+    def executor(self, **settings: Unpack[Settings]) -> concurrent.futures.Executor:
+        """Calls that are submitted together become one run, which is deleted if all succeed."""
+        check_settings(settings)
+        return ClusterExecutor(self._loop, self._core, self._pack, settings)
+
+    @cached_property
+    def _python(self) -> Version | None:
+        return self._loop.call(self._core.runs.python_version())
+
+    def _pack(self, function: Callable[..., Any], calls: Sequence[Call]) -> Work:
+        return LiveFunction(function, calls, self._python)
+
+    def _start(self, work: Work, settings: Settings) -> Run:
+        name = self._loop.call(self._core.runs.start(request_for(work, settings)))
+        return Run(self._loop, self._core, name)
+
+
+def connect(
+    name: str | None = None,
+    *,
+    host: str | None = None,
+    config: AnyPath | None = None,
+    ssh_config: AnyPath | None = None,
+    read_only: bool = False,
+) -> Cluster:
+    """Log in to a cluster of the config, or with no name to the only one.
+
+    The keywords are the command line's `-H`, `--config`, `-F` and `--read-only`.
+    """
+    options = Options(
+        config=None if config is None else Path(config),
+        hosts=(host,) if host else (),
+        ssh_config=None if ssh_config is None else Path(ssh_config),
+        read_only=read_only,
+    )
+    return Cluster(name, options)

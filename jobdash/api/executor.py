@@ -1,0 +1,227 @@
+"""A `concurrent.futures.Executor` whose workers are a cluster's jobs."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any, Literal, TypeVar
+
+from jobdash.api.loop import Loop
+from jobdash.api.run import await_run, exact_value, failure_of, original_error
+from jobdash.api.settings import Settings, request_for
+from jobdash.cluster.cluster import Cluster
+from jobdash.errors import JobdashError, UsageError
+from jobdash.model.actions import Action
+from jobdash.model.job import Selection, State
+from jobdash.model.spans import to_spans
+from jobdash.runs.inputs import at_most
+from jobdash.runs.manifest import StoredRun
+from jobdash.runs.records import slots_of
+from jobdash.runs.work.program import Work
+from jobdash.runs.work.signature import Call
+
+_T = TypeVar("_T")
+Pack = Callable[[Callable[..., Any], Sequence[Call]], Work]
+
+_GATHER_SECONDS = 0.2
+"""Calls that follow each other this closely go out as one array, not as a job each."""
+
+
+@dataclass(eq=False, slots=True)
+class _Task:
+    call: Call
+    future: Future[Any] = field(default_factory=Future)
+    claimed: bool = False
+
+    def claim(self) -> bool:
+        """Mark it as running; False if it was cancelled first."""
+        if not self.claimed:
+            self.claimed = True
+            self.future.set_running_or_notify_cancel()
+        return not self.future.done()
+
+
+class ClusterExecutor(Executor):
+    def __init__(self, loop: Loop, cluster: Cluster, pack: Pack, settings: Settings) -> None:
+        self._loop = loop
+        self._cluster = cluster
+        self._pack = pack
+        self._settings: Settings = {"delete_on_success": True, **settings}
+        self._lock = threading.Lock()
+        self._gathering: dict[int, list[_Task]] = {}
+        self._batches: dict[threading.Thread, list[_Task]] = {}
+        self._shut = False
+
+    def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
+        task = _Task((args, kwargs))
+        with self._lock:
+            self._require_open()
+            if id(fn) not in self._gathering:
+                self._gathering[id(fn)] = []
+                self._launch(fn, self._gathering[id(fn)], self._settings, gather=True)
+            self._gathering[id(fn)].append(task)
+        return task.future
+
+    def map(
+        self,
+        fn: Callable[..., _T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[_T]:
+        """Unlike a pool's, it cancels nothing when the caller stops waiting."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        tasks = [_Task((args, {})) for args in at_most(zip(*iterables, strict=False))]
+        with self._lock:
+            self._require_open()
+            self._launch(fn, tasks, {"per_job": chunksize, **self._settings}, gather=False)
+        return (task.future.result(deadline and deadline - time.monotonic()) for task in tasks)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._shut = True
+            batches = dict(self._batches)
+        for tasks in batches.values() if cancel_futures else ():
+            for task in tasks:
+                task.future.cancel()
+        for thread in batches if wait else ():
+            thread.join()
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> Literal[False]:
+        self.shutdown(wait=kind is not KeyboardInterrupt)
+        return False
+
+    def _require_open(self) -> None:
+        if self._shut:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def _launch(
+        self, fn: Callable[..., Any], tasks: list[_Task], settings: Settings, *, gather: bool
+    ) -> None:
+        # Callbacks run in this thread, so they may call jobdash, which the loop's could not.
+        def work() -> None:
+            try:
+                if gather:
+                    self._gather(id(fn), tasks)
+                self._carry_out(fn, tasks, settings)
+            except Exception as error:
+                for task in filter(_Task.claim, tasks):
+                    task.future.set_exception(error)
+            finally:
+                with self._lock:
+                    del self._batches[thread]
+
+        thread = threading.Thread(target=work, name="jobdash-executor", daemon=True)
+        self._batches[thread] = tasks
+        thread.start()
+
+    def _gather(self, key: int, tasks: list[_Task]) -> None:
+        seen, deadline = -1, time.monotonic() + 25 * _GATHER_SECONDS
+        while len(tasks) > seen and time.monotonic() < deadline:
+            seen = len(tasks)
+            time.sleep(_GATHER_SECONDS)
+        with self._lock:
+            del self._gathering[key]
+
+    def _carry_out(self, fn: Callable[..., Any], tasks: list[_Task], settings: Settings) -> None:
+        tasks = [task for task in tasks if not task.future.cancelled() or task.claim()]
+        try:
+            work = self._pack(fn, [task.call for task in tasks])
+        except UsageError:
+            # One call that cannot be sent should not fail the others.
+            self._pack(fn, [])
+            tasks = [task for task in tasks if self._can_send(fn, task)]
+            work = self._pack(fn, [task.call for task in tasks])
+        if not tasks:
+            return
+        if stem := settings.get("name"):
+            settings = {**settings, "name": f"{stem}-{secrets.token_hex(3)}"}
+        runs = self._cluster.runs
+        name = self._loop.call(runs.start(request_for(work, settings)))
+        run = self._loop.call(runs.require(name))
+        _Follower(self._loop, self._cluster, run, tasks).follow()
+
+    def _can_send(self, fn: Callable[..., Any], task: _Task) -> bool:
+        try:
+            self._pack(fn, [task.call])
+        except UsageError as error:
+            if task.claim():
+                task.future.set_exception(error)
+            return False
+        return True
+
+
+class _Follower:
+    """Settles each future as its job ends, and cancels the job of a future that is cancelled."""
+
+    def __init__(self, loop: Loop, cluster: Cluster, run: StoredRun, tasks: list[_Task]) -> None:
+        self._loop = loop
+        self._cluster = cluster
+        self._run = run
+        self._tasks = tasks
+        self._news: SimpleQueue[Selection | None] = SimpleQueue()
+        self._dropped: set[int] = set()
+
+    def follow(self) -> None:
+        waiting = self._loop.start(await_run(self._cluster, self._run.name, self._news.put))
+        waiting.add_done_callback(lambda _: self._news.put(None))
+        for task in self._tasks:
+            task.future.add_done_callback(lambda done: done.cancelled() and self._news.put(None))
+        selection = None
+        while not waiting.done():
+            selection = self._news.get() or selection
+            if selection and self._news.empty():
+                self._drop_cancelled(selection)
+                self._settle(selection, over=False)
+        self._settle(self._loop.result(waiting), over=True)
+        with suppress(JobdashError):
+            self._loop.call(self._cluster.runs.discard_if_asked(self._run))
+
+    def _tasks_of(self, slot: int) -> list[_Task]:
+        return [self._tasks[number] for number in self._run.manifest.inputs_of(slot)]
+
+    def _drop_cancelled(self, selection: Selection) -> None:
+        unwanted = []
+        for job in selection.jobs:
+            slots = {
+                slot
+                for slot in (slots_of(job) if job.active else ())
+                if slot not in self._dropped and (tasks := self._tasks_of(slot))
+                if all(task.future.cancelled() and not task.claim() for task in tasks)
+            }
+            self._dropped |= slots
+            if slots:
+                part_of = self._cluster.site.scheduler.part_of
+                unwanted.append(part_of(job, to_spans(slots)) if job.spans else job)
+        if unwanted:
+            self._loop.call(self._cluster.control(Action.CANCEL, unwanted))
+
+    def _settle(self, selection: Selection, *, over: bool) -> None:
+        manifest = self._run.manifest
+        ready = []
+        for job in selection.jobs:
+            if job.state is State.PENDING and not over:
+                continue
+            numbers = [number for slot in slots_of(job) for number in manifest.inputs_of(slot)]
+            numbers = [number for number in numbers if self._tasks[number].claim()]
+            if over or job.state is State.COMPLETED or (job.broken and not manifest.retries):
+                ready += numbers
+        if not ready:
+            return
+        for value in self._loop.call(self._cluster.runs.values(self._run, ready, pickles=True)):
+            future = self._tasks[value.number].future
+            if value.succeeded:
+                try:
+                    future.set_result(exact_value(value))
+                except JobdashError as error:
+                    future.set_exception(error)
+            elif over or value.error:
+                remote = self._loop.call(failure_of(self._cluster, self._run, selection, [value]))
+                if original := original_error(value):
+                    original.__cause__ = remote
+                future.set_exception(original or remote)

@@ -1,0 +1,63 @@
+"""An event loop in a thread of its own, so that plain calls work where another loop runs."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import CancelledError, Future
+from typing import Any, TypeVar
+
+from jobdash.errors import UsageError
+
+_T = TypeVar("_T")
+_CLOSED = "This connection is closed. Call jobdash.connect again; its runs go on."
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._closed = False
+        self._callers: set[Future[Any]] = set()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="jobdash", daemon=True)
+        self._thread.start()
+
+    def start(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
+        if self._closed:
+            work.close()
+            raise UsageError(_CLOSED)
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        self._callers.add(future)
+        future.add_done_callback(self._callers.discard)
+        return future
+
+    def call(self, work: Coroutine[Any, Any, _T], timeout: float | None = None) -> _T:
+        return self.result(self.start(work), timeout)
+
+    def result(self, future: Future[_T], timeout: float | None = None) -> _T:
+        """Ctrl-C and a timeout end the work here, and leave the cluster's jobs alone."""
+        try:
+            return future.result(timeout)
+        except CancelledError:
+            raise UsageError(_CLOSED) from None
+        finally:
+            future.cancel()
+
+    def close(self, last: Callable[[], Awaitable[None]]) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        for future in list(self._callers):
+            future.cancel()
+
+        async def wind_down() -> None:
+            await last()
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+
+        try:
+            asyncio.run_coroutine_threadsafe(wind_down(), self._loop).result()
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()

@@ -1,0 +1,180 @@
+"""A handle on one run."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jobdash.api.loop import Loop
+from jobdash.api.settings import AnyPath
+from jobdash.cluster.cluster import Cluster
+from jobdash.errors import JobdashError
+from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.job import Job, Selection, State, Stream
+from jobdash.model.resources import Change
+from jobdash.model.text import plural, printable
+from jobdash.runs.manifest import StoredRun
+from jobdash.runs.runs import KILLS
+from jobdash.runs.values import Value
+from jobdash.runs.work.shipping import unpickle
+
+
+class TaskError(JobdashError):
+    """Some inputs did not succeed. The message has the first one's traceback or log."""
+
+    def __init__(self, message: str, failed: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.failed = tuple(failed)
+        """The numbers of those inputs, from 0."""
+
+
+class Run:
+    """Get one from `Cluster.map`, `Cluster.submit` or `Cluster.run`."""
+
+    def __init__(self, loop: Loop, cluster: Cluster, name: str) -> None:
+        self.name = name
+        self.ref = f"{cluster.name}:{name}"
+        self._loop = loop
+        self._cluster = cluster
+        self._kept: list[Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"<jobdash.Run {self.ref}>"
+
+    def jobs(self) -> list[Job]:
+        """The latest attempt of each job. Tasks that wait together are one Job with a `count`."""
+        return list(self._select().jobs)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Until nothing can go on by itself. Returns whether all has succeeded.
+
+        Ctrl-C, or the TimeoutError after `timeout` seconds, leaves the jobs running.
+        """
+        return self._kept is not None or _succeeded(self._wait(timeout))
+
+    def results(self, timeout: float | None = None, *, partial: bool = False) -> list[Any]:
+        """Wait, and return the values in input order; raise TaskError if any input failed.
+
+        With `partial`, return at once what there is, with None for the rest.
+        """
+        if self._kept is not None:
+            return list(self._kept)
+        selection = None if partial else self._wait(timeout)
+        runs = self._cluster.runs
+        stored = self._loop.call(runs.require(self.name))
+        values = self._loop.call(runs.values(stored, pickles=True))
+        if selection and not (_succeeded(selection) and all(each.succeeded for each in values)):
+            failed = [each for each in values if not each.succeeded]
+            error = self._loop.call(failure_of(self._cluster, stored, selection, failed))
+            raise error from (original_error(failed[0]) if failed else None)
+        exact = [exact_value(each) for each in values]
+        if selection and stored.manifest.delete_on_success:
+            self._kept = list(exact)
+            self._loop.call(runs.discard_if_asked(stored))
+        return exact
+
+    def restart(
+        self,
+        *,
+        mem: str | None = None,
+        time: str | None = None,
+        cpus: int | str | None = None,
+        partition: str | None = None,
+    ) -> int:
+        """Run again what failed or was cancelled, perhaps with `mem="2x"`. Returns how many."""
+        texts = [None if each is None else str(each) for each in (mem, time, cpus)]
+        change = Change(mem=texts[0], time=texts[1], cpus=texts[2], partition=partition)
+        plan = self._loop.call(self._cluster.plan_restart([self._select()], change, cancelled=True))
+        return _count_done("restart", self._loop.call(self._cluster.restart(plan)))
+
+    def cancel(self) -> int:
+        """Cancel the jobs that have not ended. Returns how many."""
+        active = [job for job in self.jobs() if job.active]
+        return _count_done("cancel", self._loop.call(self._cluster.control(Action.CANCEL, active)))
+
+    def fetch(self, to: AnyPath | None = None) -> Path:
+        """Bring the logs, the results and the work folder here. Returns the folder they are in."""
+        cluster, folder = self._cluster, None if to is None else Path(to)
+        plan = self._loop.call(cluster.plan_fetch(self._select(), to=folder))
+        result = self._loop.call(cluster.fetcher.fetch(plan))
+        if not result.ok:
+            skipped = "".join(f"\n{path}: {why}" for path, why in result.skipped[:10])
+            raise JobdashError(printable(result.summary + skipped))
+        return plan.destination
+
+    def delete(self) -> None:
+        """Delete the run's folder on the cluster, results and all. Its jobs must have ended."""
+        runs = self._cluster.runs
+        self._loop.call(runs.delete([self._loop.call(runs.require(self.name))]))
+
+    def _select(self) -> Selection:
+        return self._loop.call(self._cluster.select(self.name))
+
+    def _wait(self, timeout: float | None) -> Selection:
+        try:
+            return self._loop.call(await_run(self._cluster, self.name), timeout)
+        except TimeoutError:
+            raise TimeoutError(f"{self.ref} has not ended after {timeout} s. It goes on.") from None
+
+
+async def await_run(
+    cluster: Cluster, name: str, on_progress: Callable[[Selection], None] | None = None
+) -> Selection:
+    retries = 0 if cluster.site.read_only else (await cluster.runs.require(name)).retries_left
+    return await cluster.wait(name, retries=retries, causes=KILLS, on_progress=on_progress)
+
+
+def exact_value(value: Value) -> Any:
+    if not value.succeeded or value.pickled is None:
+        return value.plain
+    try:
+        return unpickle(value.pickled)
+    except Exception as error:
+        raise JobdashError(
+            f"The value of input {value.number} cannot be rebuilt here: {error!r}. Define or "
+            "install its class first, or read its plain form with `jobdash results`."
+        ) from error
+
+
+def original_error(value: Value) -> BaseException | None:
+    with suppress(Exception):
+        error = unpickle(value.pickled or b"")
+        return error if isinstance(error, Exception) else None
+    return None
+
+
+async def failure_of(
+    cluster: Cluster, run: StoredRun, selection: Selection, failed: Sequence[Value]
+) -> TaskError:
+    manifest = run.manifest
+    if failed:
+        first = failed[0]
+        slot = first.number // manifest.per_job
+        jobs = [j for j in selection.jobs if j.index == slot or any(slot in s for s in j.spans)]
+        head = (
+            f"{len(failed):,} of {plural(manifest.count, 'input')} of {selection.ref} did not "
+            f"succeed. Input {first.number}:"
+        )
+    else:
+        first = Value(0)
+        jobs = [job for job in selection.jobs if job.state is not State.COMPLETED]
+        head = f"Every input of {selection.ref} has a value, but a job failed after that:"
+    parts = [head, first.error]
+    if jobs and "Traceback" not in (first.error or ""):
+        job = jobs[0]
+        (log,) = await cluster.logs.tails([job], Stream.STDERR)
+        parts += [f"{job.ref}: {job.cause or job.state}. {job.reason or ''}".strip(), log]
+    parts.append("`restart()` redoes what failed; `results(partial=True)` returns the rest.")
+    text = "\n".join(part.rstrip() for part in parts if part)
+    return TaskError(printable(text), [each.number for each in failed])
+
+
+def _succeeded(selection: Selection) -> bool:
+    return all(job.state is State.COMPLETED for job in selection.jobs)
+
+
+def _count_done(verb: str, outcomes: Sequence[Outcome]) -> int:
+    for outcome in outcomes:
+        if outcome.result in (Result.REFUSED, Result.UNKNOWN):
+            raise JobdashError(printable(f"Could not {verb} {outcome.job.ref}: {outcome.message}"))
+    return sum(outcome.job.count for outcome in outcomes if outcome.result is Result.DONE)

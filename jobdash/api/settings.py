@@ -1,0 +1,63 @@
+"""The keyword arguments of `submit`, `map` and `executor`: the command line's flags, by name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypedDict
+
+from jobdash.errors import UsageError
+from jobdash.runs.request import PerInput, Request, variables
+from jobdash.runs.work.program import Work
+
+AnyPath = str | os.PathLike[str]
+
+
+class Settings(TypedDict, total=False):
+    """For a map, each of the resources may also be a list with a value for each input."""
+
+    name: str | None
+    mem: PerInput
+    time: PerInput
+    cpus: PerInput
+    gpus: PerInput
+    partition: PerInput
+    account: PerInput
+    ntasks: int
+    options: str | Sequence[str]
+    launcher_options: str | Sequence[str]
+    upload: AnyPath | Sequence[AnyPath]
+    env: Mapping[str, str] | str | Sequence[str]
+    workdir: AnyPath | None
+    path: AnyPath | Sequence[AnyPath]
+    per_job: int
+    max_running: int | None
+    retries: int
+    stop_on_error: bool
+    collect: str | None
+    delete_on_success: bool
+
+
+def check_settings(settings: Settings) -> None:
+    known = Settings.__annotations__
+    for key in settings.keys() - known.keys():
+        nearest = get_close_matches(key, known, n=1)
+        hint = f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+        raise UsageError(f"{key} is not a setting. {hint}")
+
+
+def request_for(work: Work, settings: Settings) -> Request:
+    fields: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
+    for key, convert in (("options", str), ("launcher_options", str), ("path", os.fspath)):
+        fields[key] = [convert(each) for each in _listed(fields.get(key, ()))]
+    fields["upload"] = [Path(each) for each in _listed(fields.get("upload", ()))]
+    env = fields.get("env", {})
+    is_mapping = isinstance(env, Mapping)
+    fields["env"] = {key: str(env[key]) for key in env} if is_mapping else variables(_listed(env))
+    if "workdir" in fields:
+        fields["workdir"] = os.fspath(fields["workdir"])
+    return Request(work=work, **fields)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | os.PathLike) else list(value)

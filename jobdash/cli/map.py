@@ -1,0 +1,108 @@
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jobdash.cli.session import err, warn, with_fleet
+from jobdash.cli.submitting import deliver, request_for, request_options, send
+from jobdash.cluster.fleet import Fleet
+from jobdash.config.models import LOCAL
+from jobdash.errors import UsageError
+from jobdash.model.spans import format_spans, to_spans
+from jobdash.runs.debug import run_here
+from jobdash.runs.inputs import FORMATS, Inputs
+from jobdash.runs.request import Request
+from jobdash.runs.work.commands import Command
+from jobdash.runs.work.matlab import MatlabFile
+from jobdash.runs.work.program import Work
+from jobdash.runs.work.python import PythonFile
+
+_FILE = click.Path(path_type=Path, allow_dash=True)
+
+
+@click.command(
+    epilog="\b\nExamples:\n  jobdash map -c hpc --range 1:16 --python model.py:square --wait\n"
+    "  jobdash map -c hpc --inputs jobs.csv --mem {mem} -- ./fit {sample}",
+)
+@click.argument("words", nargs=-1, metavar="[-- COMMAND...]")
+@click.option(
+    "--inputs", type=_FILE, metavar="FILE", help="Lines, CSV, TSV or JSON lines; - is stdin."
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="Of --inputs, if not as its suffix says. csv covers TSV.",
+)
+@click.option("--range", "numbers", metavar="A:B[:STEP]", help="Whole numbers, B included.")
+@click.option("--python", metavar="FILE:FUNC", help="Call a Python function.")
+@click.option("--matlab", type=_FILE, metavar="FILE.m", help="Call a MATLAB or Octave function.")
+@click.option("--nargout", type=click.IntRange(0), metavar="N", help="Take N of its outputs.")
+@click.option(
+    "--license", "licences", multiple=True, metavar="NAME", help="Wait for a toolbox's licence."
+)
+@request_options
+@click.option(
+    "--per-job", type=click.IntRange(1), default=1, metavar="N", help="Pack N inputs into each job."
+)
+@click.option(
+    "--max-running", type=click.IntRange(1), metavar="N", help="Run at most N jobs at once."
+)
+@click.option("--stop-on-error", is_flag=True, help="Start no more inputs once one has failed.")
+@click.option("--collect", metavar="COMMAND", help="Run this once, after all have succeeded.")
+@click.option(
+    "--delete-on-success", is_flag=True, help="Delete the run once all its values are printed."
+)
+@click.option("--debug", is_flag=True, help="Run the inputs on this machine, one by one.")
+@with_fleet
+async def command(
+    fleet: Fleet, cluster: str | None, wait: bool, dry_run: bool, debug: bool, **given: Any
+) -> int:
+    """Run a command or a function on each input, and print the run's ref.
+
+    In a command, {} is the input and {NAME} one of its columns. {NAME} also works in --mem, --time,
+    --cpus, --gpus, --partition and --account.
+    """
+    inputs = _inputs(*map(given.pop, ("inputs", "form", "numbers")))
+    work = _work(inputs, *map(given.pop, ("words", "python", "matlab", "nargout", "licences")))
+    request = request_for(work, given)
+    if debug and not dry_run:
+        return await asyncio.to_thread(_debug, request, fleet.entries[LOCAL].matlab)
+    target = await fleet.cluster(cluster)
+    name = await send(target, request, dry_run=dry_run)
+    return await deliver(target, name, request.retries) if name and wait else 0
+
+
+def _inputs(file: Path | None, form: str | None, numbers: str | None) -> Inputs:
+    if file is not None and numbers is None:
+        return Inputs.from_file(file, form)
+    if numbers is not None and file is None:
+        return Inputs.from_range(numbers)
+    raise UsageError("Give the inputs in one way: --inputs FILE, or --range A:B.")
+
+
+def _work(
+    inputs: Inputs,
+    words: tuple[str, ...],
+    python: str | None,
+    matlab: Path | None,
+    nargout: int | None,
+    licences: tuple[str, ...],
+) -> Work:
+    if sum(map(bool, (words, python, matlab))) != 1:
+        raise UsageError(
+            "Give one thing to run: --python FILE:FUNC, --matlab FILE.m, or -- COMMAND."
+        )
+    if matlab:
+        return MatlabFile(matlab, inputs, nargout, licences)
+    if licences or nargout is not None:
+        raise UsageError("--nargout and --license are for --matlab. Leave them out.")
+    return PythonFile(python, inputs) if python else Command(words, inputs)
+
+
+def _debug(request: Request, matlab: str | None) -> int:
+    failed = run_here(request, matlab, lambda number: err.print(f"── input {number}", style="dim"))
+    if failed:
+        warn(f"These inputs failed: {format_spans(to_spans(failed))}.")
+    return int(bool(failed))

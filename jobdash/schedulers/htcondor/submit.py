@@ -1,0 +1,249 @@
+"""Submitting a run's jobs to HTCondor."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError, UsageError
+from jobdash.model.resources import Resources
+from jobdash.model.spans import format_spans, to_spans
+from jobdash.model.tag import Tag
+from jobdash.model.units import MIB
+from jobdash.schedulers.htcondor import submitting
+from jobdash.schedulers.htcondor.commands import Commands
+from jobdash.schedulers.htcondor.quoting import literal, words
+from jobdash.schedulers.submission import (
+    Cargo,
+    OwnFile,
+    Place,
+    RefusedError,
+    Submission,
+    Submitter,
+)
+
+_LAZY_ABOVE = 200
+"""A larger cluster's jobs are made as they are needed, so that submitting it takes no longer."""
+_MAX_IDLE = 1000
+_LOCAL_UNIVERSE = 12
+_HELD = 5
+
+_QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)[ \t]*(.*)", re.IGNORECASE | re.MULTILINE)
+_SETTING = re.compile(r"^[ \t]*([+\w.]+)[ \t]*=[ \t]*(.*?)[ \t]*$", re.MULTILINE)
+_MACRO = re.compile(r"\$\w*\([^()]*\)")
+_RESOURCES = {
+    "memory_bytes": "request_memory",
+    "time_limit_seconds": "allowed_execute_duration",
+    "cpus": "request_cpus",
+    "gpus": "request_gpus",
+    "account": "accounting_group",
+}
+
+
+class HTCondorSubmitter(Submitter):
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+
+    def adopt(self, text: str | None, options: Sequence[str]) -> OwnFile | None:
+        for option in options:
+            if "\n" in option or not _SETTING.fullmatch(option):
+                raise UsageError(
+                    f"{option!r} is no line of a submit file. Write it like 'request_disk = 2G'."
+                )
+        if text is None or text.startswith("#!") or not _QUEUE.search(text):
+            return OwnFile(sets=_sets(_settings("\n".join(options)))) if options else None
+        return _read_submit_file(text, options)
+
+    async def shares_files(self, options: Sequence[str]) -> bool:
+        chosen = _settings("\n".join(options)).get("should_transfer_files", [""])[-1].upper()
+        if chosen in ("YES", "NO"):
+            return chosen == "NO"
+        strangers = await self._commands.ask(
+            "condor_status -limit 1 -af Name -constraint "
+            '"FileSystemDomain =!= \\"$(condor_config_val FILESYSTEM_DOMAIN)\\""'
+        )
+        return not strangers.strip()
+
+    async def launcher(self, ranks: int, cpus: int) -> list[str]:
+        sizes = await self._commands.ask("condor_status -af TotalSlotCpus")
+        largest = max((int(float(word)) for word in re.findall(rb"[\d.]+", sizes)), default=0)
+        if 0 < largest < ranks * cpus:
+            raise UsageError(
+                f"The ranks need {ranks * cpus} CPUs on one machine, and the pool's largest has "
+                f"{largest}. Ask for fewer. MPI across machines needs a pool with a dedicated "
+                "scheduler, and a submit file of your own for the parallel universe."
+            )
+        return await super().launcher(ranks, cpus)
+
+    async def split(self, submission: Submission) -> list[Submission]:
+        """Jobs that are made lazily do not count against the limit on one submission."""
+        first = submission.indices[0]
+        offset = first if _is_contiguous(submission.indices) else 0
+        return [replace(submission, tag=replace(submission.tag, offset=offset))]
+
+    def describe(self, submissions: Sequence[Submission]) -> str:
+        return "\n".join(
+            f"# condor_submit, in {_folder(each)}\n{description(each)}" for each in submissions
+        )
+
+    async def submit(self, submissions: Sequence[Submission]) -> list[str]:
+        batches: list[str] = []
+        for each in submissions:
+            try:
+                made = await submitting.submit(self._commands, description(each), _folder(each))
+            except JobdashError as error:
+                unreached = isinstance(error, UnreachableError) and not batches
+                if unreached or isinstance(error, OutcomeUnknownError):
+                    raise
+                raise RefusedError(str(error), batches) from None
+            batches.append(made[0])
+        return batches
+
+    async def find(self, tag: Tag, since: float) -> list[str]:
+        return await submitting.find(self._commands, tag, since)
+
+    def places(self, submission: Submission, batch: str) -> list[Place]:
+        logs = f"{submission.log_prefix}{batch}"
+        return [
+            Place(f"{batch}.{proc}", f"{logs}.{proc}.out", f"{logs}.{proc}.err")
+            for proc in range(len(submission.indices))
+        ]
+
+
+def description(submission: Submission) -> str:
+    logs = literal(submission.log_prefix)
+    defaults = [
+        f"batch_name = {submission.name}",
+        f"output = {logs}$(Cluster).$(Process).out",
+        f"error = {logs}$(Cluster).$(Process).err",
+        f"log = {logs}events.log",
+    ]
+    tag = submitting.tag_line(submission.tag)
+    asked = list(_requests(submission.resources, submission.ranks))
+    if submission.own and submission.own.description:
+        ours = "".join(f"{line}\n" for line in (*submission.options, *asked, tag))
+        theirs = _QUEUE.sub(lambda queue: ours + queue[0], submission.own.description)
+        return "\n".join([*defaults, theirs.rstrip(), ""])
+    lines = [
+        f"executable = {literal(submission.script)}",
+        "arguments = $INT(jobdash_index)",
+        f"initialdir = {literal(_folder(submission))}",
+        "getenv = PATH, HOME, USER, LOGNAME, LANG",
+        *defaults,
+    ]
+    if submission.finale:
+        lines += _finale(submission.tag)
+    else:
+        lines += [*_transfer(submission.cargo), *submission.options, *asked]
+    return "\n".join([*lines, tag, *_queue(submission), ""])
+
+
+def _folder(submission: Submission) -> str:
+    """Transferred files come back to the folder that a job is submitted from."""
+    theirs = submission.own and submission.own.description
+    return submission.cargo.folder if submission.cargo and not theirs else submission.workdir
+
+
+def _requests(resources: Resources, ranks: int) -> Iterator[str]:
+    if resources.partition:
+        raise UsageError(
+            "HTCondor has no partitions. Leave that out, and choose machines with "
+            "--option 'requirements = ...'."
+        )
+    resources = replace(
+        resources,
+        memory_bytes=resources.memory_bytes and resources.memory_bytes // MIB,
+        cpus=(resources.cpus or 1) * ranks if ranks > 1 else resources.cpus,
+    )
+    for field, key in _RESOURCES.items():
+        if (value := getattr(resources, field)) is not None:
+            yield f"{key} = {literal(str(value))}"
+
+
+def _transfer(cargo: Cargo | None) -> list[str]:
+    if cargo is None:
+        return []
+    # A list cannot hold every name. Such a file travels with its whole folder.
+    listable = (
+        name if re.fullmatch(r"[\w./+-]+", name) else name.split("/")[0] for name in cargo.inputs
+    )
+    inputs = list(dict.fromkeys(listable))
+    if cargo.shard_prefix:
+        inputs.append(f"{cargo.shard_prefix}$INT(jobdash_shard)")
+    return [
+        "should_transfer_files = IF_NEEDED",
+        "preserve_relative_paths = true",
+        f"jobdash_shard = ($(jobdash_index)) / {cargo.shard_size}",
+        f"transfer_input_files = {', '.join(inputs)}",
+        f"transfer_output_files = {', '.join(cargo.outputs)}",
+    ]
+
+
+def _finale(tag: Tag) -> list[str]:
+    others = (
+        f'regexp(":run:{tag.run}:{tag.created}:", JobdashTag)'
+        f" && JobUniverse != {_LOCAL_UNIVERSE} && JobStatus != {_HELD}"
+    )
+    query = f"condor_q -af ClusterId -constraint '{others}'"
+    return ["universe = local", f"environment = {words([f'JOBDASH_OTHERS={query}'])}"]
+
+
+def _queue(submission: Submission) -> Iterator[str]:
+    indices = submission.indices
+    if submission.max_running:
+        yield f"max_materialize = {submission.max_running}"
+    elif len(indices) > _LAZY_ABOVE:
+        yield f"max_idle = {_MAX_IDLE}"
+    if _is_contiguous(indices):
+        yield f"jobdash_index = $(Process) + {indices[0]}"
+        if indices[0] != submission.tag.offset:
+            yield submitting.index_line("$INT(jobdash_index)")
+        yield f"queue {len(indices)}"
+    else:
+        yield submitting.index_line("$(jobdash_index)")
+        yield f'MY.JobdashIndices = "{format_spans(to_spans(indices))}"'
+        yield from ("queue jobdash_index from (", *map(str, indices), ")")
+
+
+def _is_contiguous(indices: Sequence[int]) -> bool:
+    return indices[-1] - indices[0] + 1 == len(indices)
+
+
+def _settings(text: str) -> dict[str, list[str]]:
+    settings: dict[str, list[str]] = {}
+    for key, value in _SETTING.findall(re.sub(r"\\[ \t]*\n", "", text)):
+        settings.setdefault(key.lower(), []).append(value)
+    return settings
+
+
+def _sets(settings: dict[str, list[str]]) -> tuple[str, ...]:
+    return tuple(
+        field for field, key in _RESOURCES.items() if {key, key.replace("_", "")} & settings.keys()
+    )
+
+
+def _read_submit_file(text: str, options: Sequence[str]) -> OwnFile:
+    settings = _settings("\n".join([text, *options]))
+    if len(set(settings.get("executable", ()))) > 1:
+        raise UsageError("This submit file runs several executables. Make one file for each.")
+    queues = [each.strip() for each in _QUEUE.findall(text)]
+    counted = all(each.isdecimal() or not each for each in queues)
+    count = sum(int(each or 1) for each in queues) if counted else 0
+    read = [
+        name
+        for key in ("executable", "input", "transfer_input_files", "initialdir")
+        for value in settings.get(key, ())
+        for name in value.split(",")
+    ]
+    for queue in queues:
+        if source := re.search(
+            r"\b(?:from|matching(?:\s+(?:files|dirs))?)\s+([^(|]+)$", queue, re.I
+        ):
+            read += source[1].split()
+    patterns = (re.sub(r"\*+", "*", _MACRO.sub("*", name.strip())) for name in read)
+    return OwnFile(
+        description=text,
+        indices=tuple(range(min(count, 1_000_000))) or None,
+        sets=_sets(settings),
+        needs=tuple(each for each in patterns if each.strip("*./")),
+        logs=tuple(path for key in ("output", "error", "log") for path in settings.get(key, ())),
+    )

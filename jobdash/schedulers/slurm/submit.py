@@ -1,0 +1,253 @@
+"""Submitting a run's jobs to Slurm."""
+
+import re
+import secrets
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count, pairwise
+
+from jobdash.errors import OutcomeUnknownError, UsageError
+from jobdash.model.spans import format_spans, indices_in, to_spans
+from jobdash.model.tag import Tag
+from jobdash.model.units import MIB
+from jobdash.schedulers.slurm import dependants, sbatch
+from jobdash.schedulers.slurm.commands import Commands, complaint, never_sent, reply_lost
+from jobdash.schedulers.slurm.filenames import Naming, log_paths
+from jobdash.schedulers.slurm.ids import parse_spans
+from jobdash.schedulers.slurm.options import directives, header, take_option, to_words
+from jobdash.schedulers.submission import OwnFile, Place, RefusedError, Submission, Submitter
+
+_Options = dict[str, str | None]
+
+_MOST_GAPS = 5000
+_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+_SPELLINGS = {
+    "memory_bytes": _MEMORY,
+    "time_limit_seconds": ("time",),
+    "cpus": ("cpus-per-task", "cpus-per-gpu"),
+    "gpus": ("gpus", "gres", "gpus-per-node", "gpus-per-task"),
+    "partition": ("partition",),
+    "account": ("account",),
+}
+_FIRST_ATTEMPT_ONLY = ("dependency", "begin", "hold")
+_UNSUPPORTED = ("wrap", "wait", "test-only", "clusters", "cluster")
+_ID_IN_OUTPUT = r"sed -n 's/^\(Submitted batch job \)*\([0-9][0-9]*\).*/\2/p' | tail -n 1"
+
+
+class SlurmSubmitter(Submitter):
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._config: str | None = None
+
+    def adopt(self, text: str | None, options: Sequence[str]) -> OwnFile | None:
+        if re.search(r"(?m)^#SBATCH\s+(hetjob|packjob)", header(text or "")):
+            raise UsageError("jobdash cannot submit a heterogeneous job. Use sbatch for it.")
+        own = directives(text or "")
+        given = _merged(own, _parse(options))
+        for name in given.keys() & _UNSUPPORTED:
+            raise UsageError(f"jobdash cannot follow a job submitted with --{name}. Leave it out.")
+        spans = parse_spans(given.get("array") or "")
+        if "array" in given and not spans:
+            raise UsageError(f"{given['array']!r} is not an array. Write it like 0-15 or 1,3,5%2.")
+        if not given:
+            return None
+        return OwnFile(
+            options=tuple(to_words(list(own.items()))),
+            name=given.get("job-name"),
+            indices=tuple(sorted(indices_in(spans))) or None,
+            workdir=given.get("chdir"),
+            sets=tuple(field for field, names in _SPELLINGS.items() if given.keys() & names),
+            logs=tuple(path for key in ("output", "error") if (path := given.get(key))),
+        )
+
+    async def launcher(self, ranks: int, cpus: int) -> list[str]:
+        """Under no MPI plugin, or under pmi2, Open MPI's ranks would each run alone, silently."""
+        srun = ["srun", "--export=ALL", "--kill-on-bad-exit=1"]
+        if await self._setting("MpiDefault") not in ("none", "(null)", "pmi2", ""):
+            return srun
+        plugins = await self._commands.run("srun --mpi=list 2>&1")
+        if "pmix" in plugins.text:
+            return [*srun, "--mpi=pmix"]
+        return await super().launcher(ranks, cpus)
+
+    async def split(self, submission: Submission) -> list[Submission]:
+        """MaxArraySize bounds the task's number, so each further array starts again from 0."""
+        if (submission.own and submission.own.indices) or submission.indices[-1] == 0:
+            return [submission]
+        limit = max(1, int(await self._setting("MaxArraySize") or 1001))
+        tasks = re.search(r"max_array_tasks=(\d+)", await self._setting("SchedulerParameters"))
+        pieces = list(_pieces(submission.indices, limit, int(tasks[1]) if tasks else limit))
+        return [
+            replace(
+                submission,
+                indices=piece,
+                tag=replace(
+                    submission.tag,
+                    token=secrets.token_hex(6) if number else submission.tag.token,
+                    offset=piece[0] if piece[-1] >= limit else 0,
+                ),
+                follows=bool(number and submission.max_running),
+            )
+            for number, piece in enumerate(pieces)
+        ]
+
+    def describe(self, submissions: Sequence[Submission]) -> str:
+        return "\n".join(
+            f"{_command_line(each)} <<'END'\n{_script(each)}END\n" for each in submissions
+        )
+
+    async def submit(self, submissions: Sequence[Submission]) -> list[str]:
+        batches = await self._send(submissions)
+        if submissions[0].replaces:
+            await dependants.repoint(self._commands, submissions[0].replaces)
+        return batches
+
+    async def find(self, tag: Tag, since: float) -> list[str]:
+        return await sbatch.find(self._commands, tag, since)
+
+    def places(self, submission: Submission, batch: str) -> list[Place]:
+        options = _options(submission)
+        array = "array" in options
+        name = options["job-name"] or ""
+        naming = Naming(submission.workdir, batch, None if array else batch, None, name, "", None)
+        return [
+            Place(
+                f"{batch}_{task}" if array else batch,
+                *log_paths(
+                    options.get("output"),
+                    options.get("error"),
+                    naming._replace(task=task if array else None),
+                ),
+            )
+            for task in _tasks(submission)
+        ]
+
+    async def _setting(self, name: str) -> str:
+        if self._config is None:
+            self._config = (await self._commands.read("scontrol show config")).text
+        match = re.search(rf"(?m)^{name}\s*= *(\S*)", self._config)
+        return match[1] if match else ""
+
+    async def _send(self, submissions: Sequence[Submission]) -> list[str]:
+        """In one round trip, however many arrays there are."""
+        script = "".join(
+            f"said=$(printf %s {shlex.quote(_script(each))} | {_command_line(each)}) || exit\n"
+            f"""printf '%s\\0' "$said"; previous=$(echo "$said" | {_ID_IN_OUTPUT})\n"""
+            for each in submissions
+        )
+        done = await self._commands.run(
+            f"cd {shlex.quote(submissions[0].workdir)} || exit\n{script}",
+            changes=True,
+            timeout=120 + 5 * len(submissions),
+            count=len(submissions),
+            submitting=True,
+        )
+        answers = [sbatch.batch_id(said) for said in done.text.split("\0")[:-1]]
+        batches = [batch for batch in answers if batch]
+        if len(batches) == len(submissions):
+            return batches
+        if len(batches) < len(answers) or reply_lost(done):
+            raise OutcomeUnknownError(f"sbatch gave no job id: {complaint(done)}.")
+        if not batches and (never_sent(done) or done.status == 127):
+            raise self._commands.failure("sbatch", done)
+        raise RefusedError(f"Slurm refused the job: {complaint(done)}.", batches)
+
+
+def _parse(options: Sequence[str]) -> _Options:
+    parsed: _Options = {}
+    try:
+        words = [word for option in options for word in shlex.split(option)]
+    except ValueError as error:
+        raise UsageError(f"Cannot read the options {options}: {error}. Mend the quotes.") from None
+    at = 0
+    while at < len(words):
+        taken = take_option(words, at)
+        if taken is None:
+            raise UsageError(f"{words[at]!r} is no option of sbatch. Write it like --qos=high.")
+        parsed.update(taken[0])
+        at = taken[1]
+    return parsed
+
+
+def _merged(under: _Options, over: _Options) -> _Options:
+    """Two ways to ask for memory are fatal together, so the later one takes the other's place."""
+    hidden = _MEMORY if over.keys() & _MEMORY else ()
+    return {name: value for name, value in under.items() if name not in hidden} | over
+
+
+def _tasks(submission: Submission) -> list[int]:
+    return [index - submission.tag.offset for index in submission.indices]
+
+
+def _options(submission: Submission) -> _Options:
+    own = submission.own or OwnFile()
+    theirs = _merged(_parse([shlex.join(own.options)]), _parse(submission.options))
+    for name in _FIRST_ATTEMPT_ONLY if submission.replaces else ():
+        theirs.pop(name, None)
+    ours: _Options = {"job-name": submission.name, "chdir": submission.workdir}
+    tasks = _tasks(submission)
+    if tasks != [0] or own.indices:
+        throttle = submission.max_running or (theirs.get("array") or "").partition("%")[2]
+        ours["array"] = format_spans(to_spans(tasks)) + (f"%{throttle}" if throttle else "")
+    if "output" not in theirs:
+        logs = submission.log_prefix.replace("%", "%%") + ("%A_%a" if "array" in ours else "%j")
+        ours |= {"output": f"{logs}.out", "error": theirs.get("error") or f"{logs}.err"}
+    return _merged(theirs, ours | dict(_requests(submission, theirs)))
+
+
+def _requests(submission: Submission, theirs: _Options) -> Iterator[tuple[str, str]]:
+    asked, ranks = submission.resources, submission.ranks
+    if ranks > 1:
+        yield "ntasks", str(ranks)
+    if asked.memory_bytes and ranks > 1:
+        # --mem is for each node, and the ranks may land on any number of them.
+        yield "mem-per-cpu", f"{-(-asked.memory_bytes // (MIB * ranks * (asked.cpus or 1)))}M"
+    elif asked.memory_bytes:
+        nodes = re.fullmatch(r"\d+", theirs.get("nodes") or "") if submission.replaces else None
+        yield "mem", f"{-(-asked.memory_bytes // (MIB * int(nodes[0] if nodes else 1)))}M"
+    if asked.time_limit_seconds:
+        yield "time", str(-(-asked.time_limit_seconds // 60))
+    if asked.gpus:
+        yield ("gpus", str(asked.gpus)) if ranks > 1 else ("gres", f"gpu:{asked.gpus}")
+    for name, value in (
+        ("cpus-per-task", asked.cpus),
+        ("partition", asked.partition),
+        ("account", asked.account),
+    ):
+        if value:
+            yield name, str(value)
+
+
+def _command_line(submission: Submission) -> str:
+    options = _options(submission)
+    comment = options.pop("comment", None) or ""
+    *words, stdin = sbatch.command(to_words(list(options.items())), submission.tag, (), comment)
+    follows = ' --dependency="afterany:$previous"' if submission.follows else ""
+    return f"{shlex.join(words)}{follows} {stdin}"
+
+
+def _script(submission: Submission) -> str:
+    about = "".join(f"#   {line}\n" for line in re.split(r"\r\n?|\n", submission.about[:100_000]))
+    lines = ['[ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"']
+    whole = submission.own and submission.own.indices
+    if whole and submission.replaces:
+        # A script that shards its work by these must see the first array's, not the repair's.
+        lines.append(
+            f"export SLURM_ARRAY_TASK_COUNT={len(whole)} SLURM_ARRAY_TASK_MIN={whole[0]}"
+            f" SLURM_ARRAY_TASK_MAX={whole[-1]}"
+        )
+    index = f"$((${{SLURM_ARRAY_TASK_ID:-0}} + {submission.tag.offset}))"
+    lines.append(f"exec /bin/sh {shlex.quote(submission.script)} {index}")
+    return f"#!/bin/sh\n# jobdash runs this, by way of job.sh:\n{about}" + "\n".join(lines) + "\n"
+
+
+def _pieces(indices: Sequence[int], limit: int, most: int) -> Iterator[Sequence[int]]:
+    """Each spans less than `limit`, has at most `most` tasks, and fits on a command line."""
+    start = gaps = 0
+    for at, (before, index) in zip(count(1), pairwise(indices)):
+        gaps += index != before + 1
+        if index - indices[start] >= limit or at - start >= most or gaps > _MOST_GAPS:
+            yield indices[start:at]
+            start, gaps = at, 0
+    yield indices[start:]
