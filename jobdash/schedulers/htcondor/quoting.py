@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 from jobdash.errors import UsageError
 
-_MACRO_START = re.compile(r"\$+(?=\w*\()")
+_MACRO_START = re.compile(r"\$(?=\w*\()")
+# Expanded at match time, even when written with $(DOLLAR). A bad one can crash the schedd.
+_LATE_MACRO = re.compile(r"\$\$\w*\(")
 # An undefined macro expands to nothing, after the line has been joined and trimmed.
 _NOTHING = "$(jobdash_nothing)"
 
@@ -14,12 +16,12 @@ def literal(text: str) -> str:
     """A value in which HTCondor expands nothing. Raises UsageError where no such value exists."""
     if re.search(r"[\n\r\0]", text):
         raise UsageError(f"HTCondor cannot take the line break in {text!r}. Remove it.")
-    if "$$(" in text:
+    if late := _LATE_MACRO.search(text):
         raise UsageError(
-            f"HTCondor would expand the $$( in {text!r}, and has no way to quote it. "
+            f"HTCondor would expand the {late[0]} in {text!r}, and has no way to quote it. "
             "Move that text into a script."
         )
-    escaped = _MACRO_START.sub(lambda match: "$(DOLLAR)" * len(match[0]), text)
+    escaped = _MACRO_START.sub("$(DOLLAR)", text)
     return escaped + _NOTHING if escaped.endswith("\\") else escaped
 
 

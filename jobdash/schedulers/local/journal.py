@@ -1,0 +1,167 @@
+"""What the workers' journal says about each task."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jobdash.errors import UnreachableError
+from jobdash.model.job import Cause, Job, State
+from jobdash.model.spans import Spans
+from jobdash.model.tag import Tag, find_tag
+
+FORMAT = 1
+_FIRST_SIGNAL, _LAST_SIGNAL = 129, 192
+_STATES = {
+    "waiting": State.PENDING,
+    "held": State.HELD,
+    "running": State.RUNNING,
+    "cancelled": State.CANCELLED,
+    "lost": State.FAILED,
+}
+_WORDS = {
+    "release": "waiting",
+    "hold": "held",
+    "start": "running",
+    "cancel": "cancelled",
+    "exit": "exited",
+    "lost": "lost",
+}
+_SUMMARIES = {
+    "waiting": "waits for a free core",
+    "held": "held by you",
+    "lost": "its worker was killed, or the machine restarted",
+}
+
+
+class Progress(NamedTuple):
+    word: str = "waiting"
+    started: int | None = None
+    ended: int | None = None
+    status: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Batch:
+    number: int
+    submitted: int
+    name: str
+    user: str
+    tag: Tag
+    script: str
+    workdir: str
+    log_prefix: str
+    max_running: int | None
+    tasks: dict[int, Progress] = field(default_factory=dict)
+
+
+def record(batch: Batch, spans: Spans) -> str:
+    """The journal's entry for a batch, whose number and time the worker script adds."""
+    plain = ("name", "user", "script", "workdir", "log_prefix", "max_running")
+    return json.dumps(
+        {"format": FORMAT, "tag": str(batch.tag), "spans": [(s.start, s.stop) for s in spans]}
+        | {name: getattr(batch, name) for name in plain}
+    )
+
+
+class Journal:
+    def __init__(self, cluster: str) -> None:
+        self.offset = 0
+        self.batches: dict[int, Batch] = {}
+        self.active: set[tuple[int, int]] = set()
+        self._cluster = cluster
+        self._jobs: dict[tuple[int, int], Job] = {}
+
+    def feed(self, data: bytes) -> None:
+        """Take the bytes from `offset` on. A line that a crash or a full disk tore is skipped."""
+        whole = data[: data.rfind(b"\n") + 1]
+        for line in whole.decode(errors="replace").split("\n"):
+            try:
+                event, subject, time, *rest = line.split(maxsplit=3)
+                if event == "submit":
+                    self._add(int(subject), int(time), *rest)
+                else:
+                    number, index = map(int, subject.split("."))
+                    self._advance(number, index, _WORDS[event], int(time), *map(int, rest))
+            except (ValueError, KeyError, TypeError):
+                continue
+        self.offset += len(whole)
+
+    def jobs(self, keys: Iterable[tuple[int, int]]) -> list[Job]:
+        """By batch number and index; the same object for as long as a task does not change."""
+        found = []
+        for key in keys:
+            if key not in self._jobs:
+                self._jobs[key] = _job(self._cluster, self.batches[key[0]], key[1])
+            found.append(self._jobs[key])
+        return found
+
+    def ended_since(self, since: float) -> Iterator[tuple[int, int]]:
+        for number, batch in self.batches.items():
+            for index, task in batch.tasks.items():
+                if task.ended is not None and task.ended >= int(since):
+                    yield number, index
+
+    def _add(self, number: int, time: int, text: str) -> None:
+        fields = json.loads(text)
+        if fields["format"] > FORMAT:
+            raise UnreachableError(
+                f"The local jobs are recorded in format {fields['format']}, but this jobdash "
+                f"reads {FORMAT}. Upgrade jobdash."
+            )
+        del fields["format"]
+        spans, tag = fields.pop("spans"), find_tag(fields.pop("tag"))
+        if tag is None or number in self.batches:
+            return
+        tasks = dict.fromkeys((index for span in spans for index in range(*span)), Progress())
+        self.batches[number] = Batch(number=number, submitted=time, tag=tag, tasks=tasks, **fields)
+        self.active.update((number, index) for index in tasks)
+
+    def _advance(
+        self, number: int, index: int, word: str, time: int, status: int | None = None
+    ) -> None:
+        tasks = self.batches[number].tasks
+        task = tasks[index]
+        # The first end counts: a cancelled task goes on to report the signal that ended it.
+        if task.ended is not None or (word == "exited" and status is None):
+            return
+        if word in ("waiting", "held", "running"):
+            tasks[index] = Progress(word, time if word == "running" else None)
+        else:
+            tasks[index] = Progress(word, task.started, time, status)
+            self.active.discard((number, index))
+        self._jobs.pop((number, index), None)
+
+
+def _job(cluster: str, batch: Batch, index: int) -> Job:
+    task = batch.tasks[index]
+    status, signal = task.status, None
+    cause = Cause.NODE_FAILURE if task.word == "lost" else Cause.EXIT_CODE if status else None
+    if status and _FIRST_SIGNAL <= status <= _LAST_SIGNAL:
+        status, signal, cause = None, status - 128, Cause.SIGNAL
+    logs = f"{batch.log_prefix}{batch.number}.{index}"
+    return Job(
+        cluster=cluster,
+        id=f"{batch.number}.{index}",
+        state=_STATES.get(task.word) or (State.FAILED if cause else State.COMPLETED),
+        native_state=task.word,
+        name=batch.name,
+        user=batch.user,
+        batch=str(batch.number),
+        origin=batch.tag.run_origin(index),
+        group=batch.tag.run,
+        index=index,
+        tag=batch.tag,
+        cause=cause,
+        summary=_SUMMARIES.get(task.word),
+        exit_code=status,
+        signal=signal,
+        queued=task.ended is None,
+        submitted=batch.submitted,
+        started=task.started,
+        ended=task.ended,
+        cpus=1,
+        workdir=batch.workdir,
+        stdout=f"{logs}.out",
+        stderr=f"{logs}.err",
+    )

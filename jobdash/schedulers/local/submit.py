@@ -1,0 +1,76 @@
+"""Handing tasks to the local workers."""
+
+from collections.abc import Sequence
+from shlex import quote
+
+from jobdash.errors import JobdashError, UnreachableError, UsageError
+from jobdash.model.spans import format_spans, to_spans
+from jobdash.model.tag import Tag
+from jobdash.schedulers.local.folder import Folder
+from jobdash.schedulers.local.journal import Batch, record
+from jobdash.schedulers.submission import Place, RefusedError, Submission, Submitter
+
+
+class LocalSubmitter(Submitter):
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def describe(self, submissions: Sequence[Submission]) -> str:
+        return "".join(
+            f"# Run with $1 = {format_spans(to_spans(each.indices))}, one task per core.\n"
+            f"# Requests for memory, time and CPUs have no effect here.\n{_task(each)}\n"
+            for each in submissions
+        )
+
+    async def submit(self, submissions: Sequence[Submission]) -> list[str]:
+        batches: list[str] = []
+        for submission in submissions:
+            try:
+                batches.append(await self._submit(submission))
+            except (UnreachableError, UsageError):
+                raise
+            except JobdashError as error:
+                raise RefusedError(str(error), batches) from None
+        return batches
+
+    async def find(self, tag: Tag, since: float) -> list[str]:
+        batches = (await self._folder.journal()).batches.values()
+        return [str(batch.number) for batch in batches if batch.tag.token == tag.token]
+
+    def places(self, submission: Submission, batch: str) -> list[Place]:
+        ids, prefix = (f"{batch}.{index}" for index in submission.indices), submission.log_prefix
+        return [Place(id, f"{prefix}{id}.out", f"{prefix}{id}.err") for id in ids]
+
+    async def _submit(self, submission: Submission) -> str:
+        task = _task(submission)
+        folder = self._folder
+        await folder.install()
+        batch = Batch(
+            number=0,
+            submitted=0,
+            name=submission.name,
+            user=(await folder.shell.account()).user,
+            tag=submission.tag,
+            script=submission.script,
+            workdir=submission.workdir,
+            log_prefix=submission.log_prefix,
+            max_running=submission.max_running,
+        )
+        entry = f"{await folder.path()}/record.{submission.tag.token}"
+        await folder.shell.write_file(entry, record(batch, to_spans(submission.indices)))
+        indices = "".join(f"{index:08}\n" for index in submission.indices)
+        width = str(submission.max_running or 0)
+        return await folder.tell("submit", width, entry, task, lines=indices)
+
+
+def _task(submission: Submission) -> str:
+    if submission.options:
+        raise UsageError(
+            f"Local jobs take no scheduler options, such as {submission.options[0]!r}. "
+            "Leave them out."
+        )
+    logs = f'{quote(submission.log_prefix)}"$batch.$1"'
+    return (
+        f"exec >{logs}.out 2>{logs}.err\n"
+        f'cd {quote(submission.workdir)} && exec {quote(submission.script)} "$1"'
+    )
