@@ -1,6 +1,5 @@
 import asyncio
 import sys
-from collections.abc import Sequence
 
 import click
 
@@ -95,15 +94,15 @@ async def _follow(
     feed: Feed,
     printer: "_Printer",
     origins: set[str] | None,
-) -> Sequence[Job]:
+) -> tuple[Job, ...]:
     """Until the jobs end. Only the wait asks the scheduler, so its budget holds."""
     news: list[Selection] = []
     waiting = asyncio.create_task(cluster.wait(selection.id, on_progress=news.append))
     if all(job.state in (State.PENDING, State.HELD) for job in selection.jobs):
         warn(f"Waiting for {selection.ref} to start.")
 
-    def wanted(selection: Selection) -> list[Job]:
-        return [job for job in selection.jobs if origins is None or job.origin in origins]
+    def wanted(selection: Selection) -> tuple[Job, ...]:
+        return tuple(job for job in selection.jobs if origins is None or job.origin in origins)
 
     is_away = False
     try:

@@ -77,9 +77,10 @@ class Layout:
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
     """A pattern with no slash matches a name at any depth. A folder that matches goes whole."""
-    globs = []
-    for pattern in map(posixpath.normpath, patterns):
-        starts = [pattern] if "/" in pattern else [pattern, f"*/{pattern}"]
+    globs: list[str] = []
+    for pattern in patterns:
+        path = posixpath.normpath(pattern)
+        starts = [path] if "/" in pattern.rstrip("/") else [path, f"*/{path}"]
         globs += (start + end for start in starts for end in ("", "/*"))
     return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
 

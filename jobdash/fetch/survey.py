@@ -17,14 +17,14 @@ _NEVER_RESULTS = ("__pycache__", "node_modules", "site-packages", "conda-meta")
 _WILDCARD = re.compile(r"[*?\[]")
 
 # `walk` lists what `find` prints, and says on stderr if it ran out of time.
-_FUNCTIONS = f"""
-if timeout 1 true 2>/dev/null; then limit='timeout {SEARCH_SECONDS}'; else limit=; fi
-walk() {{
-  {{ $limit find -H "$@"; [ $? != 124 ] || echo "$mark late" >&2; }} |
-    describe | head -n {MOST_FILES}
-}}
-minutes_since() {{ echo $((($(date +%s) - $1) / 60)); }}
-section() {{ echo "$mark-"; }}
+_FUNCTIONS = """
+limit="timeout --foreground $seconds"
+$limit true 2>/dev/null || limit=
+walk() {
+  { $limit find -H "$@"; [ $? != 124 ] || echo "$mark late" >&2; } | describe | head -n "$most"
+}
+minutes_since() { echo $((($(date +%s) - $1) / 60)); }
+section() { echo "$mark-"; }
 """
 
 
@@ -63,7 +63,8 @@ def survey_script(search: Search, mark: str) -> str:
         *(_matching(pattern, search.folders) for pattern in search.include),
     ]
     body = "".join(f"{section}\nsection\n" for section in sections)
-    return f"mark={mark}{describe_function(mark)}{_FUNCTIONS}{body}"
+    settings = f"mark={mark} seconds={SEARCH_SECONDS} most={MOST_FILES}"
+    return f"{settings}{describe_function(mark)}{_FUNCTIONS}{body}"
 
 
 def parse_survey(output: bytes, stderr: str, search: Search, mark: str) -> Findings:

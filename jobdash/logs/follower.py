@@ -7,6 +7,7 @@ from jobdash.logs.reads import Absent, Chunk, LogFile, Read, only
 from jobdash.schedulers.protocol import LogSource
 
 OVERLAP_BYTES = 256
+_LEAST_PEEK_OVERLAP = 32
 _FIRST_LOOK_BYTES = 2**16
 _CHUNK_BYTES = 2**22
 
@@ -35,13 +36,15 @@ def discontinuity(old: LogFile, offset: int, overlap: bytes, new: Chunk) -> str 
 
 def continuation(seen: bytes, tail: bytes) -> bytes | None:
     """What a later tail of a log adds to an earlier one; None if the two do not meet."""
-    if not seen:
-        return tail
-    start = seen.find(tail[:1])
-    while tail and start >= 0:
+    if tail.startswith(seen):
+        return tail[len(seen) :]
+    # A shorter overlap may be chance.
+    opening = tail[:_LEAST_PEEK_OVERLAP]
+    start = seen.find(opening)
+    while start >= 0:
         if tail.startswith(memoryview(seen)[start:]):
             return tail[len(seen) - start :]
-        start = seen.find(tail[:1], start + 1)
+        start = seen.find(opening, start + 1)
     return None
 
 
@@ -60,9 +63,9 @@ class Follower:
         """How many lines of the first peek to pass on, if not all."""
         self._renamed: dict[int, str | None] = {}
 
-    def next_read(self, limit: int = _CHUNK_BYTES, source: LogSource | None = None) -> Read:
+    def next_read(self, limit: int | None = None, source: LogSource | None = None) -> Read:
         back = len(self._overlap)
-        return Read(source or self.source, self.offset - back, limit + back)
+        return Read(source or self.source, self.offset - back, (limit or _CHUNK_BYTES) + back)
 
     async def poll(self) -> Update:
         return await self.take(await self._read(self.next_read()))

@@ -121,7 +121,7 @@ class Logs:
 
     def _watches_of(self, job: Job) -> tuple[StreamWatch, StreamWatch]:
         key = (job.id, job.started)
-        pair = self._watches[key] = self._watches.pop(key, None) or (StreamWatch(), StreamWatch())
+        pair = self._watches[key] = self._watches.pop(key, (StreamWatch(), StreamWatch()))
         if len(self._watches) > _REMEMBERED_JOBS:
             del self._watches[next(iter(self._watches))]
         return pair

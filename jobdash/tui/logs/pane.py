@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from textual import events
 from textual.app import ComposeResult
@@ -229,7 +229,7 @@ class LogPane(Widget, can_focus=True):
     def _add(self, view: View) -> None:
         self._canvas.views.append(view)
         self._canvas.active = view
-        self.run_worker(partial(view.keep_fresh, self._shown), "log", group=f"read {id(view)}")
+        self._start(view, f"read {id(view)}", partial(view.keep_fresh, self._shown))
 
     def _refill(self) -> None:
         self._canvas.redraw()
@@ -244,7 +244,8 @@ class LogPane(Widget, can_focus=True):
                 view.say("")
                 self.notify(one_line(str(error)), severity="error", markup=False)
 
-        self.run_worker(reporting, group, group=group, exclusive=True)
+        # Not a coroutine yet: one that is replaced before it starts would warn on the screen.
+        self.run_worker(cast(Any, reporting), group, group=group, exclusive=True)
 
     def _wheel(self, event: events.MouseEvent, rows: int) -> None:
         event.stop()

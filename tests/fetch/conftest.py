@@ -1,0 +1,3 @@
+from tests.logs.conftest import cluster
+
+__all__ = ["cluster"]
