@@ -59,7 +59,7 @@ class Poller:
                 self._pace.want_poll()
         except JobdashError as error:
             self.error, self._tracker.confirmed = error, False
-            self._pace.end_poll(time.monotonic(), ok=False, history=False)
+            self._pace.end_poll(time.monotonic(), 0, ok=False, history=False)
 
     async def _poll(self, on_change: Callable[[], None]) -> None:
         history = self._forced or self._pace.history_due(time.monotonic())
@@ -67,33 +67,41 @@ class Poller:
         self._forced = False
         self._pace.begin_poll()
         on_change()
-        commands = self._site.scheduler.commands_run
+        before = self._site.scheduler.commands_run
         try:
             history = await self._tracker.poll(history=history, on_queue=on_change)
             self.error = None
-            await self._save_a_script(self._site.scheduler.commands_run - commands)
         except UsageError:
             raise
         except JobdashError as error:
             self.error = error
         finally:
             self.polling = False
-            now = time.monotonic()
-            self._pace.spend(now, self._site.scheduler.commands_run - commands)
-            self._pace.end_poll(now, ok=self._tracker.confirmed, history=history)
+            spent = self._site.scheduler.commands_run - before
+            self._pace.end_poll(
+                time.monotonic(), spent, ok=self._tracker.confirmed, history=history
+            )
+        if not self.error and self._site.scheduler.metered:
+            on_change()
+            with suppress(JobdashError):
+                await self._save_scripts()
 
-    async def _save_a_script(self, spent: int) -> None:
+    async def _save_scripts(self) -> None:
         """The scheduler forgets a failed job's script in minutes, and a restart needs it."""
-        for job in self._tracker.jobs:
-            if job.state is not State.FAILED or not job.queued or job.run:
-                continue
-            if job.batch in self._scripts_seen:
-                continue
-            if not self._pace.can_spend(time.monotonic(), spent + 1):
-                return
+        scheduler, memory = self._site.scheduler, self._site.memory
+        failed = {
+            job.batch: job
+            for job in self._tracker.jobs
+            if job.state is State.FAILED and job.queued and not job.run
+        }
+        wanted = [job for batch, job in failed.items() if batch not in self._scripts_seen]
+        saved = await memory.scripts(wanted) if wanted else {}
+        for job in wanted:
+            if job.batch not in saved:
+                if not self._pace.can_spare(time.monotonic(), 1):
+                    return
+                before = scheduler.commands_run
+                if text := await scheduler.perishable_script(job):
+                    await memory.save_script(job.batch, text, self._site.shell.now())
+                self._pace.spend(time.monotonic(), scheduler.commands_run - before)
             self._scripts_seen.add(job.batch)
-            if await self._site.memory.scripts([job]):
-                continue
-            spent += 1
-            if text := await self._site.scheduler.perishable_script(job):
-                await self._site.memory.save_script(job.batch, text, self._site.shell.now())

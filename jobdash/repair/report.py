@@ -112,9 +112,9 @@ def _next_time(
     times: Mapping[str, float | None],
     cpu_efficiency: float | None,
 ) -> Resources:
-    """From the jobs that completed or hit a limit: the others do not show what the work needs."""
+    """Only a job that completed or hit a limit shows what the whole work needs."""
     completed = [job for job in ran if job.state is State.COMPLETED]
-    memory = [_HEADROOM * (peaks[job.id] or 0) for job in completed]
+    memory = [_HEADROOM * (peak or 0) for peak in peaks.values() if completed]
     seconds = [_HEADROOM * max(times[job.id] or 0, 1) for job in completed]
     for job in ran:
         if job.cause is Cause.OUT_OF_MEMORY:

@@ -1,0 +1,51 @@
+import itertools
+
+import pytest
+
+from jobdash.cluster.pace import Pace
+
+
+def drive(*, busy=True, cost=None, eager=False, ok=True, seconds=900):
+    """The moments at which commands run, on a clock that ticks as the poller's does."""
+    pace, commands = Pace(20, metered=True), []
+    for tick in range(seconds):
+        now = tick * 1.01
+        if eager:
+            pace.want_poll()
+        if pace.poll_due(now, busy=busy):
+            history = pace.history_due(now)
+            spent = cost or 1 + history
+            pace.begin_poll()
+            pace.end_poll(now, spent, ok=ok, history=history)
+            commands += [now] * spent
+    return commands
+
+
+def busiest_minute(commands):
+    return max(sum(start <= at < start + 60 for at in commands) for start in commands)
+
+
+def gaps(commands):
+    return [later - earlier for earlier, later in itertools.pairwise(sorted(set(commands)))]
+
+
+def test_at_rest_there_are_four_commands_a_minute():
+    assert busiest_minute(drive()) == 4
+
+
+def test_with_nothing_active_it_is_slower_still():
+    assert min(gaps(drive(busy=False))) >= 40
+
+
+@pytest.mark.parametrize("cost", [None, 2, 3])
+def test_churn_costs_at_most_twelve_and_leaves_no_long_silence(cost):
+    commands = drive(cost=cost, eager=True)
+    assert 4 < busiest_minute(commands) <= 12
+    assert max(gaps(commands)) < 25
+
+
+def test_failures_back_off_but_never_give_up():
+    pauses = gaps(drive(cost=1, ok=False))
+    assert pauses[0] < 3
+    assert pauses[:6] == sorted(pauses[:6])
+    assert 60 <= pauses[-1] <= 62

@@ -1,0 +1,72 @@
+import pytest
+
+from jobdash.errors import UsageError
+from jobdash.model.job import Cause, Selection
+from jobdash.model.resources import Partition, Resources, Usage
+from jobdash.model.units import MIB
+from jobdash.present.report import render_report
+from jobdash.repair.error_lines import find_error
+from jobdash.repair.limits import check_limits
+from jobdash.repair.plan import restartable
+from jobdash.repair.report import build_report
+from tests.core.records import job, waiting
+
+TRACEBACK = """\
+Traceback (most recent call last):
+  File "fit.py", line 3, in <module>
+    solve(m)
+numpy.linalg.LinAlgError: Singular matrix
+"""
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        (f"epoch 1\n{TRACEBACK}cleaning up\n", "LinAlgError"),
+        (f"{TRACEBACK}srun: error: node7: task 0: Exited with exit code 1", "LinAlgError"),
+        ("".join(f"[rank0]: {line}\n" for line in TRACEBACK.splitlines()), "LinAlgError"),
+        ("error: no luck for 12\nerror: called from\n    f at line 2", "error: no luck for N"),
+        ("job.sh: line 4: pyhton: command not found", "job.sh: line N: pyhton: command not found"),
+        ('Exception in thread "main" java.lang.NullPointerException', "NullPointerException"),
+    ],
+)
+def test_the_error_is_found(log, kind):
+    assert find_error(log).kind == kind
+
+
+@pytest.mark.parametrize("log", ["", "done\n0 errors", "epoch 3 error: 0.41", "error rate 3%"])
+def test_no_error_is_made_up(log):
+    assert find_error(log) is None
+
+
+def test_a_cancelled_task_restarts_only_when_named_or_asked_for():
+    states = ["failed", "cancelled", "running", "completed", "held", "unknown"]
+    jobs = (*(job(f"7_{n}", state) for n, state in enumerate(states)), waiting("7", range(9, 20)))
+    group = Selection("hpc", "7", jobs, is_group=True)
+    assert restartable(group) == [jobs[0]]
+    assert restartable(group, cancelled=True) == list(jobs[:2])
+    assert restartable(Selection("hpc", "7_1", jobs[1:2])) == [jobs[1]]
+
+
+def test_a_move_to_a_partition_that_the_job_can_never_fit_is_refused():
+    partitions = [Partition(name="short", cpus=1, free_cpus=1, max_time_seconds=600)]
+    with pytest.raises(UsageError, match="1h is over the time limit of short, which is 10m"):
+        check_limits(job("7", time_limit_seconds=3600), Resources(partition="short"), partitions)
+
+
+def test_a_report_adds_up():
+    def task(index, state, seconds, **more):
+        asked = {"cpus": 4, "memory_bytes": 1000 * MIB, "time_limit_seconds": 300}
+        return job(f"7_{index}", state, started=100, ended=100 + seconds, **asked, **more)
+
+    jobs = (task(0, "completed", 100), task(1, "failed", 300, cause=Cause.TIMEOUT))
+    usage = {
+        "7_0": Usage(peak_memory_bytes=100 * MIB, cpu_seconds=100),
+        "7_1": Usage(peak_memory_bytes=300 * MIB, cpu_seconds=300),
+    }
+    report = build_report(Selection("hpc", "7", jobs, is_group=True), usage, now=999)
+    assert (report.cpu_efficiency, report.memory_efficiency) == (0.25, 0.2)
+    assert (report.run_time.mean, report.run_time.deviation, report.wall_seconds) == (200, 100, 300)
+    assert report.speed_up == pytest.approx(4 / 3)
+    assert report.read is None
+    assert "--mem 384M --time 10m --cpus 2" in render_report(report).plain

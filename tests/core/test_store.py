@@ -1,0 +1,91 @@
+import asyncio
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from jobdash.errors import UsageError
+from jobdash.model.job import Cause
+from jobdash.model.tag import Tag
+from jobdash.store.database import Database
+from jobdash.store.memory import Coverage, Memory
+from tests.core.records import job, waiting
+
+NOW = float(int(time.time()))
+JOBS = [
+    job("7_1", "failed", cause=Cause.TIMEOUT, ended=NOW, name="\udcff'\0", extra={"a": "b"}),
+    waiting("7", range(2, 9, 3), tag=Tag(replaces="5")),
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "store" / "store.sqlite"
+
+
+def memory(database, key="key"):
+    return Memory(database, key, "hpc")
+
+
+async def test_jobs_come_back_whole_and_only_to_their_cluster(path):
+    await memory(Database(path)).save(JOBS, coverage=Coverage(3, 1, 2))
+    jobs, coverage = await memory(Database(path)).snapshot(NOW)
+    assert (sorted(jobs, key=lambda each: each.id), coverage) == (JOBS, Coverage(3, 1, 2))
+    assert await memory(Database(path), "other").snapshot(0) == ([], Coverage())
+    assert (path.stat().st_mode & 0o077, path.parent.stat().st_mode & 0o077) == (0, 0)
+
+
+async def test_a_snapshot_has_whole_groups_but_no_old_jobs(path):
+    store = memory(Database(path))
+    await store.save([job("7_0", "completed", ended=NOW - 99), job("6", "failed", ended=NOW - 99)])
+    await store.save(JOBS)
+    assert {each.id for each in (await store.snapshot(NOW))[0]} == {"7_0", "7_1", "7_[2-8:3]"}
+    assert [each.id for each in await store.families(["6"])] == ["6"]
+
+
+async def test_a_script_is_not_given_to_a_later_job_with_the_same_id(path):
+    store = memory(Database(path))
+    await store.save_script("7", "#!/bin/sh", NOW)
+    assert await store.scripts([job("7", submitted=NOW - 5)]) == {"7": "#!/bin/sh"}
+    assert await store.scripts([job("7", submitted=NOW + 5)]) == {}
+
+
+async def test_many_writers_lose_nothing(path):
+    await asyncio.gather(*(memory(Database(path)).save([job(str(id))]) for id in range(24)))
+    assert len((await memory(Database(path)).snapshot(0))[0]) == 24
+
+
+@pytest.mark.parametrize("damage", ["garbage", "cut short", "bad record"])
+async def test_a_damaged_store_is_set_aside_with_a_notice(path, damage):
+    database = Database(path)
+    await memory(database).save(JOBS)
+    if damage == "bad record":
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("UPDATE jobs SET record = '{'")
+    else:
+        path.write_bytes(b"x" * 9000 if damage == "garbage" else path.read_bytes()[:5000])
+    damaged = path.read_bytes()
+    assert (await memory(database).snapshot(0))[0] == []
+    assert "set aside" in database.take_notice()
+    assert [aside.read_bytes() for aside in path.parent.glob("*.damaged-*")] == [damaged]
+    assert await memory(database).save(JOBS)
+
+
+async def test_a_store_that_cannot_be_written_is_told_once(path):
+    path.parent.write_text("a file is in the way")
+    database = Database(path)
+    assert not await memory(database).save(JOBS)
+    assert not await memory(database).save(JOBS)
+    assert "works on" in database.take_notice()
+    assert database.take_notice() is None
+
+
+async def test_a_newer_store_is_refused_and_left_alone(path):
+    await memory(Database(path)).save(JOBS)
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 99")
+    before = path.read_bytes()
+    with pytest.raises(UsageError, match=r"format 99.*Upgrade"):
+        await memory(Database(path)).save(JOBS)
+    assert path.read_bytes() == before
