@@ -1,30 +1,108 @@
-"""Asking HTCondor for ads."""
+"""Asking the schedd and its history files for ads. The answers are left undecoded."""
 
-import json
-from collections.abc import Sequence
-from shlex import quote
-from typing import Any
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from shlex import join
 
+from jobdash.model.spans import to_spans
 from jobdash.schedulers.htcondor.commands import Commands
+from jobdash.schedulers.htcondor.quoting import string
+
+# By default the files hold about 20,000 jobs, of all users.
+_SCAN_LIMIT = 200_000
+_SLACK_SECONDS = 60
+_NO_HISTORY = re.compile(r"no history file|history file .*not found", re.IGNORECASE)
+# Linux takes 128 KB in one argument.
+_IDS_PER_CONSTRAINT = 2500
 
 
 def has_token(token: str) -> str:
     return f'regexp("^jobdash1:{token}:", JobdashTag) =?= true'
 
 
+def owned_by(users: Iterable[str]) -> str:
+    return "(" + " || ".join(f"Owner == {string(user)}" for user in users) + ")"
+
+
+def in_clusters(clusters: Iterable[str]) -> str:
+    return f"member(ClusterId, {{{','.join(clusters)}}})"
+
+
+def in_dags(families: Collection[str]) -> str:
+    """JobBatchId also finds nested and resumed DAGs."""
+    batch_ids = ",".join(f'"{family}.0"' for family in families)
+    return (
+        f"(member(DAGManJobId, {{{','.join(families)}}}) =?= true"
+        f" || member(JobBatchId, {{{batch_ids}}}) =?= true || {in_clusters(families)})"
+    )
+
+
+def exactly(ids: Iterable[str]) -> str:
+    """A constraint for these C.P ids."""
+    procs: dict[str, list[int]] = defaultdict(list)
+    for id in ids:
+        cluster, _, proc = id.partition(".")
+        procs[cluster].append(int(proc))
+    terms = []
+    for cluster, numbers in procs.items():
+        first, *more = to_spans(numbers)
+        among = f"member(ProcId,{{{','.join(map(str, numbers))}}})"
+        if len(first) > 1 and not more:
+            among = f"ProcId>={first[0]}&&ProcId<={first[-1]}"
+        terms.append(f"ClusterId=={cluster}&&{among}")
+    return "(" + "||".join(terms) + ")"
+
+
+def in_portions(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    for start in range(0, len(ids), _IDS_PER_CONSTRAINT):
+        yield ids[start : start + _IDS_PER_CONSTRAINT]
+
+
 class Queries:
+    """No attributes means all of them."""
+
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
 
-    async def queue(self, constraint: str, attributes: Sequence[str]) -> list[dict[str, Any]]:
-        return await self._ads("condor_q", constraint, attributes)
+    async def queue(self, constraint: str, attributes: Sequence[str]) -> bytes:
+        return await self._commands.ask(
+            join(["condor_q", "-allusers", "-constraint", constraint, *_format(attributes)])
+        )
 
-    async def factories(self, constraint: str) -> list[dict[str, Any]]:
-        return await self._ads("condor_q -factory", constraint, ["ClusterId"])
+    async def factories(self, constraint: str, attributes: Sequence[str]) -> bytes:
+        words = ["condor_q", "-allusers", "-factory", "-constraint", constraint]
+        return await self._commands.ask(join([*words, *_format(attributes)]))
 
-    async def history(self, constraint: str, attributes: Sequence[str], since: float) -> list[dict[str, Any]]:
-        return await self._ads(f"condor_history -since 'EnteredCurrentStatus<{int(since) - 300}'", constraint, attributes)
+    async def history(
+        self, constraint: str, attributes: Sequence[str], *, since: float | None = None
+    ) -> bytes:
+        words = ["-constraint", constraint]
+        if since is not None:
+            # The files are in order of leaving the queue. A job that lingered there, removed or
+            # spooled, has an old time in a new place, and must not end the scan.
+            words += [
+                "-since",
+                f"EnteredCurrentStatus < {int(since) - _SLACK_SECONDS} && JobStatus == 4"
+                " && SUBMIT_Iwd =?= undefined && LeaveJobInQueue =!= true",
+            ]
+        return await self._history(words, attributes)
 
-    async def _ads(self, program: str, constraint: str, attributes: Sequence[str]) -> list[dict[str, Any]]:
-        output = await self._commands.ask(f"{program} -constraint {quote(constraint)} -json -attributes {','.join(attributes)}")
-        return list(json.loads(output.strip() or b"[]"))
+    async def history_of(self, clusters: Sequence[str], attributes: Sequence[str]) -> bytes:
+        """Given ids, condor_history skips other ads unparsed and stops once it has them all."""
+        return await self._history(clusters, attributes)
+
+    async def _history(self, words: Sequence[str], attributes: Sequence[str]) -> bytes:
+        done = await self._commands.run(
+            join(["condor_history", *words, "-scanlimit", str(_SCAN_LIMIT), *_format(attributes)]),
+            timeout=120,
+        )
+        if done.ok:
+            return done.stdout
+        if _NO_HISTORY.search(done.stderr):
+            return b""
+        raise self._commands.failure("condor_history", done)
+
+
+def _format(attributes: Sequence[str]) -> list[str]:
+    return ["-json", "-attributes", ",".join(attributes)] if attributes else ["-json"]

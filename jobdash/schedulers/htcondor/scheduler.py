@@ -1,20 +1,172 @@
+"""HTCondor behind the scheduler protocol."""
+
+import re
+from collections.abc import Mapping, Sequence
+from shlex import join
+
 from jobdash.config.models import ClusterConfig
-from jobdash.model.job import Job
+from jobdash.errors import JobdashError
+from jobdash.model.actions import Action, Outcome
+from jobdash.model.job import Cause, Job, State, Stream
+from jobdash.model.resources import Partition, Resources, Usage
+from jobdash.model.spans import Spans
+from jobdash.model.tag import Tag
+from jobdash.schedulers.htcondor import analysis, output, ranges, reasons, rebuild
+from jobdash.schedulers.htcondor.ads import Ad, parse_ads
+from jobdash.schedulers.htcondor.commands import Commands
+from jobdash.schedulers.htcondor.control import Control
+from jobdash.schedulers.htcondor.dags import manages_dag
+from jobdash.schedulers.htcondor.listing import ID, Listing
+from jobdash.schedulers.htcondor.records import dag_file
+from jobdash.schedulers.htcondor.restart import Restarter
+from jobdash.schedulers.htcondor.sources import read_sources, submit_file_paths
+from jobdash.schedulers.htcondor.submit import HTCondorSubmitter
+from jobdash.schedulers.htcondor.watcher import Watcher
+from jobdash.schedulers.protocol import Explanation, LogSource, News, RestartStep, Script
 from jobdash.transport.shell import Shell
+
+_IDS = ("ClusterId", "ProcId")
+_USAGE = (*_IDS, "ResidentSetSize", "RemoteUserCpu", "RemoteSysCpu")
+_BLOCKS = ("BlockReadKbytes", "BlockWriteKbytes")
+_PARALLEL_UNIVERSE = 11
 
 
 class HTCondor:
-    metered = False
-    commands_run = 0
+    metered = True
 
     def __init__(self, cluster: str, shell: Shell, config: ClusterConfig) -> None:
-        self._cluster = cluster
+        self._shell = shell
+        self._commands = Commands(shell)
+        self._listing = Listing(cluster, self._commands, config)
+        self._watcher = Watcher(shell, self._listing.dags)
+        self._control = Control(self._commands)
+        self._restarter = Restarter(self._commands, self._listing, self._control)
+        self.submitter = HTCondorSubmitter(self._commands)
+
+    @property
+    def commands_run(self) -> int:
+        return self._commands.count
 
     def is_id(self, text: str) -> bool:
-        return False
+        return bool(ID.fullmatch(text))
 
     async def queue(self) -> list[Job]:
-        return []
+        await self._shell.account()
+        asked_at = self._shell.now()
+        return self._watcher.overlay(await self._listing.queue(), asked_at)
 
     async def history(self, since: float) -> list[Job]:
-        return []
+        return await self._listing.history(since)
+
+    async def lookup(self, ids: Sequence[str]) -> list[Job]:
+        return await self._listing.lookup(ids)
+
+    def part_of(self, job: Job, spans: Spans) -> Job:
+        return ranges.part_of(job, spans)
+
+    def reconcile(self, live: Job, recorded: Job) -> Job:
+        """A job enters the history as it leaves the queue, for good."""
+        return recorded if recorded.submitted == live.submitted or not live.active else live
+
+    async def watch(self, jobs: Sequence[Job]) -> News:
+        return await self._watcher.watch(jobs)
+
+    async def log_sources(self, jobs: Sequence[Job], stream: Stream) -> list[LogSource]:
+        now = self._shell.now()
+        return [output.log_source(job, stream, now) for job in jobs]
+
+    async def control(self, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
+        return await self._control.act(action, jobs)
+
+    async def edit(self, jobs: Sequence[Job], resources: Resources) -> list[Outcome]:
+        return await self._control.edit(jobs, resources)
+
+    async def explain(self, job: Job) -> Explanation:
+        ad = await self._ad(job, (*_IDS, "HoldReasonCode", "JobUniverse"))
+        if job.state is State.HELD:
+            return reasons.explain_hold(job, ad.number("HoldReasonCode"))
+        if job.summary:
+            return analysis.explain_unmatched(job)
+        slots = await self._slots()
+        if ad.get("JobUniverse") == _PARALLEL_UNIVERSE and not analysis.runs_parallel(slots):
+            return analysis.NO_PARALLEL
+        done = await self._commands.run(join(["condor_q", "-better-analyze", job.id]), timeout=120)
+        if not done.ok and not done.stdout:
+            raise self._commands.failure("condor_q", done)
+        return analysis.explain_idle(done.text, fits=analysis.fits(slots, job))
+
+    def cause_in_log(self, text: str) -> Cause | None:
+        return None
+
+    async def usage(self, jobs: Sequence[Job]) -> dict[str, Usage]:
+        started = [job for job in jobs if job.started and not manages_dag(job)]
+        ads, now = await self._listing.ads(started, (*_USAGE, *_BLOCKS)), self._shell.now()
+        return {job.id: _usage(ads[job.id], job.elapsed(now)) for job in started if job.id in ads}
+
+    async def script(self, job: Job, saved: str | None) -> Script:
+        if job.spans and (first := await self.lookup([f"{job.batch}.0"])):
+            job = first[0]
+        ad = Ad() if manages_dag(job) else await self._ad(job)
+        paths = [dag_file(job.event_log, "") or ""] if manages_dag(job) else submit_file_paths(ad)
+        for source in (await read_sources(self._shell, paths)).values():
+            unchanged = source.modified <= (job.submitted or 0) + 1
+            if unchanged or not ad:
+                return Script(_valid(source.text), _valid(source.path), exact=unchanged)
+        if not ad:
+            raise JobdashError(f"HTCondor's history no longer has the description of {job.ref}.")
+        return Script(_valid(rebuild.describe([rebuild.settings(ad)])), "rebuilt from the job's ad")
+
+    async def perishable_script(self, job: Job) -> str | None:
+        return None
+
+    async def outputs(self, jobs: Sequence[Job]) -> list[str]:
+        transferring = [job for job in jobs if job.details.get("transfer") != "NO"]
+        ads = await self._listing.ads(transferring, output.RESULT_ATTRIBUTES)
+        return sorted({path for ad in ads.values() for path in output.declared_results(ad)})
+
+    async def capacity(self) -> list[Partition]:
+        return [analysis.pool_capacity(await self._slots())]
+
+    async def version(self) -> str:
+        text = (await self._commands.ask("condor_version")).decode(errors="replace")
+        match = re.search(r"CondorVersion: (\S+)", text)
+        return match[1] if match else "unknown"
+
+    async def keeps_history(self) -> bool:
+        """The history of a schedd on another machine is read through that schedd."""
+        script = "condor_config_val HISTORY || condor_config_val SCHEDD_HOST"
+        return (await self._commands.run(script)).ok
+
+    async def plan_restart(
+        self, jobs: Sequence[Job], saved: Mapping[str, str]
+    ) -> list[RestartStep]:
+        return await self._restarter.plan(jobs)
+
+    async def restart(self, step: RestartStep, resources: Resources, tag: Tag) -> list[Outcome]:
+        return await self._restarter.restart(step, resources, tag)
+
+    async def _ad(self, job: Job, attributes: Sequence[str] = ()) -> Ad:
+        return (await self._listing.ads([job], attributes)).get(job.id, Ad())
+
+    async def _slots(self) -> list[Ad]:
+        words = ["-constraint", "DynamicSlot =!= true", "-json", "-attributes"]
+        command = join(["condor_status", *words, ",".join(analysis.SLOT_ATTRIBUTES)])
+        return parse_ads(await self._commands.ask(command))
+
+
+def _usage(ad: Ad, elapsed: float | None) -> Usage:
+    memory, read, written = (
+        (ad.number(name) or 0) * 1024 or None for name in ("ResidentSetSize", *_BLOCKS)
+    )
+    user = ad.real("RemoteUserCpu")
+    return Usage(
+        peak_memory_bytes=memory,
+        cpu_seconds=None if user is None else user + (ad.real("RemoteSysCpu") or 0),
+        elapsed_seconds=elapsed,
+        read_bytes=read,
+        written_bytes=written,
+    )
+
+
+def _valid(text: str) -> str:
+    return text.encode(errors="replace").decode()

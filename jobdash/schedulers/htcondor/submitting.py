@@ -5,9 +5,11 @@ from shlex import quote
 
 from jobdash.errors import JobdashError, OutcomeUnknownError
 from jobdash.model.tag import Tag
+from jobdash.schedulers.htcondor.ads import parse_ads
 from jobdash.schedulers.htcondor.commands import Commands, complaint
 from jobdash.schedulers.htcondor.queries import Queries, has_token
 
+_IDS = ("ClusterId", "ProcId")
 _SUBMITTED = re.compile(r"^(\d+)\.\d+ - \d+\.\d+$", re.MULTILINE)
 _NO_SCHEDD = re.compile(r"Can't find address|Failed to connect|connect to .*queue manager")
 # The schedd may have committed the jobs before it fell silent.
@@ -47,7 +49,7 @@ async def find(commands: Commands, tag: Tag, since: float) -> list[str]:
     """The clusters that carry this tag's token, in the queue or in the history."""
     queries, wanted = Queries(commands), has_token(tag.token)
     # In this order, a job that moves on between two queries is still seen.
-    ads = await queries.factories(wanted)
-    ads += await queries.queue(wanted, ("ClusterId", "ProcId"))
-    ads += await queries.history(wanted, ("ClusterId", "ProcId"), since=since)
+    ads = parse_ads(await queries.factories(wanted, _IDS))
+    ads += parse_ads(await queries.queue(wanted, _IDS))
+    ads += parse_ads(await queries.history(wanted, _IDS, since=since))
     return [str(cluster) for cluster in sorted({ad["ClusterId"] for ad in ads})]

@@ -138,7 +138,7 @@ def _job(cluster: str, batch: Batch, index: int) -> Job:
     status, signal = task.status, None
     cause = Cause.NODE_FAILURE if task.word == "lost" else Cause.EXIT_CODE if status else None
     if status and _FIRST_SIGNAL <= status <= _LAST_SIGNAL:
-        status, signal, cause = None, status - 128, Cause.SIGNAL
+        signal, status, cause = status - 128, None, Cause.SIGNAL
     logs = f"{batch.log_prefix}{batch.number}.{index}"
     return Job(
         cluster=cluster,

@@ -1,0 +1,67 @@
+"""Reading ClassAds, as HTCondor's tools print them with `-json`."""
+
+import json
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from jobdash.errors import UnreachableError
+from jobdash.model.text import one_line
+
+
+class Ad(dict[str, Any]):
+    """Any attribute may be missing, or be an expression that nobody has evaluated."""
+
+    def text(self, name: str) -> str:
+        value = self.get(name)
+        # Most values repeat across a cluster, which may have 100,000 jobs.
+        return sys.intern(value) if isinstance(value, str) and not expression(value) else ""
+
+    def real(self, name: str) -> float | None:
+        value = self.get(name)
+        return value if type(value) in (int, float) and math.isfinite(value) else None  # type: ignore[arg-type]
+
+    def number(self, name: str) -> int | None:
+        value = self.real(name)
+        return None if value is None else int(value)
+
+    @property
+    def id(self) -> str:
+        return f"{self.number('ClusterId')}.{self.number('ProcId') or 0}"
+
+
+def expression(value: str) -> str | None:
+    return value[6:-2] if value.startswith("/Expr(") and value.endswith(")/") else None
+
+
+def split_ads(output: bytes) -> Iterator[bytes]:
+    """Each ad's text, undecoded, so that one that was seen before need not be parsed again."""
+    position, expected = 0, b"["
+    while (start := output.find(b"\n{", position)) >= 0:
+        end = output.find(b"\n}", start) + 2
+        if end < start or output[position:start].strip() != expected:
+            raise _nonsense(output[position:])
+        yield output[start:end]
+        position, expected = end, b","
+    if b"".join(output[position:].split()) not in ((b"]",) if position else (b"", b"[]")):
+        raise _nonsense(output[position:] or output[-80:])
+
+
+def parse_ad(text: bytes, errors: str = "replace") -> Ad:
+    try:
+        return Ad(json.loads(text.decode(errors=errors), strict=False))
+    except ValueError:
+        raise _nonsense(text) from None
+
+
+def parse_ads(output: bytes, errors: str = "replace") -> list[Ad]:
+    return [parse_ad(text, errors) for text in split_ads(output)]
+
+
+def _nonsense(output: bytes) -> UnreachableError:
+    sample = " ".join(one_line(output[:80].decode(errors="replace")).split())
+    return UnreachableError(
+        f"HTCondor's answer was cut short or is not JSON, near {sample!r}. "
+        "Try again, and check that `condor_q -json` works there."
+    )

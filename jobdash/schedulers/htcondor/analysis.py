@@ -1,0 +1,125 @@
+"""Why a job is idle, from `condor_q -better-analyze`; and what the pool has free."""
+
+import re
+from collections.abc import Sequence
+
+from jobdash.model.job import Cause, Job
+from jobdash.model.resources import Partition
+from jobdash.model.units import MIB
+from jobdash.schedulers.htcondor.ads import Ad
+from jobdash.schedulers.protocol import Explanation
+
+SLOT_ATTRIBUTES = (
+    *("State", "Cpus", "Memory", "GPUs", "DedicatedScheduler"),
+    *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs"),
+)
+NO_PARALLEL = Explanation(
+    meaning="It is a parallel job, and no machine of this pool is set up for those.",
+    starts_by_itself=False,
+    advice="On one machine, use the vanilla universe with request_cpus and call mpirun.",
+    remedy="cancel",
+)
+_UNMET = re.compile(r"^\[\d+\] +0 +(\S.*)$", re.MULTILINE)
+_POOL = re.compile(r"Of (\d{1,9}) (?:machines|slots)")
+_REQUESTS = {
+    "RequestMemory": ("as much memory", "Ask for less memory."),
+    "RequestCpus": ("as many CPUs", "Ask for fewer CPUs."),
+    "RequestGPUs": ("as many GPUs", None),
+    "RequestDisk": ("as much disk", None),
+}
+
+
+def explain_unmatched(job: Job) -> Explanation:
+    """For a job that is not yet looking for a machine."""
+    if job.cause is Cause.DEPENDENCY:
+        meaning = "These nodes wait for earlier ones, and those are held. Restart the held nodes."
+        return Explanation(meaning=meaning, starts_by_itself=False)
+    meaning = {
+        "Unsubmitted": "DAGMan submits these nodes once their parents have succeeded.",
+        "Unmaterialized": "HTCondor makes these jobs a few at a time, as earlier ones move on.",
+    }.get(job.native_state, f"It is about to start: {job.summary}.")
+    return Explanation(meaning=meaning, starts_by_itself=True)
+
+
+def explain_idle(analysis: str, *, fits: bool) -> Explanation:
+    """`fits` says whether some machine, once free, has the memory and the CPUs."""
+
+    def count(phrase: str) -> int:
+        match = re.search(rf"(\d{{1,9}}) (?:slots )?{phrase}", analysis)
+        return int(match[1]) if match else 0
+
+    pool = _POOL.search(analysis)
+    if pool is None:
+        return Explanation(meaning="It waits for a machine. HTCondor gave no analysis.")
+    machines, rejected = int(pool[1]), count("are rejected by your job")
+    refusing = count("reject your job because")
+    unmet = [clause.strip() for clause in _UNMET.findall(analysis)]
+    evidence = (
+        f"Of {machines:,} slots, {rejected:,} do not meet its requirements and {refusing:,} "
+        "refuse it.",
+        *(f"No slot meets: {clause}" for clause in unmet),
+    )
+    if not machines:
+        return Explanation(meaning="The pool has no machines at the moment.")
+    if rejected + refusing < machines:
+        meaning = "Some machines can run it. It waits for its turn on one."
+        return Explanation(meaning=meaning, starts_by_itself=True, evidence=evidence)
+    named = [name for name in _REQUESTS for clause in unmet if name.lower() in clause.lower()]
+    # A partitionable slot is judged by what it has free just now.
+    if fits and named and len(named) == len(unmet) and all(_REQUESTS[name][1] for name in named):
+        meaning = "The machines that are large enough are busy. It waits for one."
+        return Explanation(meaning=meaning, starts_by_itself=True, evidence=evidence)
+    if named:
+        what, advice = _REQUESTS[named[0]]
+        return Explanation(
+            meaning=f"No machine has {what} as it asks for.",
+            starts_by_itself=False if advice else None,
+            evidence=evidence,
+            advice=advice,
+            remedy="edit" if advice else None,
+        )
+    return Explanation(
+        meaning="No machine meets its requirements."
+        if rejected == machines
+        else "The machines that meet its requirements refuse it, as things stand.",
+        starts_by_itself=False if unmet else None,
+        evidence=evidence,
+        advice="Correct `requirements` in the submit file, and submit it again." if unmet else None,
+        remedy="cancel" if unmet else None,
+    )
+
+
+def pool_capacity(slots: Sequence[Ad]) -> Partition:
+    """A partitionable slot stays Unclaimed, and lists what it has left."""
+    free = [slot for slot in slots if slot.text("State") == "Unclaimed"]
+
+    def sizes(name: str) -> list[int]:
+        return [slot.number(f"TotalSlot{name}") or slot.number(name) or 0 for slot in slots]
+
+    def unused(name: str) -> int:
+        return sum(slot.number(name) or 0 for slot in free)
+
+    return Partition(
+        name="pool",
+        available=bool(slots),
+        default=True,
+        cpus=sum(sizes("Cpus")),
+        free_cpus=unused("Cpus"),
+        memory_bytes=sum(sizes("Memory")) * MIB,
+        free_memory_bytes=unused("Memory") * MIB,
+        gpus=sum(sizes("GPUs")),
+        free_gpus=unused("GPUs"),
+        max_memory_bytes=max(sizes("Memory"), default=0) * MIB or None,
+    )
+
+
+def fits(slots: Sequence[Ad], job: Job) -> bool:
+    return any(
+        (slot.number("TotalSlotMemory") or 0) * MIB >= (job.memory_bytes or 0)
+        and (slot.number("TotalSlotCpus") or 0) >= (job.cpus or 0)
+        for slot in slots
+    )
+
+
+def runs_parallel(slots: Sequence[Ad]) -> bool:
+    return any("DedicatedScheduler" in slot for slot in slots)

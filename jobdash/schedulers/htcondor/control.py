@@ -1,0 +1,162 @@
+"""Removing, holding, releasing and editing jobs, with the true outcome for each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from shlex import join
+
+from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.job import Job
+from jobdash.model.resources import Resources
+from jobdash.model.units import MIB
+from jobdash.schedulers.htcondor import ranges
+from jobdash.schedulers.htcondor.ads import Ad, parse_ads
+from jobdash.schedulers.htcondor.commands import Commands, complaint
+from jobdash.schedulers.htcondor.output import rescue_commands
+from jobdash.schedulers.htcondor.queries import Queries, exactly, in_clusters, in_portions
+from jobdash.schedulers.htcondor.records import TIME_LIMITS
+
+_PROGRAMS = {
+    Action.CANCEL: "condor_rm",
+    Action.HOLD: "condor_hold",
+    Action.RELEASE: "condor_release",
+}
+# The jobs on which an action on their whole cluster would have an effect.
+_AFFECTS = {
+    Action.CANCEL: "JobStatus != 3 && JobStatus != 4",
+    Action.HOLD: "JobStatus != 3 && JobStatus != 4 && JobStatus != 5",
+    Action.RELEASE: "JobStatus == 5",
+}
+_EDITABLE = "(JobStatus == 1 || JobStatus == 5)"
+_RESCUED_LOGS = 20
+_SUBJECT = re.compile(r"\b(?:[Jj]ob (\d+\.\d+)|cluster (\d+))\b")
+_ACCEPTED = re.compile(r"(\d|have been) (marked for removal|held|released)$|already marked for")
+_NOTHING_TO_DO = re.compile(r"not found|already|not held|Couldn't find")
+_NOT_MADE = "it does not exist yet, and HTCondor reaches such jobs only with their whole group"
+
+
+def parse_answers(text: str) -> dict[str, tuple[Result, str]]:
+    """By job id or cluster. The exit status only says whether any of the ids worked."""
+    answers = {}
+    for line in map(str.strip, text.splitlines()):
+        if subject := _SUBJECT.search(line):
+            answer = (Result.SKIPPED if _NOTHING_TO_DO.search(line) else Result.REFUSED, line)
+            answers[subject[1] or subject[2]] = (
+                (Result.DONE, "") if _ACCEPTED.search(line) else answer
+            )
+    return answers
+
+
+def edits(resources: Resources, ad: Ad) -> dict[str, int]:
+    """Numbers only: condor_qedit would take any other word as an expression."""
+    limits = [name for name in TIME_LIMITS if name in ad] or TIME_LIMITS[:1]
+    wanted = {
+        "RequestMemory": resources.memory_bytes and -(-resources.memory_bytes // MIB),
+        "RequestCpus": resources.cpus,
+        "RequestGPUs": resources.gpus,
+    } | dict.fromkeys(limits, resources.time_limit_seconds)
+    return {name: value for name, value in wanted.items() if value is not None}
+
+
+def unsupported(resources: Resources) -> str | None:
+    return "HTCondor has no partitions" if resources.partition else None
+
+
+class Control:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._queries = Queries(commands)
+
+    async def act(self, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
+        whole = await self._whole_factories(jobs, _AFFECTS[action])
+        ids = {job.id for job in jobs}
+        targets = {job.id: _target(job, whole, ids) for job in jobs}
+        rescues = [command for job in jobs for command in rescue_commands(job)][:_RESCUED_LOGS]
+        if rescues and action is not Action.RELEASE:
+            script = "".join(f"{{ {command}; }} &\n" for command in rescues) + "wait"
+            await self._commands.run(script, changes=False, count=len(rescues))
+        # DAGMan goes first, so that it does not take its nodes' removal for their failure.
+        ordered = (targets[job.id] for job in sorted(jobs, key=lambda job: job.count > 0))
+        answers: dict[str, tuple[Result, str]] = {}
+        for portion in in_portions(list(dict.fromkeys(filter(None, ordered)))):
+            done = await self._commands.run(join([_PROGRAMS[action], *portion]), changes=True)
+            said = parse_answers(f"{done.text}\n{done.stderr}")
+            if not said and not answers:
+                raise self._commands.failure(_PROGRAMS[action], done)
+            answers |= dict.fromkeys(portion, (Result.UNKNOWN, complaint(done))) | said
+        refusal = (Result.REFUSED, _NOT_MADE)
+        return [Outcome(job, *answers.get(targets[job.id] or "", refusal)) for job in jobs]
+
+    async def edit(self, jobs: Sequence[Job], resources: Resources) -> list[Outcome]:
+        if objection := unsupported(resources):
+            return [Outcome(job, Result.REFUSED, objection) for job in jobs]
+        outcomes = {job.id: Outcome(job, Result.REFUSED, _NOT_MADE) for job in jobs}
+        by_id = {job.id: job for job in jobs if not _is_unmade(job)}
+        for ids in in_portions(list(by_id)):
+            outcomes |= await self._edit([by_id[id] for id in ids], resources)
+        for batch in await self._whole_factories(jobs, _EDITABLE):
+            (ad, *_) = parse_ads(await self._queries.factories(in_clusters([batch]), ())) or [Ad()]
+            failure = await self._set([batch], edits(resources, ad))
+            for job in jobs:
+                if job.batch == batch and _is_unmade(job):
+                    result = Result.REFUSED if failure else Result.DONE
+                    outcomes[job.id] = Outcome(job, result, failure or "")
+        return list(outcomes.values())
+
+    async def _edit(self, jobs: Sequence[Job], resources: Resources) -> dict[str, Outcome]:
+        wanted = exactly(job.id for job in jobs)
+        attributes = ("ClusterId", "ProcId", "JobStatus", *TIME_LIMITS, *edits(resources, Ad()))
+        alike: dict[tuple[tuple[str, int], ...], list[str]] = {}
+        for ad in parse_ads(await self._queries.queue(f"{wanted} && {_EDITABLE}", attributes)):
+            alike.setdefault(tuple(edits(resources, ad).items()), []).append(ad.id)
+        failures = [
+            await self._set(["-constraint", f"{exactly(ids)} && {_EDITABLE}"], dict(values))
+            for values, ids in alike.items()
+        ]
+        shown = parse_ads(await self._queries.queue(wanted, attributes)) if alike else []
+        edited = {ad.id for ad in shown if edits(resources, ad).items() <= ad.items()}
+        tried = {id for ids in alike.values() for id in ids}
+        failure = next(filter(None, failures), None)
+        outcomes = {job.id: Outcome(job, Result.SKIPPED, "it no longer waits") for job in jobs}
+        for id in tried:
+            if id in edited:
+                outcomes[id] = replace(outcomes[id], result=Result.DONE, message="")
+            elif failure:
+                outcomes[id] = replace(outcomes[id], result=Result.REFUSED, message=failure)
+        return outcomes
+
+    async def _set(self, which: Sequence[str], values: dict[str, int]) -> str | None:
+        """Return the complaint, if there is one."""
+        if not values:
+            return None
+        words = [str(word) for pair in values.items() for word in pair]
+        done = await self._commands.run(join(["condor_qedit", *which, *words]), changes=True)
+        return None if done.ok else complaint(done)
+
+    async def _whole_factories(self, jobs: Sequence[Job], affected: str) -> set[str]:
+        """The clusters that may be acted on as a whole, since that touches no other job."""
+        rests = {job.batch: job for job in jobs if job.spans and "procs_made" in job.details}
+        if not rests:
+            return set()
+        wanted = f"{in_clusters(rests)} && {affected}"
+        ids = {job.id for job in jobs}
+        touched = parse_ads(await self._queries.queue(wanted, ("ClusterId", "ProcId")))
+        return rests.keys() - {
+            batch
+            for batch, _, proc in (ad.id.partition(".") for ad in touched if ad.id not in ids)
+            if int(proc) < ranges.procs_made(rests[batch])
+        }
+
+
+def _is_unmade(job: Job) -> bool:
+    return bool(job.spans) or job.native_state == "Unmaterialized"
+
+
+def _target(job: Job, whole: set[str], ids: set[str]) -> str | None:
+    """What to name on the command line; any word but an id would be taken as a user's name."""
+    if job.batch in whole:
+        return job.batch
+    if not _is_unmade(job):
+        return job.id if re.fullmatch(r"\d+\.\d+", job.id) else None
+    manager = f"{job.batch}.0"
+    return manager if "procs_made" not in job.details and manager in ids else None

@@ -1,0 +1,143 @@
+"""Reading an event log, and what each event does to a job."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from jobdash.model.job import Job, State
+from jobdash.model.units import MIB
+from jobdash.schedulers.htcondor import reasons
+from jobdash.schedulers.htcondor.records import exited
+
+SUBMITTED, STARTED, EVICTED, EXITED, MEASURED, REMOVED, HELD, RELEASED = 0, 1, 4, 5, 6, 9, 12, 13
+_SUSPENDED, _RESUMED, _TRANSFER = 10, 11, 40
+_REQUEUED = {EVICTED: "evicted", 7: "its shadow failed", 24: "lost its machine"}
+STOPS = frozenset({EXITED, REMOVED, HELD, *_REQUEUED})
+_NOTED = {21: "error on its machine", 22: "disconnected", 23: "reconnected"}
+
+_END = b"\n...\n"
+_HEADER = re.compile(r"^(\d{3}) \((\d{1,10})\.(-?\d{1,10})\.\d+\) (\S+[ T]\S+) (.*)", re.M | re.A)
+_CODE = re.compile(r"Normal termination \(return value (\d{1,10})\)")
+_SIGNAL = re.compile(r"Abnormal termination \(signal (\d{1,3})\)")
+_HOLD = re.compile(r"^\s*Code (\d{1,9}) Subcode (-?\d{1,10})", re.MULTILINE)
+_MEMORY = re.compile(r"(\d{1,12}) +- +MemoryUsage|Memory \(MB\) +: +(\d{1,12}) +\d+ +\d+")
+_HOST = re.compile(r"SlotName: (?:\S*@)?(\S+)|alias=([^&>\s]+)")
+_NODE = re.compile(r"^\s*DAG Node: (\S+)", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    code: int
+    id: str
+    """`C.-1` for a factory."""
+    time: float
+    headline: str
+    body: str
+
+    @property
+    def node(self) -> str | None:
+        match = _NODE.search(self.body)
+        return match[1] if match else None
+
+    @property
+    def reason(self) -> str:
+        return self.body.strip().partition("\n")[0]
+
+
+def parse_events(data: bytes, utc_offset: int, now: float) -> tuple[list[Event], int]:
+    """The whole events, and how many bytes they take. Times are local, at `utc_offset`."""
+    *texts, unfinished = data.split(_END)
+    events = []
+    for text in (text.decode(errors="replace") for text in texts):
+        if match := _HEADER.search(text):
+            code, cluster, proc, stamp, headline = match.groups()
+            time = _epoch(stamp, utc_offset, now)
+            id = f"{int(cluster)}.{int(proc)}"
+            events.append(Event(int(code), id, time, headline, text[match.end() :]))
+    return events, len(data) - len(unfinished)
+
+
+def after(job: Job, event: Event) -> Job:
+    """An event that does not fit the job's state was overtaken by a poll, and changes nothing."""
+    if not job.active or event.time < (job.started or job.submitted or 0) - 1:
+        return job
+    running = job.state in (State.RUNNING, State.SUSPENDED)
+    if running and (match := _MEMORY.search(event.body)):
+        peak = int(match[1] or match[2]) * MIB
+        job = replace(job, peak_memory_bytes=max(peak, job.peak_memory_bytes or 0) or None)
+    if event.code == STARTED:
+        return _started(job, event)
+    if event.code == EXITED:
+        return _exited(replace(_fresh(job), ended=event.time, queued=False), event)
+    if event.code == REMOVED:
+        gone = replace(job, ended=event.time, queued=False, last_event=f"removed: {event.reason}")
+        return reasons.removed(gone, event.reason)
+    if event.code == HELD:
+        return _held(job, event)
+    if event.code == RELEASED and job.state is not State.RUNNING:
+        return _waiting(job, "released")
+    if event.code in _REQUEUED and running:
+        retried = _CODE.search(event.body)
+        note = f"exited with code {retried[1]}; to be retried" if retried else None
+        return _waiting(job, note or _REQUEUED[event.code])
+    if event.code == _SUSPENDED and running:
+        return replace(job, state=State.SUSPENDED, native_state="Suspended", last_event="suspended")
+    if event.code == _RESUMED and running:
+        return replace(job, state=State.RUNNING, native_state="Running", last_event="resumed")
+    note = event.headline.lower() if event.code == _TRANSFER else _NOTED.get(event.code)
+    if event.code == SUBMITTED and job.state is State.PENDING:
+        note = "submitted"
+    return replace(job, last_event=note) if note else job
+
+
+def _fresh(job: Job) -> Job:
+    return replace(job, cause=None, reason=None, summary=None, exit_code=None, signal=None)
+
+
+def _waiting(job: Job, note: str) -> Job:
+    job = replace(_fresh(job), started=None, ended=None, nodes=None, last_event=note)
+    return replace(job, state=State.PENDING, native_state="Idle")
+
+
+def _started(job: Job, event: Event) -> Job:
+    hosts = _HOST.search(event.body) or _HOST.search(event.headline)
+    host = hosts and (hosts[1] or hosts[2])
+    job = replace(job, nodes=host, last_event=f"started on {host}" if host else "started")
+    if job.state is State.RUNNING:
+        return job
+    job = replace(_fresh(job), started=event.time, ended=None, peak_memory_bytes=None)
+    return replace(job, state=State.RUNNING, native_state="Running")
+
+
+def _exited(job: Job, event: Event) -> Job:
+    if signal := _SIGNAL.search(event.body):
+        return exited(
+            replace(job, last_event=f"killed by signal {signal[1]}"), None, int(signal[1])
+        )
+    if code := _CODE.search(event.body):
+        return exited(replace(job, last_event=f"exited with code {code[1]}"), int(code[1]), None)
+    return exited(job, None, None)
+
+
+def _held(job: Job, event: Event) -> Job:
+    codes = _HOLD.search(event.body)
+    job = replace(
+        job, ended=event.time if job.started else None, last_event=f"held: {event.reason}"
+    )
+    code, subcode = map(int, codes.groups()) if codes else (None, None)
+    return reasons.held(job, code, subcode, event.reason)
+
+
+def _epoch(stamp: str, utc_offset: int, now: float) -> float:
+    """A time that cannot be read, or lies ahead, is taken as now."""
+    if stamp[2:3] == "/":
+        year = datetime.fromtimestamp(now + utc_offset, UTC).year
+        stamp = f"{year}-{stamp.replace('/', '-')}"
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(stamp)
+        seconds = (
+            time.timestamp() if time.tzinfo else time.replace(tzinfo=UTC).timestamp() - utc_offset
+        )
+        return min(int(seconds), int(now) + 2)
+    return int(now)

@@ -1,0 +1,98 @@
+"""Where a job's logs and results are, with or without a shared file system."""
+
+import posixpath
+import re
+from shlex import quote
+
+from jobdash.model.job import Job, State, Stream
+from jobdash.schedulers.htcondor.ads import Ad
+from jobdash.schedulers.htcondor.dags import manages_dag
+from jobdash.schedulers.protocol import LogSource
+
+RESULT_ATTRIBUTES = ("ClusterId", "ProcId", "Iwd", "TransferOutput", "TransferOutputRemaps")
+_TAIL_BYTES = 2**18
+_TAIL_SECONDS = 8
+# The start is logged after the files are opened, and by another machine's clock.
+_SLACK_SECONDS = 5
+_OPENED_SECONDS = 15
+
+
+def log_source(job: Job, stream: Stream, now: float) -> LogSource:
+    if stream is Stream.EVENTS:
+        if job.event_log:
+            return LogSource(paths=(job.event_log,))
+        return LogSource(absent="It has no event log: its submit file has no `log`.")
+    path = job.stdout if stream is Stream.STDOUT else job.stderr
+    if job.spans or (job.started is None and job.state is not State.COMPLETED):
+        # Whatever lies at the path is from an earlier run.
+        return LogSource(absent="It has not started yet." if job.active else "It never started.")
+    if path is None and "polled" in job.details:
+        key = "output" if stream is Stream.STDOUT else "error"
+        return LogSource(absent=f"Its {stream} is discarded: its submit file has no `{key}`.")
+    if path is None:
+        return LogSource(absent="Only its events are known so far. Refresh to find its log.")
+    if manages_dag(job):
+        return LogSource(paths=(path,))
+    not_before = max(job.submitted or 0, (job.started or 0) - _SLACK_SECONDS)
+    if job.active and job.state is not State.HELD:
+        if stays_on_node(job, stream):
+            absent = "The log is on the job's machine, and condor_tail got nothing from it."
+            return LogSource(peek=_tail(job, stream), absent=absent)
+        # condor_tail hangs where the file is shared, so it is the last resort.
+        may_transfer = job.details.get("transfer") != "NO" and not _streams(job, stream)
+        overdue = may_transfer and now > (job.started or now) + _OPENED_SECONDS
+        peek = _tail(job, stream) if overdue else None
+        return LogSource(paths=(path,), not_before=not_before, peek=peek)
+    if job.state in (State.HELD, State.CANCELLED) and stays_on_node(job, stream):
+        absent = "HTCondor discards the output of a job that it holds or removes."
+        return LogSource(paths=(_rescued(job, path), path), not_before=not_before, absent=absent)
+    if "spooled" in job.details:
+        absent = f"The log is in the spool. Bring it here with `condor_transfer_data {job.id}`."
+        return LogSource(paths=(path,), not_before=not_before, absent=absent)
+    return LogSource(paths=(path,), not_before=not_before)
+
+
+def stays_on_node(job: Job, stream: Stream) -> bool:
+    return job.details.get("transfer") == "YES" and not _streams(job, stream)
+
+
+def rescue_commands(job: Job) -> list[str]:
+    """Save the ends of the logs that would be lost if this job were held or removed."""
+    logs = ((Stream.STDOUT, job.stdout), (Stream.STDERR, job.stderr))
+    return [
+        f"{_tail(job, stream)} >{target} || rm -f {target}"
+        for stream, path in logs
+        if path and job.state is State.RUNNING and stays_on_node(job, stream)
+        if stream is Stream.STDOUT or path != job.stdout
+        for target in [quote(_rescued(job, path))]
+    ]
+
+
+def declared_results(ad: Ad) -> list[str]:
+    """Files arrive in the work folder by their base name, unless they are remapped."""
+    pairs = (pair.partition("=") for pair in re.split(r"(?<!\\);", ad.text("TransferOutputRemaps")))
+    remaps = {
+        name.strip(): target.strip().replace("\\;", ";") for name, _, target in pairs if target
+    }
+    listed = [name.strip() for name in ad.text("TransferOutput").split(",")]
+    # A folder with a slash at its end is emptied into the work folder.
+    names = [posixpath.basename(name) for name in listed if name and not name.endswith("/")]
+    targets = [remaps.get(name, name) for name in names] if names else remaps.values()
+    return [
+        posixpath.normpath(posixpath.join(ad.text("Iwd"), target))
+        for target in targets
+        if "://" not in target
+    ]
+
+
+def _streams(job: Job, stream: Stream) -> bool:
+    return stream.removeprefix("std") in job.details.get("streams", "")
+
+
+def _rescued(job: Job, path: str) -> str:
+    return f"{path}.{job.id}.tail"
+
+
+def _tail(job: Job, stream: Stream) -> str:
+    which = " -no-stdout -stderr" if stream is Stream.STDERR else ""
+    return f"timeout {_TAIL_SECONDS} condor_tail -maxbytes {_TAIL_BYTES}{which} {quote(job.id)}"

@@ -1,0 +1,107 @@
+"""Why a job was held or removed: its cause, and plain words."""
+
+import re
+from dataclasses import replace
+
+from jobdash.model.job import Cause, Job, State
+from jobdash.model.units import format_duration, format_size
+from jobdash.schedulers.protocol import Explanation
+
+_SPOOLING, _OUT_OF_RESOURCES, _OUTPUT_FAILED, _DISK_SUBCODE = 16, 34, 12, 104
+_BY_A_PERSON = {1: "held with condor_hold", 15: "submitted on hold"}
+_POLICIES = {3: "its own policy", 21: "the machine's policy", 26: "the site's policy"}
+_HOLDS = {
+    4: (Cause.OTHER, "its credentials are invalid", "Renew them."),
+    6: (Cause.OTHER, "cannot run the executable", "Check its path, its mode and its #! line."),
+    7: (Cause.OTHER, "cannot open its output file", "Create the file's folder."),
+    8: (Cause.OTHER, "cannot open its input file", "Check the path of `input`."),
+    9: (Cause.OTHER, "cannot stream its output", "Create the file's folder."),
+    12: (Cause.TRANSFER, "could not send its output back", "Make it write all that it lists."),
+    13: (Cause.TRANSFER, "could not get its input files", "Check transfer_input_files."),
+    14: (Cause.OTHER, "cannot enter its work folder", "Create the folder."),
+    22: (Cause.OTHER, "cannot open its event log", "Create the log's folder."),
+    32: (Cause.TRANSFER, "its input is too large to transfer", "Send less."),
+    33: (Cause.TRANSFER, "its output is too large to transfer", "Bring back less."),
+    46: (Cause.TIMEOUT, "ran too long", None),
+    47: (Cause.TIMEOUT, "ran too long", None),
+}
+_MEMORY = re.compile(r"memory|ResidentSetSize|\bOOM\b", re.IGNORECASE)
+_TIME = re.compile(
+    r"time ?limit|timeout|(wall|run).?(clock|time)|too long|duration|StartDate", re.I
+)
+_BY_POLICY = re.compile(r"PeriodicRemove|PERIODIC_REMOVE|TimerRemove")
+_BY_COMMAND = re.compile(r"via condor_rm|by user|OtherJobRemoveRequirements|DAG (Abort|Removed)")
+
+
+def held(job: Job, code: int | None, subcode: int | None, reason: str) -> Job:
+    job = replace(job, state=State.HELD, native_state="Held", reason=reason or None, cause=None)
+    if code == _SPOOLING:
+        return replace(job, state=State.PENDING, summary="its input is being spooled")
+    if code in _BY_A_PERSON:
+        return replace(job, summary=_BY_A_PERSON[code], exit_code=None, signal=None)
+    # A job that crashed before it wrote a listed output is held for the missing file.
+    if job.exit_code and (code == _OUTPUT_FAILED or "OnExitHold" in reason):
+        return replace(job, cause=Cause.EXIT_CODE, summary=f"exited with code {job.exit_code}")
+    cause, summary = _hold_cause(code, subcode, reason)
+    if cause is Cause.OTHER and code in _POLICIES and job.exit_code:
+        return replace(job, cause=Cause.EXIT_CODE, summary=f"exited with code {job.exit_code}")
+    # The signal is the one with which the hold ended the job.
+    job = replace(job, cause=cause, exit_code=None, signal=None)
+    return replace(job, summary=_shortage(job) or summary)
+
+
+def removed(job: Job, reason: str) -> Job:
+    """Removal by a policy is a failure; by a person, a cancellation."""
+    job = replace(job, native_state="Removed", reason=reason or None, exit_code=None, signal=None)
+    cause = None if _BY_COMMAND.search(reason) else _limit_named(reason)
+    if cause is None and not _BY_POLICY.search(reason):
+        return replace(job, state=State.CANCELLED, cause=None, summary=None)
+    job = replace(job, state=State.FAILED, cause=cause or Cause.OTHER)
+    return replace(job, summary=_shortage(job) or "removed by a policy")
+
+
+def explain_hold(job: Job, code: int | None) -> Explanation:
+    evidence = (f"HTCondor says: {job.reason}",) if job.reason else ()
+    if job.cause is None:
+        return Explanation(
+            meaning=f"It was {job.summary or 'held'}, and waits to be released.",
+            starts_by_itself=False,
+            evidence=evidence,
+            remedy="release",
+        )
+    return Explanation(
+        meaning=f"HTCondor holds it: {job.summary}.",
+        starts_by_itself=False,
+        evidence=evidence,
+        advice=_HOLDS[code][2] if code in _HOLDS and job.cause is not Cause.EXIT_CODE else None,
+        remedy="restart",
+    )
+
+
+def _hold_cause(code: int | None, subcode: int | None, reason: str) -> tuple[Cause, str]:
+    if code in _HOLDS:
+        return _HOLDS[code][:2]
+    if code == _OUT_OF_RESOURCES:
+        if subcode == _DISK_SUBCODE:
+            return Cause.OTHER, "used more disk than it asked for"
+        return Cause.OUT_OF_MEMORY, "out of memory"
+    if code in _POLICIES:
+        return _limit_named(reason) or Cause.OTHER, f"held by {_POLICIES[code]}"
+    return Cause.OTHER, reason or "held for no stated reason"
+
+
+def _limit_named(reason: str) -> Cause | None:
+    """A policy that names both may have fired for either."""
+    memory, time = _MEMORY.search(reason), _TIME.search(reason)
+    return None if bool(memory) == bool(time) else Cause.OUT_OF_MEMORY if memory else Cause.TIMEOUT
+
+
+def _shortage(job: Job) -> str | None:
+    used, asked, limit = job.peak_memory_bytes, job.memory_bytes, job.time_limit_seconds
+    if job.cause is Cause.OUT_OF_MEMORY:
+        if used and asked and used > asked:
+            return f"used {format_size(used)}, asked for {format_size(asked)}"
+        return "out of memory"
+    if job.cause is Cause.TIMEOUT:
+        return f"ran over its {format_duration(limit)}" if limit else "ran too long"
+    return None

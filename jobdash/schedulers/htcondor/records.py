@@ -1,0 +1,194 @@
+"""From a job's ad to a Job."""
+
+import posixpath
+import re
+import sys
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from jobdash.errors import UnreachableError
+from jobdash.model.job import Cause, Job, State
+from jobdash.model.tag import Tag, find_tag
+from jobdash.model.units import MIB
+from jobdash.schedulers.htcondor import reasons
+from jobdash.schedulers.htcondor.ads import Ad
+
+TIME_LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration", "MaxRuntime")
+_UNSUBMITTED = ("DAG_NodesReady", "DAG_NodesUnready", "DAG_NodesPrerun", "DAG_NodesFutile")
+ATTRIBUTES = (
+    *("ClusterId", "ProcId", "Owner", "JobStatus", "JobUniverse", "JobBatchName", "JobBatchId"),
+    *("Cmd", "Iwd", "Out", "Err", "UserLog", "SUBMIT_Iwd", "AcctGroup", "TotalSubmitProcs"),
+    *("QDate", "JobCurrentStartDate", "EnteredCurrentStatus", "CompletionDate"),
+    *("RemoteHost", "LastRemoteHost", "ShouldTransferFiles", "StreamOut", "StreamErr"),
+    *("RequestCpus", "RequestGPUs", "RequestMemory", "MemoryProvisioned", "ResidentSetSize"),
+    *("ExitCode", "ExitBySignal", "ExitSignal"),
+    *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RemoveReason"),
+    *("JobMaterializeNextProcId", "JobMaterializePaused", "JobMaterializePauseReason"),
+    *("DAGManJobId", "DAGNodeName", "DAGManNodesLog", "DAG_NodesTotal", "DAG_AdUpdateTime"),
+    *("JobdashTag", "JobdashIndex", "JobdashIndices", *TIME_LIMITS, *_UNSUBMITTED),
+)
+_IDLE, _REMOVED, _EXITED, _HELD = 1, 3, 4, 5
+_STATES = {
+    _IDLE: (State.PENDING, "Idle"),
+    2: (State.RUNNING, "Running"),
+    6: (State.RUNNING, "TransferringOutput"),
+    7: (State.SUSPENDED, "Suspended"),
+}
+_SCHEDULER_UNIVERSE = 7
+_DAG_BATCH_ID = re.compile(r"(\d+)\.0")
+
+
+def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
+    if ad.number("ClusterId") is None:
+        raise UnreachableError(
+            "HTCondor listed a job with no id. Check that `condor_q -json` works there."
+        )
+    batch, status = sys.intern(str(ad.number("ClusterId"))), ad.number("JobStatus") or _IDLE
+    state, word = _STATES.get(status, (State.UNKNOWN, f"JobStatus {status}"))
+    tag = find_tag(ad.text("JobdashTag"))
+    origin, group, index = _lineage(ad, batch, tag)
+    manages = _is_dagman(ad)
+    started = None if status == _IDLE else ad.number("JobCurrentStartDate")
+    host = ad.text("RemoteHost") or ad.text("LastRemoteHost")
+    memory = ad.number("RequestMemory") or ad.number("MemoryProvisioned")
+    event_log = _path(ad, "UserLog")
+    job = Job(
+        cluster=cluster,
+        id=ad.id,
+        state=state,
+        native_state=word,
+        name=ad.text("DAGNodeName") or _name(ad, manages),
+        user=ad.text("Owner"),
+        batch=batch,
+        origin=origin,
+        group=group,
+        index=index,
+        tag=tag,
+        queued=queued,
+        submitted=ad.number("QDate"),
+        started=started,
+        cpus=ad.number("RequestCpus"),
+        gpus=ad.number("RequestGPUs"),
+        memory_bytes=memory * MIB if memory else None,
+        time_limit_seconds=next(filter(None, map(ad.number, TIME_LIMITS)), None),
+        account=ad.text("AcctGroup") or None,
+        nodes=host.rpartition("@")[2] if started and host else None,
+        peak_memory_bytes=(ad.number("ResidentSetSize") or 0) * 1024 or None if started else None,
+        workdir=ad.text("Iwd") or None,
+        stdout=dag_file(event_log, ".dagman.out") if manages else _path(ad, "Out"),
+        stderr=_path(ad, "Err"),
+        event_log=event_log or _path(ad, "DAGManNodesLog"),
+        extra=_shared(tuple(_extra(ad, manages).items())),
+    )
+    return job if status not in (_REMOVED, _EXITED, _HELD) else _stopped(job, ad, status)
+
+
+def exited(job: Job, code: int | None, signal: int | None) -> Job:
+    """HTCondor calls every exit Completed."""
+    cause = Cause.SIGNAL if signal else Cause.EXIT_CODE if code else None
+    state = State.FAILED if cause else State.UNKNOWN if code is None else State.COMPLETED
+    return replace(
+        job, state=state, native_state="Completed", cause=cause, exit_code=code, signal=signal
+    )
+
+
+def lineage(tag: Tag | None, batch: str, index: int, *, alone: bool) -> tuple[str, str | None]:
+    """The origin and the group of a job outside a DAG."""
+    if tag and tag.run:
+        return tag.run_origin(index), tag.run
+    if tag and tag.replaces:
+        # A lone job's family is its id, and a cluster's its number.
+        alone = "." in tag.replaces
+        return (tag.replaces, None) if alone else (f"{tag.replaces}.{index}", tag.replaces)
+    return f"{batch}.{index}", None if alone else batch
+
+
+def node_origin(family: str, nodes_log: str, name: str, proc: int) -> str:
+    """The log tells a nested DAG's node from one of the same name in its parent."""
+    return f"{family}.{zlib.crc32(nodes_log.encode(errors='replace')):x}.{name}.{proc}"
+
+
+def dag_file(dagman_log: str | None, suffix: str) -> str | None:
+    """DAGMan names all its files after the DAG's."""
+    return dagman_log and dagman_log.removesuffix(".dagman.log") + suffix
+
+
+def _stopped(job: Job, ad: Ad, status: int) -> Job:
+    ended = ad.number("CompletionDate") if status == _EXITED else None
+    ended = ended or ad.number("EnteredCurrentStatus")
+    by_signal = ad.get("ExitBySignal") is True
+    code = None if by_signal else ad.number("ExitCode")
+    signal = ad.number("ExitSignal") if by_signal else None
+    if status == _EXITED:
+        return exited(replace(job, ended=ended), code, signal)
+    if status == _REMOVED:
+        return reasons.removed(replace(job, ended=ended), ad.text("RemoveReason"))
+    if job.started:
+        job = replace(job, ended=ended, exit_code=code, signal=signal)
+    hold = ad.number("HoldReasonCode"), ad.number("HoldReasonSubCode"), ad.text("HoldReason")
+    return reasons.held(job, *hold)
+
+
+def _lineage(ad: Ad, batch: str, tag: Tag | None) -> tuple[str, str | None, int | None]:
+    proc, parent = ad.number("ProcId") or 0, ad.number("DAGManJobId")
+    if parent or _is_dagman(ad):
+        # DAGMan hands its JobBatchId down to its nodes, through nested DAGs too.
+        first = _DAG_BATCH_ID.fullmatch(ad.text("JobBatchId"))
+        family = first[1] if first else str(parent or batch)
+        if not parent:
+            return f"{family}.0", family, None
+        name = ad.text("DAGNodeName") or batch
+        return node_origin(family, _path(ad, "DAGManNodesLog") or "", name, proc), family, None
+    index = ad.number("JobdashIndex") if tag else None
+    index = proc + (tag.offset if tag else 0) if index is None else index
+    alone = not proc and (ad.number("TotalSubmitProcs") or 1) == 1
+    origin, group = lineage(tag, batch, index, alone=alone)
+    return origin, group, index if group else None
+
+
+def _is_dagman(ad: Ad) -> bool:
+    return ad.get("JobUniverse") == _SCHEDULER_UNIVERSE and ad.text("Cmd").endswith("dagman")
+
+
+def _name(ad: Ad, manages: bool) -> str:
+    name = ad.text("JobBatchName") or posixpath.basename(ad.text("Cmd"))
+    return re.sub(r"\+\d+$", "", name) if manages else sys.intern(name)
+
+
+def _path(ad: Ad, attribute: str) -> str | None:
+    path = ad.text(attribute)
+    if path in ("", "/dev/null"):
+        return None
+    # A parallel job's first node stands for it.
+    path = posixpath.join(ad.text("Iwd"), path.replace("#pArAlLeLnOdE#", "0"))
+    return sys.intern(path.replace("/./", "/"))
+
+
+def _extra(ad: Ad, manages: bool) -> dict[str, str]:
+    extra = {
+        "polled": "yes",
+        "procs_total": str(ad.number("TotalSubmitProcs") or 0),
+        "transfer": ad.text("ShouldTransferFiles"),
+        "streams": "out" * (ad.get("StreamOut") is True) + "err" * (ad.get("StreamErr") is True),
+        "spooled": "yes" if "SUBMIT_Iwd" in ad else "",
+    }
+    if ad.number("DAGManJobId"):
+        extra["parent_log"] = _path(ad, "DAGManNodesLog") or ""
+        extra["parent"] = str(ad.number("DAGManJobId"))
+    if manages:
+        extra["nodes_total"] = str(ad.number("DAG_NodesTotal") or 0)
+        extra["nodes_unsubmitted"] = str(sum(ad.number(name) or 0 for name in _UNSUBMITTED))
+        extra["nodes_counted_at"] = str(ad.number("DAG_AdUpdateTime") or 0)
+    if (made := ad.number("JobMaterializeNextProcId")) is not None:
+        extra["procs_made"] = str(made)
+        extra["indices"] = ad.text("JobdashIndices")
+        paused = ad.number("JobMaterializePaused") == 1
+        extra["paused"] = (ad.text("JobMaterializePauseReason") or "paused") if paused else "no"
+    return {name: value for name, value in extra.items() if value}
+
+
+@lru_cache(maxsize=1024)
+def _shared(items: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return dict(items)

@@ -1,0 +1,201 @@
+"""Running jobs again: releasing the held, rebuilding the finished, resuming DAGs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from shlex import quote
+
+from jobdash.errors import OutcomeUnknownError, UnreachableError, UsageError
+from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.job import Cause, Job, State
+from jobdash.model.resources import Resources
+from jobdash.model.tag import Tag
+from jobdash.schedulers.htcondor import rebuild, submitting
+from jobdash.schedulers.htcondor.ads import Ad
+from jobdash.schedulers.htcondor.commands import Commands
+from jobdash.schedulers.htcondor.control import Control, edits, unsupported
+from jobdash.schedulers.htcondor.dags import in_dag, manages_dag
+from jobdash.schedulers.htcondor.listing import Listing
+from jobdash.schedulers.htcondor.quoting import literal
+from jobdash.schedulers.htcondor.records import dag_file
+from jobdash.schedulers.htcondor.sources import Source, read_sources, submit_file_paths
+from jobdash.schedulers.protocol import RestartStep
+
+_VANILLA = 5
+_REBUILD = "resubmit from HTCondor's history"
+_RESUME = "resume the DAG from its rescue file"
+_OWN_FILE = "Submit it again with condor_submit."
+
+
+@dataclass(frozen=True, slots=True)
+class _Rebuilt:
+    jobs: dict[str, tuple[Ad, dict[str, str]]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Resumed:
+    description: str
+    folder: str
+
+
+class Restarter:
+    def __init__(self, commands: Commands, listing: Listing, control: Control) -> None:
+        self._commands = commands
+        self._listing = listing
+        self._control = control
+
+    async def plan(self, jobs: Sequence[Job]) -> list[RestartStep]:
+        held = [job for job in jobs if job.state is State.HELD]
+        ended = [job for job in jobs if not job.active]
+        steps = [_release_step(held)] if held else []
+        if live := [job for job in jobs if job.active and job.state is not State.HELD]:
+            steps.append(_refused(live, "It has not ended. Cancel it first."))
+        if nodes := [job for job in ended if in_dag(job)]:
+            steps.append(await self._plan_resume(nodes))
+        if plain := [job for job in ended if not in_dag(job)]:
+            steps += await self._plan_rebuild(plain)
+        return steps
+
+    async def restart(self, step: RestartStep, resources: Resources, tag: Tag) -> list[Outcome]:
+        recipe, objection = step.recipe, step.refusal or unsupported(resources)
+        if isinstance(recipe, _Resumed) and resources != Resources():
+            objection = "A DAG's nodes take their requests from their submit files. Edit those."
+        if objection:
+            return [Outcome(job, Result.REFUSED, objection) for job in step.jobs]
+        if isinstance(recipe, _Resumed):
+            batch = await self._submit_once(step, tag, recipe.description, recipe.folder)
+            return [Outcome(job, Result.DONE, new_id=batch) for job in step.jobs]
+        if not isinstance(recipe, _Rebuilt):
+            return await self._release(step.jobs, resources)
+        lines = []
+        for job in step.jobs:
+            ad, settings = recipe.jobs[job.id]
+            index = {"MY.JobdashIndex": str(job.index or 0)}
+            lines.append(rebuild.with_values(settings, edits(resources, ad)) | index)
+        folder = recipe.jobs[step.jobs[0].id][0].text("Iwd")
+        batch = await self._submit_once(step, tag, rebuild.describe(lines), folder)
+        return [Outcome(job, Result.DONE, new_id=f"{batch}.{n}") for n, job in enumerate(step.jobs)]
+
+    async def _submit_once(self, step: RestartStep, tag: Tag, description: str, folder: str) -> str:
+        since = max(job.ended or 0 for job in step.jobs)
+        if earlier := await submitting.find(self._commands, tag, since):
+            return earlier[0]
+        tagged = f"{submitting.tag_line(tag)}\n{description}"
+        try:
+            return (await submitting.submit(self._commands, tagged, folder))[0]
+        except OutcomeUnknownError as unknown:
+            try:
+                return (await submitting.find(self._commands, tag, since))[0]
+            except (IndexError, UnreachableError):
+                raise unknown from None
+
+    async def _release(self, jobs: Sequence[Job], resources: Resources) -> list[Outcome]:
+        failed = []
+        if edits(resources, Ad()):
+            edited = await self._control.edit(jobs, resources)
+            failed = [outcome for outcome in edited if outcome.result is not Result.DONE]
+            jobs = [outcome.job for outcome in edited if outcome.result is Result.DONE]
+        return failed + [
+            replace(each, new_id=each.job.id) if each.result is Result.DONE else each
+            for each in await self._control.act(Action.RELEASE, jobs)
+        ]
+
+    async def _plan_rebuild(self, jobs: Sequence[Job]) -> list[RestartStep]:
+        ads = await self._listing.ads(jobs)
+        sources = await read_sources(
+            self._commands.shell,
+            (path for ad in ads.values() for path in submit_file_paths(ad)),
+            only_dates=(ad.text("Cmd") for ad in ads.values()),
+        )
+        names = {path: rebuild.custom_names(source.text) for path, source in sources.items()}
+        recipe = _Rebuilt({})
+        alike: dict[tuple[RestartStep, str], list[Job]] = defaultdict(list)
+        for job in jobs:
+            ad = ads.get(job.id, Ad())
+            step = _judge(job, ad, sources)
+            if not step.refusal:
+                own = next((names[path] for path in submit_file_paths(ad) if path in names), ())
+                try:
+                    recipe.jobs[job.id] = ad, rebuild.settings(ad, own)
+                except UsageError:
+                    step = _refused((), f"A submit file cannot hold one of its values. {_OWN_FILE}")
+            # A cluster has one executable.
+            alike[step, ad.text("Cmd")].append(job)
+        return [replace(step, jobs=tuple(each), recipe=recipe) for (step, _), each in alike.items()]
+
+    async def _plan_resume(self, jobs: Sequence[Job]) -> RestartStep:
+        family = jobs[0].family
+        members = await self._listing.lookup([family])
+        managers = [job for job in members if manages_dag(job) and "parent" not in job.details]
+        last = max(managers, key=lambda job: int(job.batch), default=None)
+        if last is None or last.workdir is None or last.event_log is None:
+            return _refused(jobs, "HTCondor has forgotten its DAG. Run condor_submit_dag again.")
+        if last.active:
+            return _refused(jobs, "Its DAG is still running. Restart it once that has ended.")
+        if last.state is State.COMPLETED:
+            return _refused(jobs, "Its DAG succeeded in spite of it, so there is no rescue file.")
+        dag, shell = dag_file(last.event_log, "") or "", self._commands.shell
+        submit_file = (await read_sources(shell, [f"{dag}.condor.sub"])).get(f"{dag}.condor.sub")
+        if submit_file is None:
+            return _refused(jobs, f"{dag}.condor.sub is gone. Run condor_submit_dag again.")
+        state = await shell.run(
+            f'd={quote(dag)}; [ -e "$d.lock" ] && echo locked\n'
+            'for f in "$d".rescue[0-9][0-9][0-9] "$d"_multi.rescue[0-9][0-9][0-9]; do\n'
+            '[ -e "$f" ] && echo rescue; done\n'
+            "tail -n 5 \"$d.dagman.out\" | grep -o 'condor_scheduniv_exec[.0-9]*'"
+        )
+        said = state.text.split()
+        others = {word for word in said if word.startswith("condor_")}
+        if "locked" in said or others - {f"condor_scheduniv_exec.{last.id}"}:
+            return _refused(jobs, f"{dag} has been submitted again since. Look at that run.")
+        doubt = None
+        if "rescue" not in said and any(job.state is State.COMPLETED for job in members):
+            doubt = "The rescue file is gone, so the nodes that succeeded would run again too."
+        elif re.search(r"-AutoRescue 0|-DoRescueFrom [1-9]", submit_file.text):
+            doubt = "The DAG was told to ignore its latest rescue file, so more nodes may run."
+        # DAGMan hands its JobBatchId to its nodes, which keeps them in the old group.
+        lineage = f'MY.JobBatchId = "{family}.0"\nbatch_name = {literal(last.name)}+{family}\n'
+        return RestartStep(
+            jobs=tuple(jobs),
+            method=_RESUME,
+            caveats=(
+                "Every node that has not succeeded runs, as the DAG's files describe it now.",
+            ),
+            doubt=doubt,
+            recipe=_Resumed(lineage + submit_file.text, last.workdir),
+        )
+
+
+def _refused(jobs: Sequence[Job], why: str) -> RestartStep:
+    return RestartStep(jobs=tuple(jobs), method="none", refusal=why)
+
+
+def _release_step(jobs: Sequence[Job]) -> RestartStep:
+    by_policy = any(job.cause is Cause.TIMEOUT and not job.time_limit_seconds for job in jobs)
+    caveat = "A hold policy sets its time limit, and a new time does not change that policy."
+    return RestartStep(jobs=tuple(jobs), method="release", caveats=(caveat,) if by_policy else ())
+
+
+def _judge(job: Job, ad: Ad, sources: dict[str, Source]) -> RestartStep:
+    """A step with no jobs yet: what speaks against rebuilding this one."""
+    program, submitted = sources.get(ad.text("Cmd")), job.submitted or 0
+    on_this_side = ad.get("TransferExecutable") is not False
+    refusals = {
+        "It was removed before HTCondor made it": bool(job.spans),
+        "HTCondor's history no longer has it": not ad.text("Cmd") or not ad.text("Iwd"),
+        "Only jobs of the vanilla universe can be rebuilt": ad.get("JobUniverse") != _VANILLA,
+        "Its files were spooled, and are gone": "SUBMIT_Iwd" in ad,
+        f"Its executable {ad.text('Cmd')} is gone": on_this_side and program is None,
+    }
+    if why := next((why for why, holds in refusals.items() if holds), None):
+        return _refused((), f"{why}. {_OWN_FILE}")
+    doubt = None
+    if "Environment" not in ad and "Env" not in ad:
+        doubt = "This site's history leaves out the environment, so the job would run without it."
+    elif program and program.modified > submitted + 1:
+        doubt = f"{program.path} has changed since the job was submitted."
+    caveats = ["It reads its input files as they are now."]
+    if "JobdashTag" not in ad and not any(path in sources for path in submit_file_paths(ad)):
+        caveats.append("Its submit file is gone, so only well-known +attributes are kept.")
+    return RestartStep(jobs=(), method=_REBUILD, caveats=tuple(caveats), doubt=doubt)

@@ -1,0 +1,131 @@
+"""Keeping jobs current from their event logs, at no cost to the schedd."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jobdash.model.job import Cause, Job, State
+from jobdash.schedulers.htcondor import events, ranges
+from jobdash.schedulers.htcondor.dags import Dags, manages_dag
+from jobdash.schedulers.htcondor.event_logs import EventLogs, Growth
+from jobdash.schedulers.htcondor.events import Event
+from jobdash.schedulers.protocol import News
+from jobdash.transport.shell import Shell
+
+# The shadow logs a job's end a moment before it tells the schedd.
+_LAG_SECONDS = 30
+
+
+class Watcher:
+    def __init__(self, shell: Shell, dags: Dags) -> None:
+        self._shell = shell
+        self._dags = dags
+        self._logs = EventLogs(shell)
+        self._watched: Sequence[Job] = ()
+        self._paths: list[str] = []
+        self._polled_at = 0.0
+        self._stops: dict[str, Event] = {}
+
+    def overlay(self, queue: list[Job], asked_at: float) -> list[Job]:
+        """A poll must not bring back to life what the logs have shown to have stopped."""
+        self._polled_at = asked_at
+        stops = {id: e for id, e in self._stops.items() if e.time > asked_at - _LAG_SECONDS}
+        self._stops = stops
+        if not stops:
+            return queue
+        return [
+            events.after(job, stops[job.id])
+            if job.id in stops and job.state is State.RUNNING and not manages_dag(job)
+            else job
+            for job in queue
+        ]
+
+    async def watch(self, jobs: Sequence[Job]) -> News:
+        if jobs is not self._watched:
+            self._watched, self._paths = jobs, await asyncio.to_thread(self._logs_of, jobs)
+        growth = await self._logs.read(self._paths) if self._paths else Growth()
+        if not growth.events:
+            return News(worth_a_poll=growth.unreadable)
+        return await asyncio.to_thread(self._news, jobs, growth)
+
+    def _logs_of(self, jobs: Sequence[Job]) -> list[str]:
+        """Those of running jobs first."""
+        running: dict[str | None, bool] = {}
+        others: dict[str | None, bool] = {}
+        for job in jobs:
+            paths = running if job.state is State.RUNNING else others
+            paths[job.details.get("parent_log") or job.event_log] = True
+            if manages_dag(job):
+                running[self._dags.nodes_log(job)] = True
+        return [path for path in running | others if path and "\n" not in path]
+
+    def _news(self, jobs: Sequence[Job], growth: Growth) -> News:
+        before = {job.id: job for job in jobs}
+        managers = {self._dags.nodes_log(job): job for job in jobs if manages_dag(job)}
+        now: dict[str, Job] = {}
+        poll = growth.unreadable
+        for path, event in growth.events:
+            job = now.get(event.id) or before.get(event.id)
+            if job is None and event.time >= self._polled_at - 2:
+                job = self._newcomer(event, before, managers.get(path))
+                # Only the queue knows a new job's files, and what became of a factory.
+                poll |= job is not None or event.code == events.SUBMITTED or "-" in event.id
+            if job is None:
+                continue
+            now[job.id] = events.after(job, event)
+            if event.code in events.STOPS:
+                self._stops[job.id] = event
+            elif event.code in (events.STARTED, events.RELEASED):
+                self._stops.pop(job.id, None)
+        changed = {}
+        for id, job in now.items():
+            old = before.get(id)
+            if old and (old.state, old.reason) == (job.state, job.reason):
+                # The poll's record knows more.
+                peak = (
+                    job.peak_memory_bytes if old.state is State.RUNNING else old.peak_memory_bytes
+                )
+                job = replace(old, last_event=job.last_event, peak_memory_bytes=peak)
+            else:
+                poll |= job.state is State.HELD and job.cause in (Cause.TRANSFER, Cause.OTHER)
+            if job != old:
+                changed[id] = job
+        changed |= _factory_rests(before, changed)
+        if managers:
+            changed |= self._dag_rests(list(managers.values()), before, changed)
+        return News([job for id, job in changed.items() if job != before.get(id)], poll)
+
+    def _newcomer(self, event: Event, known: dict[str, Job], manager: Job | None) -> Job | None:
+        if event.code != events.SUBMITTED:
+            return None
+        batch, _, proc = event.id.partition(".")
+        if manager and event.node:
+            return self._dags.new_node(manager, event.id, event.node, event.time)
+        rest = known.get(f"{batch}.{ranges.REST}")
+        if rest and "procs_made" in rest.details and int(proc) >= ranges.procs_made(rest):
+            return ranges.factory_job(rest, int(proc))
+        return None
+
+    def _dag_rests(
+        self, managers: Sequence[Job], before: dict[str, Job], changed: dict[str, Job]
+    ) -> dict[str, Job]:
+        jobs = list((before | changed).values())
+        records = {}
+        for manager in managers:
+            if rest := before.get(f"{manager.batch}.{ranges.REST}"):
+                records[rest.id] = replace(rest, count=0)
+            current = changed.get(manager.id, manager)
+            records |= {job.id: job for job in self._dags.records(current, jobs)}
+        return records
+
+
+def _factory_rests(before: dict[str, Job], changed: dict[str, Job]) -> dict[str, Job]:
+    """A range with nothing left in it has count 0."""
+    made: dict[str, int] = {}
+    for id, job in changed.items():
+        if id not in before and "procs_made" in job.details:
+            made[job.batch] = max(made.get(job.batch, 0), int(id.partition(".")[2]) + 1)
+    rests = ((before[f"{batch}.{ranges.REST}"], count) for batch, count in made.items())
+    return {
+        rest.id: ranges.factory_rest(rest, count) or replace(rest, count=0) for rest, count in rests
+    }
