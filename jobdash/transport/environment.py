@@ -6,27 +6,35 @@ from dataclasses import dataclass
 from shlex import quote
 
 _MARK = "jobdash-environment"
-_OWN_TO_EACH_SHELL = {"PWD", "OLDPWD", "SHLVL", "_"}
+_OWN_TO_EACH_SHELL = {"PWD", "OLDPWD", "SHLVL", "_", "IFS", "TMOUT", "OPTIND"}
 
 
 @dataclass(frozen=True, slots=True)
 class Capture:
     """Never log the variables: they may hold tokens."""
 
-    status: int
+    ok: bool
+    said: str
+    """The last line that `setup` printed."""
     variables: dict[str, str]
 
 
 def capture_script(setup: str = "true") -> str:
     # tcsh allows no option beside -l, so the commands go to the login shell's stdin.
-    commands = f"{setup}\nexec /bin/sh -c 'echo {_MARK} $0; exec env -0' $?\n"
-    return f'printf %s {quote(commands)} | "${{SHELL:-/bin/sh}}" -l'
+    # A daemon that the profile starts would hold a separate stderr open, and the lane with it.
+    commands = f"echo {_MARK}\n{setup}\nexec /bin/sh -c 'echo {_MARK} $0; exec env -0'"
+    return (
+        "case $SHELL in *fish) status='$status';; *) status='$?';; esac\n"
+        f'printf "%s %s\\n" {quote(commands)} "$status" | "${{SHELL:-/bin/sh}}" -l 2>&1'
+    )
 
 
-def parse_capture(output: bytes) -> Capture | None:
-    match = re.search(rf"{_MARK} (\d+)\n(.*)", output.decode(errors="surrogateescape"), re.DOTALL)
+def parse_capture(output: bytes) -> Capture:
+    text = output.decode(errors="surrogateescape").partition(f"{_MARK}\n")[2]
+    match = re.search(rf"{_MARK} (\d+)\n(.*)", text, re.DOTALL)
+    said = (text[: match.start()] if match else text).strip().rpartition("\n")[2]
     if not match:
-        return None
+        return Capture(False, said, {})
     pairs = (entry.partition("=") for entry in match[2].split("\0"))
     # One bad name, such as an exported bash function's, would end dash.
     variables = {
@@ -34,7 +42,7 @@ def parse_capture(output: bytes) -> Capture | None:
         for name, _, value in pairs
         if name.isascii() and name.isidentifier() and name not in _OWN_TO_EACH_SHELL
     }
-    return Capture(int(match[1]), variables)
+    return Capture(match[1] == "0", said, variables)
 
 
 def exports(variables: Mapping[str, str]) -> str:

@@ -1,18 +1,28 @@
-"""One open connection to a host, and the few lanes that its commands share."""
+"""One connection to a host: logging in, logging in again, and telling what became of a command."""
 
 import asyncio
+import logging
+import math
 import random
 import time
-from dataclasses import dataclass
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from jobdash.errors import LoginError, OutcomeUnknownError, UnreachableError
+from jobdash.model.text import one_line
 from jobdash.transport import environment
-from jobdash.transport.lane import TIMED_OUT, Completed, Lane, Payload, Sink
-from jobdash.transport.protocol import SessionRefusedError, Transport
+from jobdash.transport.lane import Completed, Lane, LinkSilentError, OverdueError, Payload, Sink
+from jobdash.transport.pool import Pool
+from jobdash.transport.protocol import LinkEndedError, Prompter, SessionRefusedError, Transport
 
-_MAX_LANES = 5
+T = TypeVar("T")
+
 _MAX_BACKOFF_SECONDS = 60
-_WHO = 'id -un; echo "$HOME"; date +%s'
+_WHO = 'printf "%s\\n" "$(id -un 2>/dev/null)" "$HOME" "$(date +%s)"'
+_FAULTS = (LinkEndedError, LinkSilentError, OverdueError, SessionRefusedError)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,55 +31,63 @@ class Account:
     home: str
     clock_offset: float
     """The host's clock minus ours, in seconds."""
-    variables: dict[str, str]
+    variables: dict[str, str] = field(repr=False)
+
+
+class _Unasked:
+    """Stands in for the user during a login that nobody asked for."""
+
+    async def ask(self, host: str, prompt: str, *, echo: bool) -> str:
+        raise _needs_user(host)
+
+    async def confirm(self, host: str, question: str) -> bool:
+        raise _needs_user(host)
 
 
 class Host:
-    def __init__(self, name: str, transport: Transport, *, login_shell: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        transport: Transport,
+        *,
+        login_shell: bool,
+        prompter: Prompter | None = None,
+    ) -> None:
         self.name = name
+        self.transport = transport
         self.round_trips = 0
         self.account: Account | None = None
-        self._transport = transport
         self._login_shell = login_shell
-        self._login = asyncio.Lock()
-        self._lanes: set[Lane] = set()
-        self._idle: list[Lane] = []
-        self._lane_limit = _MAX_LANES
-        self._opening = 0
-        self._lane_freed = asyncio.Event()
+        self._prompter = prompter
+        self._pool = Pool(transport)
+        self._login: asyncio.Task[Account] | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._failure: UnreachableError | None = None
         self._failures = 0
         self._retry_at = 0.0
         self._may_prompt = True
-        self._running: set[asyncio.Task[Completed]] = set()
+        self._closed = False
 
     @property
     def single_lane(self) -> bool:
         """Whether a long transfer would keep polls waiting."""
-        return self._lane_limit == 1
+        return self._pool.limit == 1
 
     def retry_now(self) -> None:
         """The user asked: forget the back-off, and allow a login that prompts."""
         self._failure, self._may_prompt = None, True
 
     async def connect(self) -> Account:
-        async with self._login:
-            if self.account and self._transport.connected:
+        if self._closed:
+            raise UnreachableError(f"The connection to {self.name} has been closed. Connect again.")
+        if not self._login or self._login.done():
+            if self.account and self.transport.connected and not self._pool.closed:
                 return self.account
             if self._failure and time.monotonic() < self._retry_at:
                 raise type(self._failure)(*self._failure.args)
-            if self._transport.prompted and not self._may_prompt:
-                raise LoginError(
-                    f"The connection to {self.name} was lost, and logging in needs you. "
-                    "Refresh, or run the command again."
-                )
-            try:
-                self.account = await self._log_in()
-            except UnreachableError as error:
-                self._back_off(error)
-                raise
-            self._failure, self._failures = None, 0
-            return self.account
+            self._login = self._start(self._log_in())
+        # Callers share one login, and none of them can take the user's dialog away.
+        return await asyncio.shield(self._login)
 
     async def run(
         self,
@@ -80,92 +98,114 @@ class Host:
         stdin: Payload | None = None,
         sink: Sink | None = None,
     ) -> Completed:
-        await self.connect()
-        lane = await self._take_lane()
-        task = asyncio.create_task(self._run_on(lane, script, timeout, changes, stdin, sink))
-        self._running.add(task)
-        task.add_done_callback(self._forget)
-        # A short command whose caller has lost interest runs on, so that its lane stays usable.
-        return await (task if stdin or sink else asyncio.shield(task))
+        # A link that died unnoticed gets one more go, unless that could repeat something.
+        for last_try in (False, True):
+            await self.connect()
+            pool, lane = self._pool, None
+            try:
+                lane = await pool.take()
+                work = self._run_on(pool, lane, script, timeout, changes, stdin, sink)
+                # A short command whose caller has lost interest runs on, to keep its lane usable.
+                return await (work if stdin or sink else asyncio.shield(self._start(work)))
+            except _FAULTS as fault:
+                _log.info("%s: %s", self.name, type(fault).__name__)
+                if isinstance(fault, LinkSilentError):
+                    await self._give_up_on(pool)
+                repeatable = lane is None or not (changes or lane.began)
+                if last_try or not (repeatable and isinstance(fault, LinkEndedError)):
+                    raise self._explain(fault, changes and lane is not None) from None
+        raise AssertionError
 
     async def close(self) -> None:
-        for task in self._running:
+        self._closed = True
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
-        self._drop_lanes()
-        await self._transport.close()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._pool.close()
+        await self.transport.close()
 
-    def _forget(self, task: asyncio.Task[Completed]) -> None:
-        self._running.discard(task)
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
         if not task.cancelled():
             task.exception()
+
+    async def _give_up_on(self, pool: Pool) -> None:
+        # A login that took a second factor is worth the wait for the keepalive's verdict.
+        if pool is self._pool and not self.transport.prompted:
+            await pool.close()
+
+    async def _log_in(self) -> Account:
+        frozen = self._pool.closed
+        self.account = None
+        await self._pool.close()
+        self._pool = Pool(self.transport)
+        try:
+            if frozen or not self.transport.connected:
+                await self.transport.close(frozen=frozen)
+                await self._authenticate()
+            self.account = await self._meet()
+        except UnreachableError as error:
+            self._back_off(error)
+            raise
+        self._failure, self._failures = None, 0
+        return self.account
+
+    async def _authenticate(self) -> None:
+        if self.transport.prompted and not self._may_prompt:
+            raise _needs_user(self.name)
+        _log.info("%s: connecting", self.name)
+        await self.transport.connect(self._prompter if self._may_prompt else _Unasked())
+        self._may_prompt = False
+        _log.info("%s: logged in, prompted=%s", self.name, self.transport.prompted)
+
+    async def _meet(self) -> Account:
+        """Ask who we are there, and for the variables of a login shell, if one will start."""
+        script = _WHO
+        if self._login_shell:
+            script += f"\n{environment.capture_script()}"
+        pool, lane = self._pool, None
+        try:
+            lane = await pool.take()
+            asked = time.time()
+            done = await lane.run(script, timeout=20)
+            user, home, clock, _ = done.stdout.decode(errors="replace").split("\n", 3)
+            offset = int(clock) - asked
+        except (*_FAULTS, ValueError) as fault:
+            if lane:
+                pool.discard(lane)
+            if isinstance(fault, LinkSilentError):
+                await self._give_up_on(pool)
+            if isinstance(fault, LinkEndedError | ValueError) and self.transport.connected:
+                said = one_line(str(fault)) if isinstance(fault, LinkEndedError) else ""
+                raise UnreachableError(
+                    f"Logged in to {self.name}, but /bin/sh does not run there"
+                    f"{f' ({said})' if said else ''}. Check that `ssh {self.name} date` works."
+                ) from None
+            raise self._explain(fault, False) from None
+        variables = environment.parse_capture(done.stdout).variables
+        _log.info("%s: %d login variables, clock %+.0f s", self.name, len(variables), offset)
+        pool.exports = environment.exports(variables)
+        lane.prepare(pool.exports)
+        pool.give_back(lane)
+        # The clock is read in whole seconds, so a smaller difference is noise.
+        return Account(user, home, offset if abs(offset) > 2 else 0.0, variables)
 
     def _back_off(self, error: UnreachableError) -> None:
         self._failure = error
         self._failures += 1
         pause = min(_MAX_BACKOFF_SECONDS, 2 ** min(self._failures - 1, 10)) * random.uniform(0.7, 1)
-        self._retry_at = float("inf") if isinstance(error, LoginError) else time.monotonic() + pause
-
-    async def _log_in(self) -> Account:
-        self._drop_lanes()
-        self.account, self._lane_limit, self._may_prompt = None, _MAX_LANES, False
-        if not self._transport.connected:
-            await self._transport.connect()
-        script = _WHO + (f"; {environment.capture_script()}" if self._login_shell else "")
-        lane = await self._take_lane()
-        try:
-            asked = time.time()
-            done = await lane.run(script, timeout=20)
-        except (EOFError, OSError):
-            raise UnreachableError(
-                f"Logged in to {self.name}, but /bin/sh did not start there. "
-                f"Check that `ssh {self.name} /bin/sh -c true` works."
-            ) from None
-        finally:
-            self._lanes.discard(lane)
-        user, home, clock, _ = done.stdout.decode(errors="replace").split("\n", 3)
-        capture = environment.parse_capture(done.stdout)
-        variables = capture.variables if capture else {}
-        lane.prepare(environment.exports(variables))
-        self._lanes.add(lane)
-        self._idle.append(lane)
-        # The clock is read in whole seconds, so a smaller difference is noise.
-        offset = int(clock) - asked
-        return Account(user, home, offset if abs(offset) > 2 else 0.0, variables)
-
-    async def _take_lane(self) -> Lane:
-        refusals = 0
-        while not self._idle:
-            if len(self._lanes) + self._opening >= self._lane_limit:
-                self._lane_freed.clear()
-                await self._lane_freed.wait()
-                continue
-            self._opening += 1
-            try:
-                process = await self._transport.spawn()
-            except SessionRefusedError:
-                # The server frees a closed session's slot a moment late.
-                refusals += 1
-                if self._lanes:
-                    self._lane_limit = len(self._lanes)
-                elif refusals < 20:
-                    await asyncio.sleep(0.1)
-                else:
-                    raise UnreachableError(
-                        f"{self.name} allows no more SSH sessions. Close another one and try again."
-                    ) from None
-                continue
-            finally:
-                self._opening -= 1
-                self._lane_freed.set()
-            lane = Lane(process)
-            lane.prepare(environment.exports(self.account.variables if self.account else {}))
-            self._lanes.add(lane)
-            return lane
-        return self._idle.pop()
+        self._retry_at = math.inf if isinstance(error, LoginError) else time.monotonic() + pause
+        _log.info("%s: %s", self.name, error)
 
     async def _run_on(
         self,
+        pool: Pool,
         lane: Lane,
         script: str,
         timeout: int,
@@ -174,33 +214,41 @@ class Host:
         sink: Sink | None,
     ) -> Completed:
         self.round_trips += 1
+        started = time.monotonic()
         try:
             done = await lane.run(script, timeout=timeout, finish=changes, stdin=stdin, sink=sink)
-        except BaseException as error:
-            self._lanes.discard(lane)
-            lane.close()
-            if isinstance(error, TimeoutError):
-                raise _no_answer(f"{self.name} has stopped answering", changes) from None
-            if isinstance(error, EOFError | ConnectionError):
-                raise _no_answer(f"The connection to {self.name} was lost", changes) from None
+        except BaseException:
+            pool.discard(lane)
             raise
-        finally:
-            self._lane_freed.set()
-        if lane in self._lanes:
-            self._idle.append(lane)
-        if done.status == TIMED_OUT:
+        pool.give_back(lane)
+        self._may_prompt = False
+        _log.debug(
+            "%s: script of %d characters: status %d, %d bytes, %.3f s",
+            *(self.name, len(script), done.status, len(done.stdout), time.monotonic() - started),
+        )
+        if lane.timed_out:
             raise _no_answer(f"A command on {self.name} gave no answer in {timeout} s", changes)
         return done
 
-    def _drop_lanes(self) -> None:
-        for lane in self._lanes:
-            lane.close()
-        self._lanes, self._idle = set(), []
-        self._lane_freed.set()
+    def _explain(self, fault: Exception, sent_change: bool) -> UnreachableError:
+        if isinstance(fault, SessionRefusedError):
+            return UnreachableError(
+                f"{self.name} allows no more SSH sessions. Close another one and try again."
+            )
+        if isinstance(fault, LinkEndedError):
+            return _no_answer(f"The connection to {self.name} was lost", sent_change)
+        return _no_answer(f"{self.name} has stopped answering", sent_change)
 
 
-def _no_answer(what: str, changes: bool) -> UnreachableError:
-    if changes:
+def _needs_user(host: str) -> LoginError:
+    return LoginError(
+        f"The connection to {host} was lost, and logging in needs you. "
+        "Refresh, or run the command again."
+    )
+
+
+def _no_answer(what: str, sent_change: bool) -> UnreachableError:
+    if sent_change:
         return OutcomeUnknownError(
             f"{what}, so the outcome is unknown. Look at the jobs before you try again."
         )

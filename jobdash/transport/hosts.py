@@ -7,6 +7,7 @@ from jobdash.transport.host import Host
 from jobdash.transport.local import LocalTransport
 from jobdash.transport.protocol import Prompter
 from jobdash.transport.shell import Shell
+from jobdash.transport.ssh.choice import SshTransport
 
 
 class Hosts:
@@ -29,6 +30,4 @@ class Hosts:
     def _host(self, config: ClusterConfig) -> Host:
         if config.host is None:
             return Host("this machine", LocalTransport(), login_shell=False)
-        from jobdash.transport.ssh import AsyncsshTransport
-
-        return Host(config.host, AsyncsshTransport(config), login_shell=True)
+        return Host(config.host, SshTransport(config), login_shell=True, prompter=self._prompter)

@@ -7,8 +7,15 @@ class SessionRefusedError(Exception):
     """The server allows no more sessions. The connection itself is healthy."""
 
 
+class LinkEndedError(Exception):
+    """The shell, or the link to it, has ended. The text is the last line that it printed."""
+
+
 class Process(Protocol):
     """A running `/bin/sh`, whose stderr is discarded."""
+
+    @property
+    def ended(self) -> bool: ...
 
     async def read(self) -> bytes:
         """The next bytes of its stdout; empty once it, or the link, has ended."""
@@ -20,6 +27,18 @@ class Process(Protocol):
         """Close its stdin and let go of it, without waiting."""
 
 
+class Prompter(Protocol):
+    """How a face asks the user during a login.
+
+    Either method may raise LoginError if nobody can answer, and is cancelled if the login ends.
+    """
+
+    async def ask(self, host: str, prompt: str, *, echo: bool) -> str | None:
+        """The answer to the server's prompt, or None if the user declines."""
+
+    async def confirm(self, host: str, question: str) -> bool: ...
+
+
 class Transport(Protocol):
     @property
     def connected(self) -> bool: ...
@@ -28,19 +47,11 @@ class Transport(Protocol):
     def prompted(self) -> bool:
         """Whether the last login needed the user."""
 
-    async def connect(self) -> None:
+    async def connect(self, prompter: Prompter | None) -> None:
         """Raises LoginError where only the user can help, else UnreachableError."""
 
     async def spawn(self) -> Process:
-        """Raises SessionRefusedError or UnreachableError."""
+        """Raises SessionRefusedError or LinkEndedError, as may the first read."""
 
-    async def close(self) -> None: ...
-
-
-class Prompter(Protocol):
-    """How a face asks the user during a login. Either may raise LoginError if nobody can answer."""
-
-    async def ask(self, host: str, prompt: str, *, echo: bool) -> str | None:
-        """The answer to the server's prompt, or None if the user declines."""
-
-    async def confirm(self, host: str, question: str) -> bool: ...
+    async def close(self, *, frozen: bool = False) -> None:
+        """Let go at once. It can connect again afterwards, but not over a `frozen` link."""

@@ -6,6 +6,7 @@ import time
 from shlex import quote
 
 from jobdash.errors import JobdashError, UnreachableError
+from jobdash.model.text import one_line
 from jobdash.transport import environment
 from jobdash.transport.host import Account, Host
 from jobdash.transport.lane import Completed, Payload, Sink
@@ -80,8 +81,8 @@ class Shell:
     async def _run_setup(self, setup: str, account: Account) -> str:
         done = await self.host.run(environment.capture_script(setup), timeout=60)
         capture = environment.parse_capture(done.stdout)
-        if capture is None or capture.status:
-            said = done.stderr.strip().rpartition("\n")[2] or "it failed with no message"
+        if not capture.ok:
+            said = one_line(capture.said).rstrip(".") or "it failed with no message"
             raise UnreachableError(
                 f"The setup command `{setup}` failed on {self.host.name}: {said}. "
                 "Correct `setup` in the config."

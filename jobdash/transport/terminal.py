@@ -8,8 +8,8 @@ import threading
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 
-from jobdash.errors import LoginError
 from jobdash.model.text import printable
+from jobdash.transport.ssh.failures import nobody_to_ask
 
 
 class TerminalPrompter:
@@ -29,12 +29,7 @@ class TerminalPrompter:
         except EOFError:
             return None
         except (OSError, NotImplementedError):
-            raise LoginError(
-                f"Logging in to {host} needs an answer, and there is no terminal to ask on:\n"
-                f"{printable(prompt.strip())}\n"
-                f"Run this in a terminal, or first log in with `ssh {host}` and keep it open "
-                "with ControlMaster and ControlPath in your ssh_config."
-            ) from None
+            raise nobody_to_ask(host, prompt) from None
 
     async def confirm(self, host: str, question: str) -> bool:
         answer = await self.ask(host, f"{question} [y/N]", echo=True)

@@ -1,0 +1,232 @@
+"""A connection made by asyncssh, which needs no `ssh` on this machine."""
+
+import asyncio
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import aclosing
+from typing import Any
+
+import asyncssh
+from asyncssh.encryption import get_encryption_algs
+from asyncssh.kex import get_kex_algs
+from asyncssh.mac import get_mac_algs
+
+from jobdash.errors import UnreachableError
+from jobdash.transport.protocol import LinkEndedError, Process, SessionRefusedError
+from jobdash.transport.ssh import failures
+from jobdash.transport.ssh.dialogue import Dialogue
+from jobdash.transport.ssh.keys import Keys, offer_keys
+from jobdash.transport.ssh.known_hosts import KnownHosts
+from jobdash.transport.ssh.link import SHELL_COMMAND
+from jobdash.transport.ssh.proxy import Proxy
+from jobdash.transport.ssh.route import KEEPALIVE_COUNT, Hop
+
+_METHODS = ("publickey", "keyboard-interactive", "password")
+_PLAIN_HOST_KEYS = "ssh-ed25519,ecdsa-sha2-nistp???,rsa-sha2-512,rsa-sha2-256"
+# The default of 2 MiB caps a download at 50 MB/s over a round trip of 40 ms.
+_WINDOW_BYTES = 16 * 2**20
+_PACKET_BYTES = 2**17
+
+
+class _Client(asyncssh.SSHClient):
+    """Gives each way of logging in one try: asyncssh would go on until the account is locked."""
+
+    def __init__(self, hop: Hop, dialogue: Dialogue, known: KnownHosts) -> None:
+        self.keys = offer_keys(hop, dialogue)
+        self._host, self._dialogue, self._known = hop.alias, dialogue, known
+        self._untried = {"keyboard-interactive", "password"}
+        self._unshown: list[str] = []
+
+    def validate_host_public_key(self, host: str, addr: str, port: int, key: Any) -> bool:
+        # This must not be async: a coroutine is true, and would accept every key.
+        return self._known.accepts(key)
+
+    async def public_key_auth_requested(self) -> Keys | None:
+        self._dialogue.allow()
+        return await anext(self.keys, None)
+
+    async def password_auth_requested(self) -> str | None:
+        return await self._dialogue.ask(self._host, "Password:") if self._try("password") else None
+
+    def kbdint_auth_requested(self) -> str | None:
+        return "" if self._try("keyboard-interactive") else None
+
+    async def kbdint_challenge_received(
+        self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
+    ) -> list[str]:
+        # A round with no prompt may be a push message to the user's phone.
+        self._dialogue.prompted = True
+        self._unshown += filter(None, (name, instructions))
+        answers = []
+        for prompt, echo in prompts:
+            text, self._unshown = "\n".join([*self._unshown, prompt]), []
+            answers.append(await self._dialogue.ask(self._host, text, echo=echo))
+        return answers
+
+    def _try(self, method: str) -> bool:
+        self._dialogue.allow()
+        untried = method in self._untried
+        self._untried.discard(method)
+        return untried
+
+
+class _Session:
+    def __init__(self, process: asyncssh.SSHClientProcess[bytes]) -> None:
+        self._process = process
+
+    @property
+    def ended(self) -> bool:
+        return self._process.stdout.at_eof() or self._process.is_closing()
+
+    async def read(self) -> bytes:
+        try:
+            return await self._process.stdout.read(2**20)
+        except (asyncssh.Error, OSError):
+            return b""
+
+    async def write(self, data: bytes) -> None:
+        try:
+            self._process.stdin.write(data)
+            await self._process.stdin.drain()
+        except asyncssh.Error as error:
+            raise ConnectionError(error.reason) from None
+
+    def close(self) -> None:
+        self._process.channel.abort()
+
+
+class AsyncsshLink:
+    def __init__(self, route: Hop) -> None:
+        self._route = route
+        self._connections: list[asyncssh.SSHClientConnection] = []
+        self._proxies: list[Proxy] = []
+
+    def __str__(self) -> str:
+        return "asyncssh"
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._connections) and not any(each.is_closed() for each in self._connections)
+
+    async def open(self, dialogue: Dialogue) -> None:
+        # asyncssh's own ProxyJump can neither prompt nor ask about a host key.
+        for hop in self._route:
+            known = await asyncio.to_thread(KnownHosts, hop)
+            while not await self._connect(hop, dialogue, known):
+                pass
+
+    async def spawn(self) -> Process:
+        if not self.connected:
+            raise LinkEndedError
+        try:
+            # With a text encoding, one invalid byte would close the whole connection.
+            process: asyncssh.SSHClientProcess[Any] = await self._connections[-1].create_process(
+                SHELL_COMMAND,
+                encoding=None,
+                request_pty=False,
+                env=self._route.settings.get("setenv", []),
+                stderr=asyncssh.DEVNULL,
+                window=_WINDOW_BYTES,
+                max_pktsize=_PACKET_BYTES,
+            )
+        except (asyncssh.Error, OSError):
+            raise (SessionRefusedError if self.connected else LinkEndedError) from None
+        return _Session(process)
+
+    async def close(self) -> None:
+        connections, self._connections = self._connections, []
+        for connection in reversed(connections):
+            connection.close()
+        for connection in connections:
+            await connection.wait_closed()
+        while self._proxies:
+            await self._proxies.pop().close()
+
+    async def _connect(self, hop: Hop, dialogue: Dialogue, known: KnownHosts) -> bool:
+        """False if the user has just accepted the host key, which takes a new connection."""
+        client = _Client(hop, dialogue, known)
+        dialogue.allow(hop.connect_seconds)
+        try:
+            async with aclosing(client.keys):
+                connection = await asyncssh.connect(
+                    hop.hostname,
+                    hop.port,
+                    config=None,
+                    client_factory=lambda: client,
+                    **await self._way_to(hop),
+                    **_options(hop, known),
+                )
+        except asyncssh.HostKeyNotVerifiable as error:
+            await known.settle(dialogue, error.reason)
+            return False
+        except (asyncssh.Error, OSError, ValueError) as error:
+            raise self._explain(error, hop, dialogue) from None
+        self._connections.append(connection)
+        return True
+
+    async def _way_to(self, hop: Hop) -> dict[str, Any]:
+        if hop.jump:
+            return {"tunnel": self._connections[-1]}
+        command = hop.expand(hop.get("proxycommand"))
+        if not command or sys.platform == "win32":
+            return {"proxy_command": command or None}
+        self._proxies.append(Proxy())
+        return {"sock": await self._proxies[-1].start(command)}
+
+    def _explain(self, error: Exception, hop: Hop, dialogue: Dialogue) -> UnreachableError:
+        host, reason = hop.alias, str(error) or "the connection was closed"
+        if isinstance(error, asyncssh.PermissionDenied) or "authentication failures" in reason:
+            return failures.refused(host, hop.user, answered=dialogue.prompted)
+        if isinstance(error, asyncssh.KeyExchangeFailed):
+            return failures.UnsupportedError(
+                f"Cannot connect to {host}: {reason.partition(', sent')[0]}. "
+                'Set transport = "openssh" for this cluster.'
+            )
+        if isinstance(error, socket.gaierror | UnicodeError):
+            return failures.unknown_name(host, hop.hostname)
+        if isinstance(error, OSError) and error.errno:
+            reason = os.strerror(error.errno)
+        elif "Multiple exceptions" in reason:
+            reason = "none of its addresses answers"
+        if self._proxies and not hop.jump:
+            reason = self._proxies[-1].last_words() or reason
+        return failures.no_connection(host, reason)
+
+
+def _options(hop: Hop, known: KnownHosts) -> dict[str, Any]:
+    preferred = hop.get("preferredauthentications").split(",")
+    families = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+    switches = ("pubkeyauthentication", "kbdinteractiveauthentication", "passwordauthentication")
+    off = {
+        method
+        for method, switch in zip(_METHODS, switches, strict=True)
+        if switch in hop.settings and not hop.get(switch)
+    }
+    methods = [each for each in preferred if each in _METHODS] or _METHODS
+    # AES-GCM takes one library call for each packet, and is several times the fastest here.
+    ciphers = sorted(_allowed(hop, "ciphers", get_encryption_algs()), key=lambda c: "gcm" not in c)
+    return {
+        "username": hop.user,
+        "family": families.get(hop.get("addressfamily"), socket.AF_UNSPEC),
+        "local_addr": (hop.get("bindaddress"), 0) if hop.get("bindaddress") else None,
+        "known_hosts": (known.keys, known.authorities, known.revoked),
+        "host_key_alias": hop.get("hostkeyalias") or None,
+        "server_host_key_algs": () if known.keys or known.authorities else _PLAIN_HOST_KEYS,
+        "x509_trusted_certs": None,
+        "client_keys": None,
+        "gss_host": None,
+        "preferred_auth": [method for method in methods if method not in off] or ["none"],
+        "encryption_algs": ciphers or "^aes128-gcm@openssh.com",
+        "kex_algs": _allowed(hop, "kexalgorithms", get_kex_algs()) or (),
+        "mac_algs": _allowed(hop, "macs", get_mac_algs()) or (),
+        "compression_algs": ["zlib@openssh.com", "none"] if hop.get("compression") else None,
+        "login_timeout": 0,
+        "keepalive_interval": hop.keepalive_seconds,
+        "keepalive_count_max": KEEPALIVE_COUNT,
+    }
+
+
+def _allowed(hop: Hop, keyword: str, supported: Sequence[bytes]) -> list[str]:
+    return [name for name in hop.get(keyword).split(",") if name.encode() in supported]

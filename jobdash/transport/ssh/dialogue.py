@@ -1,0 +1,85 @@
+"""The questions of one login, and its deadline, which stands still while the user types."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from jobdash.errors import LoginError, UnreachableError
+from jobdash.model.text import printable
+from jobdash.transport.protocol import Prompter
+from jobdash.transport.ssh import failures
+
+T = TypeVar("T")
+
+# Long enough to approve a push message, or to touch a security key.
+_AUTHENTICATION_SECONDS = 120
+
+
+class Dialogue:
+    """A declined question never returns: it ends the login, so no empty answer is ever sent."""
+
+    def __init__(self, host: str, prompter: Prompter | None) -> None:
+        self.prompted = False
+        self._host = host
+        self._prompter = prompter
+        self._deadline = asyncio.timeout(None)
+        self._stopped: Exception | None = None
+        self._asking: set[asyncio.Task[Any]] = set()
+
+    @asynccontextmanager
+    async def logging_in(self) -> AsyncIterator[None]:
+        try:
+            try:
+                async with self._deadline:
+                    self.allow()
+                    yield
+            except TimeoutError:
+                raise self._stopped or failures.no_connection(self._host, "timed out") from None
+        except UnreachableError as error:
+            # Trying again by itself would ask again, or send another push message.
+            if self.prompted and not isinstance(error, LoginError):
+                raise LoginError(*error.args) from None
+            raise
+        finally:
+            for task in self._asking:
+                task.cancel()
+
+    def allow(self, seconds: float = _AUTHENTICATION_SECONDS) -> None:
+        if not self._stopped and not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    async def ask(self, host: str, prompt: str, *, echo: bool = False) -> str:
+        self.prompted = True
+        text = printable(prompt)
+        return await self._put(host, text, lambda user: user.ask(host, text, echo=echo))
+
+    async def confirm(self, host: str, question: str) -> None:
+        text = printable(question)
+
+        async def agreed(user: Prompter) -> bool | None:
+            return await user.confirm(host, text) or None
+
+        await self._put(host, text, agreed)
+
+    async def _put(self, host: str, text: str, put: Callable[[Prompter], Awaitable[T | None]]) -> T:
+        task = asyncio.current_task()
+        assert task
+        self._asking.add(task)
+        try:
+            self._deadline.reschedule(None)
+            try:
+                if self._prompter is None:
+                    raise failures.nobody_to_ask(host, text)
+                answer = await put(self._prompter)
+                if answer is None:
+                    raise failures.cancelled(host)
+            except Exception as error:
+                self.allow(0)
+                self._stopped = error
+                never: asyncio.Future[T] = asyncio.Future()
+                return await never
+            self.allow()
+            return answer
+        finally:
+            self._asking.discard(task)

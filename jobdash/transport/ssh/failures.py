@@ -1,0 +1,76 @@
+"""Why a login failed and what to do, in the same words for both transports."""
+
+from shlex import quote
+
+from jobdash.errors import LoginError, UnreachableError
+from jobdash.model.text import one_line, printable
+
+
+class UnsupportedError(LoginError):
+    """asyncssh cannot talk to this server, and has tried no credential. OpenSSH may do better."""
+
+
+def unknown_name(host: str, name: str) -> UnreachableError:
+    return UnreachableError(
+        f"Cannot connect to {host}: the name {name} is not known. "
+        "Check its spelling, your ssh_config and your VPN."
+    )
+
+
+def no_connection(host: str, cause: str) -> UnreachableError:
+    return UnreachableError(
+        f"Cannot connect to {host}: {one_line(cause).rstrip('. ')}. "
+        f"Check the network or VPN, and that `ssh {host}` works."
+    )
+
+
+def refused(host: str, user: str, *, answered: bool) -> LoginError:
+    if answered:
+        return LoginError(
+            f"{host} refused the login as {user}. Check the user name and your answer, "
+            "then try again."
+        )
+    return LoginError(
+        f"{host} refused the login as {user}: it accepted no key. "
+        "Check the user name, and name your key with `key_file` or add it with `ssh-add`."
+    )
+
+
+def cancelled(host: str) -> LoginError:
+    return LoginError(f"The login to {host} was cancelled. Refresh, or run the command again.")
+
+
+def nobody_to_ask(host: str, prompt: str) -> LoginError:
+    question = printable(prompt.strip())
+    if "fingerprint" in question:
+        return LoginError(
+            f"{question}\nNobody can be asked here. "
+            f"Run `jobdash doctor` or `ssh {host}` once in a terminal to accept the key."
+        )
+    return LoginError(
+        f'{host} asks "{one_line(question)}", and nobody can be asked here. '
+        "Run jobdash in a terminal, or share an open `ssh` login by ControlMaster in your "
+        "ssh_config. If it should not ask, it refused your key: check `user` and `key_file`."
+    )
+
+
+def changed_key(host: str, name: str, file: str) -> LoginError:
+    return LoginError(
+        f"The host key of {host} has changed, so someone may be intercepting the connection. "
+        "Ask the site whether it has a new key. If so, forget the old one: "
+        f"ssh-keygen -f {quote(file)} -R {quote(name)}"
+    )
+
+
+def unlisted_key(host: str) -> LoginError:
+    return LoginError(
+        f"The host key of {host} is not known, and your ssh_config forbids asking "
+        "(StrictHostKeyChecking). Add the site's key to your known_hosts file."
+    )
+
+
+def untrusted_key(host: str, cause: str) -> LoginError:
+    return LoginError(
+        f"The host key of {host} cannot be trusted: {one_line(cause).rstrip('. ')}. "
+        "Ask the site for its current key."
+    )

@@ -1,0 +1,111 @@
+"""Choosing OpenSSH, and living beside the user's own ControlMaster."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from jobdash.config.models import ClusterConfig
+from jobdash.errors import UnreachableError
+from jobdash.transport import lane
+from jobdash.transport.ssh.choice import needs_openssh
+from jobdash.transport.ssh.route import resolve
+from tests.support import until
+from tests.transport.rig import ANSWER, SshConfig, Sshd, User, local_processes_naming, processes_of
+
+
+@pytest.fixture
+def ssh(new_account, tmp_path):
+    return SshConfig(tmp_path)
+
+
+@pytest.fixture
+def control_path():
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, "master")
+        ask_master(Path(folder, "master"), "exit")
+
+
+def ask_master(path, request):
+    command = ["ssh", "-F", "/dev/null", "-S", path, "-O", request, "host"]
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        ("ControlPath none\nProxyJump plain", None),
+        ("ControlPath ~/.ssh/%C", "ControlPath"),
+        ("ProxyCommand corp-tunnel %h", "ProxyCommand"),
+        ("GSSAPIDelegateCredentials yes", "GSSAPIDelegateCredentials"),
+        ("ProxyJump kerberos", "Kerberos"),
+        ("IdentityFile ~/%h", "a security key"),
+    ],
+)
+async def test_what_calls_for_openssh(tmp_path, lines, reason):
+    (tmp_path / "home/hpc.pub").write_text("sk-ssh-ed25519@openssh.com AAAA")
+    path = tmp_path / "ssh_config"
+    path.write_text(f"Host hpc\n{lines}\nHost kerberos\nPreferredAuthentications gssapi-with-mic\n")
+    route = await resolve(ClusterConfig(host="hpc", ssh_config=str(path)))
+    assert needs_openssh(route) == reason
+
+
+async def test_a_server_with_algorithms_that_only_openssh_has(ssh, account, shell_for):
+    with Sshd("KexAlgorithms sntrup761x25519-sha512@openssh.com") as server:
+        shell = shell_for(ssh.cluster(account, Port=server.port))
+        await shell.account()
+    assert "OpenSSH" in str(shell.host.transport)
+
+
+async def test_a_persistent_master_spares_later_commands_the_second_factor(
+    ssh, new_account, shell_for, control_path, relay, monkeypatch
+):
+    account, user = new_account(kind="prompted"), User(ANSWER, ANSWER)
+    sharing = {"ControlMaster": "auto", "ControlPath": control_path, "ControlPersist": 120}
+    config = ssh.cluster(account, Port=relay.port, **sharing)
+    for _ in range(2):
+        shell = shell_for(config, user)
+        assert (await shell.run("echo hi")).text == "hi\n"
+        await shell.host.close()
+    assert len(user.asked) == relay.accepted == 1
+    assert ask_master(control_path, "check")
+    until(lambda: not processes_of(account))
+
+    shell = shell_for(config, user)
+    await shell.account()
+    relay.freeze()
+    with monkeypatch.context() as patch:
+        patch.setattr(lane, "ECHO_SECONDS", 0.5)
+        with pytest.raises(UnreachableError, match="stopped answering"):
+            await shell.run("true")
+    with pytest.raises(UnreachableError, match="logging in needs you"):
+        await shell.run("true")
+    shell.host.retry_now()
+    assert (await shell.run("true")).ok
+    assert ask_master(control_path, "check")
+
+
+async def test_without_control_persist_no_master_is_left(ssh, account, shell_for, control_path):
+    shell = shell_for(ssh.cluster(account, ControlMaster="auto", ControlPath=control_path))
+    await shell.account()
+    assert "OpenSSH, chosen for ControlPath" in str(shell.host.transport)
+    await shell.host.close()
+    assert not local_processes_naming(ssh.path) and not control_path.exists()
+
+
+def test_killing_jobdash_ends_its_master(ssh, account, tmp_path):
+    settings = ssh.add("hpc", account) | {"transport": "openssh"}
+    program = f"""
+import asyncio
+from jobdash.config.models import ClusterConfig
+from jobdash.transport.hosts import Hosts
+asyncio.run(Hosts().shell(ClusterConfig(**{settings})).run("sleep 600"))
+"""
+    with subprocess.Popen([sys.executable, "-c", program]) as running:
+        until(lambda: "sleep 600" in processes_of(account))
+        (master,) = [each for each in local_processes_naming(ssh.path) if each.startswith("ssh ")]
+        running.kill()
+    until(lambda: not local_processes_naming(ssh.path) and not processes_of(account))
+    assert not Path(master.split()[3]).parent.exists()
