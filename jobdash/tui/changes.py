@@ -1,0 +1,233 @@
+"""The actions that change jobs. Each freezes its jobs first, asks, and tells the true outcome."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TypeVar
+
+from rich.console import Group as Stack
+from rich.console import RenderableType
+from rich.text import Text
+
+from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.control import applies_to, editable
+from jobdash.errors import JobdashError
+from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.job import Job, Selection, State
+from jobdash.model.resources import Change, Resources
+from jobdash.model.tally import count_tasks
+from jobdash.model.text import one_line, plural
+from jobdash.model.units import format_duration, format_size
+from jobdash.model.words import describe_counts
+from jobdash.present.labels import describe_outcomes, name_jobs
+from jobdash.present.plan import render_plan
+from jobdash.repair.plan import RestartPlan
+from jobdash.tui.browser import Browser
+from jobdash.tui.dialogs.plan import PlanDialog, Proposal
+from jobdash.tui.dialogs.question import Question
+from jobdash.tui.feed import Feed
+from jobdash.tui.table.rows import Group, Row, jobs_of
+from jobdash.tui.table.widget import JobTable
+from jobdash.tui.toasts import tell
+from jobdash.tui.workers import in_background
+
+_FIELDS = ("mem", "time", "cpus", "partition")
+_DONE = {
+    "cancel": "cancelled",
+    "hold": "held",
+    "release": "released",
+    "edit": "edited",
+    "restart": "restarted",
+}
+_NAMED_ROWS = 200
+_Work = TypeVar("_Work")
+
+
+def applies(verb: str, row: Row) -> bool:
+    """Whether the action has anything to do there. Quick for a group of any size."""
+    if verb == "restart":
+        return bool(row.broken) or (isinstance(row, Job) and row.state is State.CANCELLED)
+    if isinstance(row, Group):
+        return any(applies(verb, job) for job in row.samples)
+    return editable(row) if verb == "edit" else applies_to(Action(verb), row)
+
+
+class Changes:
+    def __init__(self, feed: Feed, table: JobTable, browser: Browser) -> None:
+        self._feed, self._table, self._browser = feed, table, browser
+        self.under_way: list[str] = []
+        """The verbs of the changes that the scheduler has not confirmed yet."""
+
+    def action_cancel(self) -> None:
+        self._control(Action.CANCEL, "only jobs that wait or run can be cancelled")
+
+    def action_hold(self) -> None:
+        self._control(Action.HOLD, "only jobs that wait or run can be held")
+
+    def action_release(self) -> None:
+        self._control(Action.RELEASE, "only held jobs can be released")
+
+    def _rows(self, verb: str, why_not: str) -> list[Row]:
+        rows = [row for row in self._table.targets() if applies(verb, row)]
+        if not rows:
+            where = "among the marked" if self._table.marks else "here"
+            tell(self._table, f"Nothing to {verb} {where}: {why_not}.", "warning")
+        return rows
+
+    def _control(self, action: Action, why_not: str) -> None:
+        if not (rows := self._rows(action, why_not)):
+            return
+        jobs = [job for row in rows for job in jobs_of(row) if applies(action, job)]
+
+        def confirmed(answer: str | None) -> None:
+            if answer:
+                self._carry_out(
+                    action, _by_cluster(jobs), lambda to, some: to.control(action, some)
+                )
+
+        question = Question(
+            f"{action.capitalize()} {plural(_tasks(jobs), 'job')}?",
+            _listed(action, rows),
+            {"y": f"{action} {'it' if _tasks(jobs) == 1 else 'them'}", "n": "no"},
+            classes="grave" if action is Action.CANCEL else "",
+        )
+        self._table.app.push_screen(question, confirmed)
+
+    def action_edit(self) -> None:
+        if not (rows := self._rows("edit", "only waiting or held jobs can be edited")):
+            return
+        jobs = [job for row in rows for job in jobs_of(row) if applies("edit", job)]
+
+        async def propose(values: Mapping[str, str]) -> Proposal[Change]:
+            change = _change(values)
+            new = _described([change.applied_to(job) for job in jobs])
+            words = ", ".join(f"{name} {value}" for name, value in new.items())
+            prompt = Text(f"New request: {words}", "bold") if change else _HOW_TO_ADJUST
+            body = Stack(_listed("edit", rows), Text(), prompt)
+            return Proposal(change, body, {"y": "edit"} if change else {}, _described(jobs))
+
+        def confirmed(answer: tuple[Change, str] | None) -> None:
+            if answer:
+                self._carry_out(
+                    "edit", _by_cluster(jobs), lambda to, some: to.edit(some, answer[0])
+                )
+
+        title = f"Edit {plural(_tasks(jobs), 'job')}"
+        dialog = PlanDialog(title, _FIELDS, propose, start_in_fields=True)
+        self._table.app.push_screen(dialog, confirmed)
+
+    def action_restart(self) -> None:
+        if not (rows := self._rows("restart", "a restart reruns only what failed")):
+            return
+
+        async def propose(values: Mapping[str, str]) -> Proposal[dict[str, RestartPlan]]:
+            change = _change(values)
+            selections: dict[Cluster, list[Selection]] = {}
+            for row in rows:
+                cluster, selection = await self._feed.select(row)
+                selections.setdefault(cluster, []).append(selection)
+            plans = await asyncio.gather(
+                *(to.plan_restart(some, change, propose=True) for to, some in selections.items())
+            )
+            return _restart_proposal({to.name: p for to, p in zip(selections, plans, strict=True)})
+
+        def confirmed(answer: tuple[dict[str, RestartPlan], str] | None) -> None:
+            if answer:
+                plans, trust = answer[0], answer[1] == "a"
+                self._browser.note_restarted(job for plan in plans.values() for job in plan.jobs)
+                self._carry_out("restart", plans, lambda to, plan: to.restart(plan, trust=trust))
+
+        what = f"{rows[0].cluster}:{rows[0].id}" if len(rows) == 1 else "the marked jobs"
+        self._table.app.push_screen(PlanDialog(f"Restart {what}", _FIELDS, propose), confirmed)
+
+    def _carry_out(
+        self,
+        verb: str,
+        work: Mapping[str, _Work],
+        do: Callable[[Cluster, _Work], Awaitable[list[Outcome]]],
+    ) -> None:
+        table, monitor = self._table, self._feed.monitor
+        table.marks.clear()
+        table.redraw()
+
+        def start(name: str) -> None:
+            async def on_cluster() -> None:
+                self.under_way.append(verb)
+                try:
+                    outcomes = await do(monitor.cluster(name), work[name])
+                finally:
+                    self.under_way.remove(verb)
+                    monitor.nudge(name)
+                well = all(each.result in (Result.DONE, Result.SKIPPED) for each in outcomes)
+                told = "\n".join(describe_outcomes(_DONE[verb], outcomes))
+                tell(table, told, "information" if well else "error")
+
+            in_background(table, on_cluster)
+
+        for name in work:
+            start(name)
+
+
+_HOW_TO_ADJUST = Text("Type a value, such as 8G or 4h, or a factor, such as 2x.", "dim")
+
+
+def _tasks(jobs: Sequence[Job]) -> int:
+    return sum(job.count for job in jobs) or len(jobs)
+
+
+def _change(values: Mapping[str, str]) -> Change:
+    return Change(**{name: value for name, value in values.items() if value})
+
+
+def _by_cluster(jobs: Sequence[Job]) -> dict[str, list[Job]]:
+    by_cluster: dict[str, list[Job]] = {}
+    for job in jobs:
+        by_cluster.setdefault(job.cluster, []).append(job)
+    return by_cluster
+
+
+def _listed(verb: str, rows: Sequence[Row]) -> RenderableType:
+    lines = []
+    for row in rows[:_NAMED_ROWS]:
+        jobs = [job for job in jobs_of(row) if applies(verb, job)]
+        counts = describe_counts(jobs) if row.count > 1 else row.state
+        ref = one_line(f"{row.cluster}:{row.id}"[:200])
+        lines.append(
+            Text.assemble((ref, "bold"), f"  {one_line(row.name[:200])}  ", (counts, "dim"))
+        )
+        if isinstance(row, Group) and row.whole is not row:
+            lines.append(Text(f"  only {name_jobs(jobs, most=20)}"))
+    if len(rows) > _NAMED_ROWS:
+        lines.append(Text(f"and {len(rows) - _NAMED_ROWS:,} more of the marked rows"))
+    return Stack(*lines)
+
+
+def _described(requests: Sequence[Job | Resources]) -> dict[str, str]:
+    """For each field, the values that occur."""
+    values = {
+        "mem": (format_size(each.memory_bytes) for each in requests if each.memory_bytes),
+        "time": (format_duration(n) for each in requests if (n := each.time_limit_seconds)),
+        "cpus": (str(each.cpus) for each in requests if each.cpus),
+        "partition": (one_line(each.partition) for each in requests if each.partition),
+    }
+    distinct = {name: list(dict.fromkeys(found)) for name, found in values.items()}
+    return {name: " or ".join(found[:4]) for name, found in distinct.items() if found}
+
+
+def _restart_proposal(plans: dict[str, RestartPlan]) -> Proposal[dict[str, RestartPlan]]:
+    steps = [each for plan in plans.values() for each in plan.steps if not each.step.refusal]
+    everything = sum(count_tasks(each.step.jobs) for each in steps)
+    certain = sum(count_tasks(each.step.jobs) for each in steps if not each.step.doubt)
+    answers = {"y": f"restart {certain:,}"} if certain else {}
+    if everything > certain:
+        answers["a"] = f"accept the doubt and restart {everything:,}"
+    assumed = {
+        name: f"{value}, as before"
+        for name, value in _described([job for each in steps for job in each.step.jobs]).items()
+    } | {
+        name: f"{value}, proposed where it was short"
+        for name, value in _described([each.resources for each in steps]).items()
+    }
+    plans = {name: plan for name, plan in plans.items() if plan.steps}
+    if not plans:
+        raise JobdashError("Nothing to restart: by now the scheduler shows none of it as failed.")
+    return Proposal(plans, Stack(*map(render_plan, plans.values())), answers, assumed)

@@ -1,0 +1,1 @@
+"""What opens above the dashboard: questions, pickers and pages."""

@@ -1,0 +1,78 @@
+"""Choosing one of a list by typing part of it: the palette, and the short menus."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from textual.content import Content
+from textual.fuzzy import FuzzySearch
+from textual.widget import Widget
+from textual.widgets import Input, OptionList
+from textual.widgets.option_list import Option
+
+from jobdash.tui.dialogs.question import Dialog
+
+
+class Item(NamedTuple):
+    id: str
+    text: str
+    aside: str = ""
+
+
+class Picker(Dialog[str]):
+    """The answer is the item's id."""
+
+    def __init__(self, title: str, items: Sequence[Item], chosen: str | None = None) -> None:
+        super().__init__(title, classes="picker")
+        self._items, self._chosen = items, chosen
+        self._search = Input(placeholder="type to narrow", compact=True)
+        self._list = OptionList(compact=True)
+        self._list.can_focus = False
+
+    def parts(self) -> Iterable[Widget]:
+        return [self._search, self._list]
+
+    def choices(self) -> Mapping[str, str]:
+        return {"↑↓": "move", "enter": "choose", "escape": "close"}
+
+    def take(self, key: str) -> bool:
+        moves: dict[str, Callable[[], None]] = {
+            "up": self._list.action_cursor_up,
+            "down": self._list.action_cursor_down,
+            "pageup": self._list.action_page_up,
+            "pagedown": self._list.action_page_down,
+        }
+        if key in moves:
+            moves[key]()
+        return key in moves or super().take(key)
+
+    def on_mount(self) -> None:
+        self.on_input_changed()
+
+    def on_input_changed(self) -> None:
+        items = _matching(self._items, self._search.value.strip().lower())
+        width = max(len(item.text) for item in self._items) + 2
+        self._list.set_options(
+            Option(Content.assemble(item.text.ljust(width), (item.aside, "dim")), item.id)
+            for item in items
+        )
+        ids = [item.id for item in items]
+        unsearched = self._chosen in ids and not self._search.value
+        self._list.highlighted = ids.index(self._chosen or "") if unsearched else 0
+
+    def on_input_submitted(self) -> None:
+        self._list.action_select()
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.answer(event.option.id)
+
+
+def _matching(items: Sequence[Item], query: str) -> list[Item]:
+    if not query:
+        return list(items)
+    search = FuzzySearch()
+
+    def score(item: Item) -> tuple[bool, bool, float]:
+        words = f"{item.id.replace('_', ' ')} {item.text}".lower()
+        return words.startswith(query), query in words, search.match(query, words)[0]
+
+    return sorted((item for item in items if score(item)[2]), key=score, reverse=True)

@@ -1,0 +1,62 @@
+"""The table's top as last seen, kept as plain lines so that it can be shown before anything loads.
+
+The file is a cache: one that is missing, damaged or of another version is simply not used.
+"""
+
+import json
+import os
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from jobdash.model.text import one_line
+from jobdash.options import Options, cache_dir
+
+_FORMAT = 1
+_KEPT_FILES = 20
+
+
+class FirstScreen(NamedTuple):
+    theme: str
+    quit_keys: list[str]
+    seen: float = 0
+    lines: tuple[str, ...] = ()
+
+
+class FirstScreenCache:
+    """Keyed by all that decides the table, so a hit also means that this config was found valid."""
+
+    def __init__(self, options: Options, filter_text: str) -> None:
+        try:
+            with options.config_path.open("rb") as file:
+                config = file.read(2**20 + 1).hex()
+        except OSError as error:
+            config = f"error {error.errno}"
+        self._key = ascii((options, options.named_config, filter_text, config))
+        self._path = cache_dir() / "screens" / f"{zlib.crc32(self._key.encode()):08x}.json"
+
+    def load(self) -> FirstScreen | None:
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            kept = json.loads(self._path.read_bytes())
+            if (kept["version"], kept["key"]) == (_FORMAT, self._key):
+                lines = tuple(map(one_line, kept["lines"]))
+                return FirstScreen(kept["theme"], [*kept["quit_keys"]], float(kept["seen"]), lines)
+        return None
+
+    def save(self, screen: FirstScreen) -> None:
+        text = json.dumps({"version": _FORMAT, "key": self._key, **screen._asdict()})
+        draft = self._path.with_suffix(f".{os.getpid()}.{time.monotonic_ns()}")
+        with suppress(OSError):
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            draft.touch(0o600)
+            draft.write_text(text, "ascii")
+            draft.replace(self._path)
+            by_age = sorted(self._path.parent.iterdir(), key=_modified)
+            for old in by_age[:-_KEPT_FILES]:
+                old.unlink()
+
+
+def _modified(path: Path) -> float:
+    return path.stat().st_mtime

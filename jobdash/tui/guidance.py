@@ -1,0 +1,118 @@
+"""What to suggest: the footer's keys, and what an empty table says."""
+
+from collections.abc import Callable, Mapping
+
+from jobdash import keymap
+from jobdash.config.models import LOCAL
+from jobdash.model.job import Job, State
+from jobdash.model.text import one_line, plural
+from jobdash.monitor.view import ClusterView
+from jobdash.tui.changes import applies
+from jobdash.tui.lines import Line, piece
+from jobdash.tui.panes.panes import Panes
+from jobdash.tui.table.rows import Group, key_of
+from jobdash.tui.table.view import Shown
+
+Suggestion = tuple[str, str | None]
+"""An action, and its word if that is not the keymap's."""
+
+
+def suggest(panes: Panes) -> list[Suggestion]:
+    """The most useful first, since a narrow footer drops the rest."""
+    if panes.log_pane.has_focus_within:
+        log = [(key.id, None) for key in keymap.LOG if key.hint]
+        return [("back", None), *log, ("zoom", None)]
+    if panes.details.task_map.has_focus:
+        jumps = [("fold", "go to task"), ("failed", "next failure")]
+        return [*jumps, ("back", None), ("focus", "diagnosis"), ("zoom", None)]
+    if panes.details.has_focus_within:
+        return [("back", None), ("down", "scroll"), ("zoom", None), *_for_row(panes)]
+    return _for_table(panes)
+
+
+def _for_row(panes: Panes) -> list[Suggestion]:
+    row = panes.table.current
+    if row is None:
+        return []
+    wanted = {
+        "restart": applies("restart", row),
+        "release": applies("release", row),
+        "fetch": row.started is not None and not row.active,
+        "cancel": row.active,
+    }
+    return [(action, None) for action, fits in wanted.items() if fits]
+
+
+def _for_table(panes: Panes) -> list[Suggestion]:
+    table = panes.table
+    row, shown = table.current, table.shown
+    view = shown.view
+    if table.marks:
+        bulk = ("restart", "fetch", "cancel", "mark", "hold", "release", "edit")
+        return [
+            *((each, None) for each in bulk[:3]),
+            ("back", "unmark"),
+            *((e, None) for e in bulk[3:]),
+        ]
+    first: list[Suggestion] = []
+    last: list[Suggestion] = [("refresh", None), ("palette", "actions"), ("quit", None)]
+    if panes.log_open or panes.details_open:
+        first += [("focus", "scroll log" if panes.log_open else "scroll"), ("back", "close")]
+        last.insert(0, ("zoom", None))
+    elif view.narrowed:
+        first.append(("back", "all"))
+    if shown.listing.broken and not view.narrowed:
+        first.append(("failed", None))
+    if row is None:
+        return [*first, ("filter", None), ("history", "look further back"), *last]
+    look: list[Suggestion] = [] if panes.log_open else [("log", None)]
+    if not panes.details_open:
+        waits = isinstance(row, Job) and row.state in (State.PENDING, State.HELD)
+        look.insert(
+            0 if row.broken or waits else 1, ("details", "why" if row.broken or waits else None)
+        )
+    if isinstance(row, Group):
+        look.append(
+            ("task_map", None)
+            if panes.details_open
+            else ("fold", "fold" if key_of(row) in shown.opened else None)
+        )
+    acts = _for_row(panes)
+    if view.narrowed and len(shown.matches) > 1:
+        acts.insert(0, ("mark_all", None))
+    rest: list[Suggestion] = [("filter", None), ("fetch", None), ("mark", None)]
+    if applies("edit", row):
+        rest += [("edit", None), ("hold", None)][: 1 + applies("hold", row)]
+    return list(dict([*first, *look, *acts, *rest, *last]).items())
+
+
+def explain_empty(
+    shown: Shown, clusters: Mapping[str, ClusterView], key_label: Callable[[str], str]
+) -> list[Line]:
+    def say(headline: str, *ways: tuple[str, str]) -> list[Line]:
+        lines = [[piece(one_line(headline), "bold")], []]
+        return lines + [[piece(f"{key}  ", "bold blue"), piece(what)] for key, what in ways]
+
+    view = shown.view
+    further = (key_label("history"), "look further back")
+    if shown.listing.rows:
+        headline = "Nothing has failed." if view.only_failed else "Every job has finished."
+        if view.filter_text:
+            also = " failed" * view.only_failed + " unfinished" * view.hide_finished
+            headline = f"No{also} job matches “{view.filter_text}”."
+        total = plural(shown.listing.counts.total(), "job")
+        return say(headline, (key_label("back"), f"show all {total}"), further)
+    remote = [each for each in clusters.values() if each.name != LOCAL] or [*clusters.values()]
+    if any(each.error for each in remote if each.stale):
+        return say(
+            "The jobs are not known: see the message above.",
+            (key_label("refresh"), "try again now"),
+            ("jobdash doctor", "checks each step of the connection"),
+        )
+    if waiting := [each.name for each in remote if each.stale]:
+        return [[piece(one_line(f"Asking {', '.join(waiting)} for your jobs…"), "dim")]]
+    return say(
+        f"No jobs on {' or '.join(each.name for each in remote)}. New ones will appear here.",
+        further,
+        (key_label("capacity"), "see what is free"),
+    )

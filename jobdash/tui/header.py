@@ -1,0 +1,110 @@
+"""The top of the screen: each cluster's health, the totals, and what is wrong."""
+
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from textual.strip import Strip
+
+from jobdash.config.models import LOCAL
+from jobdash.model.job import State
+from jobdash.model.text import one_line
+from jobdash.model.units import format_duration
+from jobdash.monitor.view import ClusterView
+from jobdash.present.labels import COLOURS, GLYPHS
+from jobdash.tui.lines import Line, Lines, fit, joined, length, piece, spread
+from jobdash.tui.names import short_names
+
+_TOTALLED = (State.RUNNING, State.PENDING, State.HELD, State.SUSPENDED, State.FAILED)
+_ERROR_LINES = 4
+
+
+class Header(Lines):
+    def __init__(self, clusters: Mapping[str, ClusterView], *, read_only: bool) -> None:
+        super().__init__()
+        self.counts: Counter[State] = Counter()
+        self._clusters = clusters
+        self._read_only = read_only
+
+    def redraw(self) -> None:
+        height = 1 + len(self._errors(self.size.width or self.app.size.width))
+        if height != self.size.height:
+            self.styles.height = height
+        super().redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def draw(self, width: int, height: int) -> list[Strip]:
+        for brevity in range(7):
+            left, right = self._health(brevity), self._totals(brevity)
+            if length(left + right) + 2 <= width:
+                break
+        lines = [spread(left, right, width), *self._errors(width)]
+        return [Strip(fit(line, width), width) for line in lines]
+
+    def _health(self, brevity: int) -> Line:
+        views = [view for view in self._clusters.values() if view.jobs or view.name != LOCAL]
+        views = views or list(self._clusters.values())
+        short = short_names([view.name for view in views])
+        parts = [[piece("jobdash", "bold blue")] if brevity < 4 else []]
+        if self._read_only:
+            parts.append([piece("read-only", "reverse")])
+        for view in views:
+            name = one_line(short[view.name] if brevity >= 3 else view.name)
+            kind = view.kind if brevity < 1 and view.kind != view.name else None
+            age = _age(view, brevity) if brevity < 6 or view.stale else None
+            notes = " ".join(filter(None, (kind, age)))
+            parts.append(
+                joined([_lamp(view), [piece(name)], [piece(notes, "dim")] if notes else []], " ")
+            )
+        return [piece(" "), *joined(parts)]
+
+    def _totals(self, brevity: int) -> Line:
+        totals = (
+            [
+                piece(
+                    f"{count:,} {state}" if brevity < 5 else f"{GLYPHS[state]}{count:,}",
+                    COLOURS[state],
+                )
+            ]
+            for state in _TOTALLED
+            if (count := self.counts[state])
+        )
+        return [*joined(totals, "  " if brevity < 5 else " "), piece(" ")]
+
+    def _errors(self, width: int) -> list[Line]:
+        """Clusters that fail alike, as those on one host do, share a message."""
+        failing: dict[str, list[str]] = {}
+        for view in self._clusters.values():
+            if view.error:
+                failing.setdefault(view.error, []).append(view.name)
+        return [
+            [piece(line, "red")]
+            for error, names in failing.items()
+            for line in textwrap.wrap(
+                one_line(f"{', '.join(names)}: {error}"),
+                max(20, width - 1),
+                initial_indent=" ✗ ",
+                subsequent_indent="   ",
+                max_lines=max(1, _ERROR_LINES // len(failing)),
+                placeholder="…",
+            )
+        ][: 2 * _ERROR_LINES]
+
+
+def _lamp(view: ClusterView) -> Line:
+    if view.polling:
+        return [piece("◌", "red" if view.error else "cyan")]
+    if view.error:
+        return [piece("✗", "bold red")]
+    return [piece("○", "yellow") if view.stale else piece("●", "green")]
+
+
+def _age(view: ClusterView, brevity: int) -> str | None:
+    if view.polled_at is None:
+        return None if view.error else "connecting…"
+    seconds = max(0, time.time() - view.polled_at)
+    age = format_duration(seconds if seconds < 60 else seconds // 60 * 60).rjust(3)
+    return ("stale " if view.stale else "") + age + (" ago" if brevity < 2 else "")

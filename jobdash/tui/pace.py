@@ -1,0 +1,36 @@
+"""Settings for the whole process that keep keys quick while large queues are parsed and sorted."""
+
+import gc
+import os
+import sys
+import time
+
+_SLOW_COLLECTION_SECONDS = 0.008
+
+
+def favour_keys() -> None:
+    """Call before Textual is imported. The collector stays off until `resume_collecting`."""
+    # A key that follows another repaint waits for the next frame.
+    os.environ.setdefault("TEXTUAL_FPS", "500")
+    # The event loop waits this long for a busy thread after each of its system calls.
+    sys.setswitchinterval(0.0003)
+    gc.disable()
+
+
+def resume_collecting() -> None:
+    """From now on, what outlives a slow full collection (modules, jobs) is not scanned again."""
+    if gc.isenabled():
+        return
+    began = 0.0
+
+    def freeze_if_slow(phase: str, info: dict[str, int]) -> None:
+        nonlocal began
+        if phase == "start":
+            began = time.thread_time()
+        elif info["generation"] == 2 and time.thread_time() - began > _SLOW_COLLECTION_SECONDS:
+            gc.freeze()
+
+    gc.freeze()
+    gc.callbacks.append(freeze_if_slow)
+    gc.set_threshold(2000, 4, 3)
+    gc.enable()

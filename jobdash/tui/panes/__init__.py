@@ -1,0 +1,1 @@
+"""What shares the screen with the table."""

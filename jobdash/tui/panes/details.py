@@ -1,0 +1,94 @@
+"""What is known about the row under the cursor, and why it failed or waits."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from rich.console import Group as Stack
+from rich.console import RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.strip import Strip
+
+from jobdash.errors import JobdashError
+from jobdash.model.job import Job, Selection, State
+from jobdash.model.text import one_line, printable
+from jobdash.present.details import render_diagnosis, render_group, render_job
+from jobdash.tui.feed import Feed
+from jobdash.tui.lines import Lines, fit, length, piece
+from jobdash.tui.panes.task_map import TaskMap, Tasks
+from jobdash.tui.sheet import Sheet
+from jobdash.tui.table.rows import Group, Row, key_of
+from jobdash.tui.workers import in_background
+
+
+class _Rule(Lines):
+    row: Row | None = None
+
+    def draw(self, width: int, height: int) -> list[Strip]:
+        focused = isinstance(self.parent, Vertical) and self.parent.has_focus_within
+        style = "blue" if focused else "dim"
+        line = [piece("── ", style)]
+        if self.row:
+            line.append(piece(one_line(f"{self.row.cluster}:{self.row.id}"), "bold"))
+            line.append(piece(f"  {one_line(self.row.name)} "))
+        return [Strip(fit([*line, piece("─" * (width - length(line)), style)], width), width)]
+
+
+class Details(Vertical):
+    def __init__(self, feed: Feed, keys: Mapping[str, str], on_pick: Callable[[Job], None]) -> None:
+        """`keys` has the key for each command that a diagnosis may name as the remedy."""
+        super().__init__()
+        self._feed, self._keys = feed, keys
+        self.rule, self.task_map, self.sheet = _Rule(), TaskMap(on_pick), Sheet()
+        self._asked: object = None
+        self._diagnosis: RenderableType | None = None
+
+    def compose(self) -> ComposeResult:
+        yield from (self.rule, self.task_map, self.sheet)
+
+    def show(self, row: Row | None, *, ask_scheduler: bool = False) -> None:
+        before = self.rule.row
+        if row is before and not ask_scheduler:
+            return
+        same = bool(row and before and key_of(row) == key_of(before))
+        self.rule.row = row
+        self.rule.redraw()
+        self.task_map.display = isinstance(row, Group)
+        if not same:
+            self._diagnosis = None
+            self.task_map.show(Tasks(), keep_place=False)
+            self.sheet.show(self._facts(row))
+        if row is None:
+            self.workers.cancel_node(self)
+        else:
+            in_background(self, partial(self._load, row, same, ask_scheduler), replacing="load")
+
+    def _facts(self, row: Row | None, selection: Selection | None = None) -> RenderableType:
+        parts = [self._diagnosis, Text()] if self._diagnosis else []
+        if isinstance(row, Job):
+            now = time.time() + self._feed.clusters[row.cluster].clock_offset
+            parts.append(render_job(row, now, selection.earlier if selection else ()))
+        elif selection:
+            parts.append(render_group(selection))
+        return Stack(*parts)
+
+    async def _load(self, row: Row, same: bool, ask_scheduler: bool) -> None:
+        if isinstance(row, Group):
+            self.task_map.show(await asyncio.to_thread(Tasks, row.whole.jobs), keep_place=same)
+        selection = None
+        # What the scheduler said stands until the job changes state.
+        subject = (key_of(row), row.state, row.reason if isinstance(row, Job) else len(row.broken))
+        try:
+            cluster, selection = await self._feed.select(row)
+            if isinstance(row, Job) and row.state in (State.RUNNING, State.COMPLETED):
+                self._diagnosis = None
+            elif ask_scheduler or not (self._diagnosis and self._asked == subject):
+                diagnosis = await cluster.why(selection, ask_scheduler=ask_scheduler)
+                self._diagnosis = render_diagnosis(diagnosis, self._keys)
+                self._asked = subject if ask_scheduler else None
+        except JobdashError as error:
+            self._diagnosis = Text(printable(str(error)), "red")
+        self.sheet.show(await asyncio.to_thread(self._facts, row, selection), keep_place=True)

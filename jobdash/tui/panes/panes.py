@@ -1,0 +1,144 @@
+"""Opening, closing and zooming the log and the details, and keeping them on the cursor's job."""
+
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.containers import Container, Vertical
+from textual.timer import Timer
+from textual.widget import Widget
+
+from jobdash.errors import JobdashError
+from jobdash.tui.feed import Feed
+from jobdash.tui.logs.pane import LogPane
+from jobdash.tui.panes.details import Details
+from jobdash.tui.table.rows import Group, Row, key_of, lead_of
+from jobdash.tui.table.widget import JobTable
+from jobdash.tui.workers import in_background
+
+WIDE = 150
+"""From this width on, the details stand beside the table, and both panes can be open."""
+_SETTLE_SECONDS = 0.05
+
+
+class Panes(Container):
+    def __init__(self, feed: Feed, table: JobTable, details: Details) -> None:
+        super().__init__()
+        self._feed = feed
+        self.table, self.details, self.log_pane = table, details, LogPane()
+        self._column = Vertical(self.table, self.log_pane, id="column")
+        self.log_open = self.details_open = False
+        self.zoomed: Widget | None = None
+        self._settling: Timer | None = None
+        self._logged: Row | None = None
+        self._logged_origin = ""
+        self._arrange()
+
+    def compose(self) -> ComposeResult:
+        yield from (self._column, self.details)
+
+    def _arrange(self) -> None:
+        self.table.display = self.zoomed is None
+        self.log_pane.display = self.log_open and self.zoomed is not self.details
+        self.details.display = self.details_open and self.zoomed is not self.log_pane
+        self._column.display = self.zoomed is not self.details
+        self.set_class(self.zoomed is not None, "zoomed")
+
+    def _rearrange(self, focus: Widget | None = None) -> None:
+        self._arrange()
+        self.screen.set_focus(focus or self.table)
+
+    def action_log(self) -> None:
+        self.log_open, self.zoomed = not self.log_open, None
+        self.details_open &= self.size.width >= WIDE
+        self._rearrange()
+        self._logged = None
+        self._catch_up()
+
+    def action_details(self) -> None:
+        self.details_open, self.zoomed = not self.details_open, None
+        self.log_open &= self.size.width >= WIDE
+        self._rearrange()
+        if self.details_open:
+            self.details.show(self.table.current, ask_scheduler=True)
+
+    def open_map(self) -> None:
+        if not self.details_open:
+            self.action_details()
+        self.details.show(self.table.current)
+        self.screen.set_focus(self.details.task_map)
+
+    def to_table(self) -> None:
+        self.zoomed = None
+        self._rearrange()
+
+    def action_zoom(self) -> None:
+        if self.zoomed:
+            self.to_table()
+            return
+        if not (self.log_open or self.details_open):
+            self.action_log()
+        on_details = self.details.has_focus_within or not self.log_open
+        self.zoomed = self.details if on_details else self.log_pane
+        self._arrange()
+        self.screen.set_focus(self._stops()[0])
+
+    def _stops(self) -> list[Widget]:
+        details = self.details
+        stops = (
+            (self.table, self.table.display),
+            (self.log_pane, self.log_pane.display),
+            (details.task_map, details.display and isinstance(details.rule.row, Group)),
+            (details.sheet, details.display),
+        )
+        return [widget for widget, shown in stops if shown]
+
+    def action_focus(self) -> None:
+        stops, focused = self._stops(), self.screen.focused
+        at = stops.index(focused) if focused in stops else 0
+        self.screen.set_focus(stops[(at + 1) % len(stops)])
+
+    def back(self) -> bool:
+        """False if there is nothing to go back from."""
+        if self.zoomed or self.screen.focused not in (self.table, None):
+            self.to_table()
+        elif self.details_open:
+            self.action_details()
+        elif self.log_open:
+            self.action_log()
+        else:
+            return False
+        return True
+
+    def refresh_now(self) -> None:
+        if self.log_open:
+            self.log_pane.refresh_now()
+        if self.details_open:
+            self.details.show(self.table.current, ask_scheduler=True)
+
+    def follow_cursor(self) -> None:
+        """After the table has been painted, and not for each row of a held key."""
+        if (self.log_open or self.details_open) and self._settling is None:
+            self._settling = self.set_timer(_SETTLE_SECONDS, self._catch_up)
+
+    def _catch_up(self) -> None:
+        self._settling = None
+        row = self.table.current
+        if self.details_open:
+            self.details.show(row)
+            if self.details.task_map.has_focus and not isinstance(row, Group):
+                self.to_table()
+        if self.log_open and row is not None and row is not self._logged:
+            in_background(self, partial(self._show_log, row), replacing="load")
+
+    async def _show_log(self, row: Row) -> None:
+        job = lead_of(row)
+        if isinstance(row, Group) and self._logged and key_of(self._logged) == key_of(row):
+            # A log that is being read stays, unless its task is done and so of no more interest.
+            same = (each for each in row.jobs if each.origin == self._logged_origin)
+            job = next((each for each in same if each.active or each.broken), job)
+        try:
+            cluster, selection = await self._feed.select(job)
+        except JobdashError:  # Not connected yet; the header says why, and the next poll retries.
+            return
+        self._logged, self._logged_origin = row, job.origin
+        self.log_pane.show(cluster, selection, job)

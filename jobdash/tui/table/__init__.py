@@ -1,0 +1,1 @@
+"""The job table: from snapshots to rows, and from rows to lines."""

@@ -1,0 +1,204 @@
+"""What each column shows for a row."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jobdash.logs.progress import Progress
+from jobdash.model.job import Job, State
+from jobdash.model.text import one_line
+from jobdash.model.units import format_duration, format_size
+from jobdash.model.words import CAUSES
+from jobdash.present.labels import COLOURS, GLYPHS, clock, note, state_label
+from jobdash.repair.diagnosis import Bucket
+from jobdash.repair.findings import VAGUE, Finding
+from jobdash.tui.lines import Line, joined, length, piece, pieces, shorten
+from jobdash.tui.table.rows import Group, Row, lead_of
+
+STDERR_MARK, SILENT_MARK = "!", "z"
+_LONG_SILENCE_SECONDS = 600
+_BAR = (
+    (State.COMPLETED, "█"),
+    (State.FAILED, "▓"),
+    (State.CANCELLED, "▚"),
+    (State.UNKNOWN, "▚"),
+    (State.RUNNING, "▒"),
+    (State.SUSPENDED, "▒"),
+    (State.HELD, "░"),
+    (State.PENDING, "░"),
+)
+
+LogNote = Progress | Finding | tuple[Bucket, ...]
+"""From the logs of a running job, a failed one, or a group's failed tasks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What a cell needs besides its row."""
+
+    now: float
+    """On the cluster's clock."""
+    prefix: str = ""
+    from_log: LogNote | None = None
+    count_width: int = 0
+
+
+def _job(row: Row, setting: Setting, width: int) -> Line:
+    name = piece(one_line(row.id), "bold" if isinstance(row, Group) else "")
+    room = width - name.cell_length
+    if len(setting.prefix) <= room:
+        return [piece(setting.prefix, "dim"), name]
+    return [piece(setting.prefix[: room - 2] + "…:" if room > 3 else "", "dim"), name]
+
+
+def _name(row: Row, setting: Setting, width: int) -> Line:
+    return [piece(one_line(row.name[: width + 100]))]
+
+
+def _state(row: Row, setting: Setting, width: int) -> Line:
+    if isinstance(row, Job):
+        many = [piece(f" ×{row.count:,}", "dim")] if row.count > 1 else []
+        return pieces(state_label(row)) + many
+    counts = group_counts(row.whole)
+    return [*bar(row.whole.counts, max(3, width - setting.count_width - 1)), piece(" "), *counts]
+
+
+def group_counts(group: Group) -> Line:
+    line = [piece(f"{group.counts[State.COMPLETED]}/{group.count}")]
+    if group.broken:
+        broken = sum(job.count for job in group.broken) or ""
+        line.append(piece(f" {GLYPHS[State.FAILED]}{broken}", "bold red"))
+    return line
+
+
+def bar(counts: Counter[State], width: int) -> Line:
+    """Each state that occurs gets at least one cell, so that one failure in 1,000 shows."""
+    total = counts.total()
+    cells = {state: max(1, round(width * n / total)) for state, n in counts.items() if n}
+    if not cells:
+        return [piece("░" * width, "dim")]
+    while excess := sum(cells.values()) - width:
+        cells[max(cells, key=cells.__getitem__)] -= 1 if excess > 0 else -1
+    return [
+        piece(glyph * cells[state], "dim" if state is State.PENDING else COLOURS[state])
+        for state, glyph in _BAR
+        if cells.get(state)
+    ]
+
+
+def _time(row: Row, setting: Setting, width: int) -> Line:
+    elapsed = row.elapsed(setting.now)
+    limit = row.time_limit_seconds if isinstance(row, Job) and row.active else None
+    if elapsed is None:
+        return [piece(f"–/{format_duration(limit)}", "dim")] if limit else []
+    if not limit:
+        return [piece(clock(elapsed), "" if row.active else "dim")]
+    used = piece(clock(elapsed), "yellow" if elapsed > 0.9 * limit else "")
+    both = [used, piece(f"/{format_duration(limit)}", "dim")]
+    return both if length(both) <= width else [used]
+
+
+def _progress(row: Row, setting: Setting, width: int) -> Line:
+    if isinstance(row, Group):
+        return _group_note(row, setting)
+    if isinstance(setting.from_log, Progress) and row.state is State.RUNNING:
+        return _running_note(setting.from_log, width) or _note(row)
+    found = setting.from_log
+    if isinstance(found, Finding) and row.broken and found.job.same_attempt(row):
+        if found.cause and found.cause not in VAGUE:
+            return [piece(CAUSES[found.cause], "red")]
+        if found.error:
+            return [piece(one_line(found.error.line[:300]), "red")]
+    return _note(row)
+
+
+def _note(job: Job) -> Line:
+    text = note(job)
+    return [piece(text[:300], "red" if job.broken else "dim")] if text else []
+
+
+def _running_note(progress: Progress, width: int) -> Line:
+    """The message gives way to the marks and figures."""
+    marks = [piece(f"{STDERR_MARK} ", "bold yellow")] if progress.has_stderr else []
+    if (progress.silent_seconds or 0) >= _LONG_SILENCE_SECONDS:
+        silence = format_duration((progress.silent_seconds or 0) // 60 * 60)
+        marks.append(piece(f"{SILENT_MARK} {silence} ", "yellow"))
+    figures: Line = []
+    if progress.fraction is not None:
+        figures.append(piece(f"{int(progress.fraction * 100)}%", "bold cyan"))
+    if progress.eta_seconds is not None:
+        figures.append(
+            piece(f"{' ETA' if width > 30 else ''} {_roughly(progress.eta_seconds)}", "cyan")
+        )
+    words = joined(
+        (
+            [piece(one_line(text).strip(), style)] if text else []
+            for text, style in ((progress.primary, ""), (progress.secondary, "dim"))
+        ),
+        " · ",
+    )
+    return marks + joined((figures, shorten(words, width - length(marks + figures) - 1)), " ")
+
+
+def _roughly(seconds: float) -> str:
+    unit = 3600 if seconds > 36000 else 60 if seconds > 120 else 1
+    return format_duration(round(seconds / unit) * unit)
+
+
+def _group_note(group: Group, setting: Setting) -> Line:
+    causes: Counter[str] = Counter()
+    buckets = setting.from_log
+    if isinstance(buckets, tuple) and sum(len(each.jobs) for each in buckets) == len(group.broken):
+        for bucket in buckets:
+            causes[one_line(bucket.label)] += bucket.count or 1
+    else:
+        for job in group.broken:
+            causes[CAUSES[job.cause] if job.cause else "failed"] += job.count or 1
+    trouble = ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
+    parts = [[piece(trouble, "red")] if trouble else []]
+    if group.whole is not group:
+        parts.append([piece(f"{group.count:,} match", "cyan")])
+    elif (remaining := group.remaining_seconds(setting.now)) is not None:
+        parts.append([piece(f"ETA {_roughly(remaining)}", "cyan")])
+    for state in State:
+        told = state is State.FAILED or (state is State.COMPLETED and group.active)
+        if (count := group.counts[state]) and not told:
+            parts.append([piece(f"{count:,} {state}", "dim")])
+    if group.state in (State.PENDING, State.HELD) and not group.broken:
+        parts.append(_note(group.lead))
+    return joined(parts, " · ")
+
+
+def _submitted(row: Row, setting: Setting, width: int) -> Line:
+    if row.submitted is None:
+        return []
+    today = time.localtime(setting.now)[:3] == (then := time.localtime(row.submitted))[:3]
+    return [piece(time.strftime("%H:%M" if today else "%b %d", then), "dim")]
+
+
+def _nodes(row: Row, setting: Setting, width: int) -> Line:
+    return [piece(one_line(row.nodes or ""), "dim")] if isinstance(row, Job) else []
+
+
+Cell = Callable[[Row, Setting, int], Line]
+
+
+def _plain(value: Callable[[Job], object]) -> Cell:
+    return lambda row, *_: [piece(one_line(str(value(lead_of(row)) or "")), "dim")]
+
+
+CELLS: dict[str, Cell] = {
+    "job": _job,
+    "name": _name,
+    "user": _plain(lambda job: job.user),
+    "state": _state,
+    "time": _time,
+    "partition": _plain(lambda job: job.partition),
+    "cpus": _plain(lambda job: job.cpus),
+    "gpus": _plain(lambda job: job.gpus),
+    "memory": _plain(lambda job: job.memory_bytes and format_size(job.memory_bytes)),
+    "nodes": _nodes,
+    "submitted": _submitted,
+    "progress": _progress,
+}

@@ -1,0 +1,107 @@
+"""Sharing the table's width among its columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from jobdash.keymap import COLUMNS
+from jobdash.tui.lines import Line, fit, joined, length, piece
+from jobdash.tui.names import short_names
+from jobdash.tui.table.cells import CELLS, Setting, group_counts
+from jobdash.tui.table.listing import Listing
+from jobdash.tui.table.rows import Row
+
+GUTTER = 3
+_RIGHT = ("time", "cpus", "gpus", "memory")
+_WIDTHS = {
+    "user": 10,
+    "time": 11,
+    "partition": 10,
+    "cpus": 5,
+    "gpus": 5,
+    "memory": 7,
+    "nodes": 12,
+    "submitted": 10,
+    "progress": 0,
+}
+_FROM_WIDTH = {"partition": 140, "cpus": 140, "memory": 140, "nodes": 170, "submitted": 170}
+_ROOMY = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """It follows all jobs, not those shown, so that columns stay put while a filter is typed."""
+
+    width: int
+    columns: Mapping[str, int]
+    gap: str
+    prefixes: Mapping[str, str]
+    count_width: int
+
+    def line(self, row: Row, setting: Setting) -> Line:
+        cells = (
+            fit(CELLS[name](row, setting, width), width, right=name in _RIGHT)
+            for name, width in self.columns.items()
+        )
+        return joined(cells, self.gap)
+
+    def titles(self, sort: str | None, reverse: bool) -> Line:
+        arrow = "↑" if reverse else "↓"
+        titles = (
+            fit(
+                [piece(name.upper() + arrow * (name == sort), "bold dim")],
+                width,
+                right=name in _RIGHT,
+            )
+            for name, width in self.columns.items()
+        )
+        return [piece(" " * GUTTER), *joined(titles, self.gap)]
+
+    def column_at(self, x: int) -> str | None:
+        edge = GUTTER
+        for name, width in self.columns.items():
+            edge += width + len(self.gap)
+            if x < edge:
+                return name
+        return None
+
+
+def lay_out(listing: Listing, chosen: Sequence[str], width: int) -> Layout:
+    """With no columns chosen, a wider screen gets more of them."""
+    shares = listing.shares.values()
+    roomy = width >= _ROOMY
+    several_users = any(len(share.users) > 1 for share in shares)
+    names = chosen or [
+        name
+        for name in COLUMNS
+        if width >= _FROM_WIDTH.get(name, 0)
+        and name != "gpus"
+        and (name != "user" or several_users)
+    ]
+    clusters = list(listing.shares)
+    aliases = dict(zip(clusters, clusters, strict=True)) if width >= 160 else short_names(clusters)
+    prefixes = {
+        name: f"{alias}:" if len(clusters) > 1 or len(name) <= 8 else ""
+        for name, alias in aliases.items()
+    }
+    count_width = max((length(group_counts(group)) for group in listing.groups), default=0)
+    ids = (max(2, len(prefixes[name])) + each.id_length for name, each in listing.shares.items())
+    wanted = _WIDTHS | {
+        "job": min(max(ids, default=0), 36),
+        "name": min(max((share.name_length for share in shares), default=0), 40),
+        "state": max(11, count_width and count_width + (13 if roomy else 7)),
+        "time": 14 if roomy else 10,
+    }
+    columns = {name: max(wanted[name], len(name) + 1) for name in names}
+    gap = "  " if width >= 100 else " "
+
+    def spare() -> int:
+        return width - GUTTER - sum(columns.values()) - len(gap) * (len(columns) - 1)
+
+    if "progress" in columns:
+        columns["progress"] = width * 2 // 7
+    for name, least in (("name", 20), ("job", 18), ("name", 11), ("job", 14), ("progress", 9)):
+        if name in columns and spare() < 0:
+            columns[name] = min(columns[name], max(least, columns[name] + spare()))
+    if "progress" in columns:
+        columns["progress"] += max(0, spare())
+    return Layout(width, columns, gap, prefixes, count_width)

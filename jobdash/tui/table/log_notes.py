@@ -1,0 +1,93 @@
+"""Reading the progress column from the logs of the rows on screen."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from jobdash.errors import JobdashError
+from jobdash.model.job import Job, Selection, State
+from jobdash.repair.findings import VAGUE, examine
+from jobdash.tui.feed import Feed
+from jobdash.tui.table.rows import Group, Row
+from jobdash.tui.table.widget import JobTable
+
+_SECONDS_BETWEEN_READS = 3
+_SETTLE_SECONDS = 0.25
+_KEPT_NOTES = 1000
+_MOST_LOGS_OF_A_GROUP = 100
+
+
+class LogNotes:
+    """Each cluster is read by itself, so that a slow one holds up no other."""
+
+    def __init__(self, feed: Feed, table: JobTable) -> None:
+        self._feed, self._table = feed, table
+        self._woken = asyncio.Event()
+        self._reading: dict[str, asyncio.Task[None]] = {}
+        self._read: dict[tuple[str, str], object] = {}
+        """Which attempt, in which state, each note is about."""
+
+    def wake(self) -> None:
+        """The rows on screen may be others."""
+        self._woken.set()
+
+    async def run(self) -> None:
+        clock = asyncio.get_running_loop().time
+        due = 0.0
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(due):
+                        await self._woken.wait()
+                        await asyncio.sleep(_SETTLE_SECONDS)
+                self._woken.clear()
+                if routine := clock() >= due - 0.01:
+                    due = clock() + _SECONDS_BETWEEN_READS
+                for name, rows in self._wanted(routine).items():
+                    if name not in self._reading or self._reading[name].done():
+                        self._reading[name] = tasks.create_task(self._update(name, rows))
+
+    def _wanted(self, routine: bool) -> dict[str, list[Row]]:
+        if len(self._read) > _KEPT_NOTES:
+            self._read.clear()
+            self._table.from_logs.clear()
+        wanted: dict[str, list[Row]] = {}
+        if not self._table.display or "progress" not in self._table.columns:
+            return wanted
+        for row in self._table.on_screen:
+            new = self._read.get((row.cluster, row.id)) != _stamp(row)
+            due = ((routine or new) and _runs(row)) or (new and _unexplained(row))
+            if due and not self._feed.clusters[row.cluster].stale:
+                wanted.setdefault(row.cluster, []).append(row)
+        return wanted
+
+    async def _update(self, name: str, rows: Sequence[Row]) -> None:
+        notes = self._table.from_logs
+        jobs = [row for row in rows if isinstance(row, Job)]
+        with suppress(JobdashError):  # The next poll puts a failing cluster in the header.
+            cluster = self._feed.monitor.cluster(name)
+            if running := list(filter(_runs, jobs)):
+                progress = await cluster.logs.progress(running)
+                notes.update({(name, id): each for id, each in progress.items()})
+            for found in await examine(cluster.site, cluster.logs, [j for j in jobs if j.broken]):
+                notes[name, found.job.id] = found
+            for group in rows:
+                if isinstance(group, Group):
+                    tasks = Selection(name, group.id, tuple(group.jobs), is_group=True)
+                    notes[name, group.id] = (await cluster.why(tasks, ask_scheduler=False)).buckets
+            self._read |= {(name, row.id): _stamp(row) for row in rows}
+            self._table.redraw()
+
+
+def _stamp(row: Row) -> object:
+    return len(row.broken) if isinstance(row, Group) else (row.state, row.started)
+
+
+def _runs(row: Row) -> bool:
+    return isinstance(row, Job) and row.state is State.RUNNING
+
+
+def _unexplained(row: Row) -> bool:
+    """Whether only the logs can say what went wrong, and they are few enough to read unasked."""
+    broken = row.broken if isinstance(row, Group) else [row] * row.broken
+    return len(broken) <= _MOST_LOGS_OF_A_GROUP and any(job.cause in VAGUE for job in broken)

@@ -1,0 +1,1 @@
+"""Makes the pictures in screenshots/ from real jobs: `python -m tests.screenshots`."""
