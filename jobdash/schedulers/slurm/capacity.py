@@ -8,18 +8,8 @@ from jobdash.model.resources import Partition
 from jobdash.model.units import MIB
 from jobdash.schedulers.slurm import values
 
-_FIELDS = [
-    "Partition",
-    "Available",
-    "Time",
-    "NodeList",
-    "StateComplete",
-    "CPUsState",
-    "Memory",
-    "AllocMem",
-    "Gres",
-    "GresUsed",
-]
+_COLUMNS = "Partition Available Time NodeList StateComplete CPUsState Memory AllocMem Gres GresUsed"
+_FIELDS = _COLUMNS.split()
 _MARK = "~~"
 COMMAND = (
     f"sinfo -h -N -O '{','.join(f'{name}:0{_MARK}' for name in _FIELDS)}' &&"

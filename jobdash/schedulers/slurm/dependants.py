@@ -5,7 +5,7 @@ Slurm never looks again at a dependency that has failed, not even after a requeu
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jobdash.errors import UnreachableError
@@ -79,7 +79,8 @@ async def _repoint(commands: Commands, restarted: Sequence[Job]) -> list[str]:
     parents = await records.lookup(sorted(named))
     since = min((job.submitted for job in parents if job.submitted), default=commands.shell.now())
     tagged = [job for job in (*await records.history(since), *queue) if job.tag]
-    attempts = Attempts([*restarted, *tagged, *parents])
+    tainted = {job.batch for job in restarted} | {term.batch for term in terms if term.failed}
+    attempts = Attempts([*restarted, *tagged, *parents], tainted)
     again = {work for job in restarted for work in _work_of(job)}
     stuck = []
     for dependency, jobs in waiting.items():
@@ -95,7 +96,9 @@ async def _repoint(commands: Commands, restarted: Sequence[Job]) -> list[str]:
 class Attempts:
     """The latest attempt at each piece of work. Of two records of one job, the later counts."""
 
-    def __init__(self, jobs: Iterable[Job]) -> None:
+    def __init__(self, jobs: Iterable[Job], tainted: Collection[str]) -> None:
+        """`tainted` has the batches known to have had a failure."""
+        self._tainted = tainted
         self._latest: dict[_Work, Job] = {}
         self._named: defaultdict[str, set[_Work]] = defaultdict(set)
         for job in sorted(jobs, key=lambda job: (int(job.batch), job.queued)):
@@ -127,10 +130,18 @@ class Attempts:
         return ids, bool(wanted) and all(_on_course(self._latest[work]) for work in wanted)
 
     def _can_stand_for(self, batch: str, wanted: set[_Work]) -> bool:
-        """Whether waiting for the whole batch is the same as waiting for its active jobs."""
+        """Whether waiting for the whole batch is the same as waiting for its active jobs.
+
+        An array that has had a failure counts as failed for good, even if a requeue succeeds.
+        """
         own = self._named[batch]
         latest = [self._latest[work] for work in own]
-        return own <= wanted and all(job.batch == batch and _on_course(job) for job in latest)
+        return (
+            own <= wanted
+            and batch not in self._tainted
+            and len({job.submitted for job in latest}) == 1
+            and all(job.batch == batch and _on_course(job) for job in latest)
+        )
 
 
 def _on_course(job: Job) -> bool:

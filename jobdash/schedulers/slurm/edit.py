@@ -13,22 +13,25 @@ from jobdash.schedulers.slurm import control, values
 from jobdash.schedulers.slurm.commands import Commands
 
 
-async def edit(
-    commands: Commands, jobs: Sequence[Job], resources: Resources, also: Sequence[str] = ()
-) -> list[Outcome]:
-    """`also` holds further settings for the same update."""
-    resized = resources.memory_bytes or resources.cpus
-    per_cpu = await _with_memory_per_cpu(commands, jobs) if resized else ()
-    alike: defaultdict[tuple[str, ...], list[Job]] = defaultdict(list)
-    for job in jobs:
-        alike[*settings(job, resources, job.batch in per_cpu), *also].append(job)
+async def edit(commands: Commands, jobs: Sequence[Job], resources: Resources) -> list[Outcome]:
     outcomes = []
-    for wanted, some in alike.items():
+    for wanted, some in (await by_settings(commands, jobs, resources)).items():
         if wanted:
             outcomes += await control.update(commands, some, wanted)
         else:
-            outcomes += [Outcome(job, Result.SKIPPED, "Nothing to change.") for job in some]
+            outcomes += [Outcome(job, Result.SKIPPED, "there is nothing to change") for job in some]
     return outcomes
+
+
+async def by_settings(
+    commands: Commands, jobs: Sequence[Job], resources: Resources
+) -> dict[tuple[str, ...], list[Job]]:
+    """The jobs, grouped by the `scontrol update` settings that give them these resources."""
+    per_cpu = await _with_memory_per_cpu(commands, jobs) if resources.memory_bytes else ()
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[tuple(settings(job, resources, job.batch in per_cpu))].append(job)
+    return alike
 
 
 def settings(job: Job, resources: Resources, memory_per_cpu: bool) -> list[str]:

@@ -7,137 +7,30 @@ from collections.abc import Sequence
 Option = tuple[str, str | None]
 """A long name without its dashes, and the value if it has one."""
 
-_SHORT = dict(
-    pair.split("=")
-    for pair in [
-        "A=account",
-        "a=array",
-        "B=extra-node-info",
-        "b=begin",
-        "C=constraint",
-        "c=cpus-per-task",
-        "D=chdir",
-        "d=dependency",
-        "e=error",
-        "F=nodefile",
-        "G=gpus",
-        "H=hold",
-        "i=input",
-        "J=job-name",
-        "k=no-kill",
-        "L=licenses",
-        "M=clusters",
-        "m=distribution",
-        "N=nodes",
-        "n=ntasks",
-        "O=overcommit",
-        "o=output",
-        "p=partition",
-        "Q=quiet",
-        "q=qos",
-        "S=core-spec",
-        "s=oversubscribe",
-        "t=time",
-        "v=verbose",
-        "W=wait",
-        "w=nodelist",
-        "x=exclude",
-    ]
-)
-_FLAGS = frozenset(
-    [
-        "consolidate-segments",
-        "contiguous",
-        "exclusive",
-        "get-user-env",
-        "hold",
-        "ignore-pbs",
-        "nice",
-        "no-kill",
-        "no-requeue",
-        "oom-kill-step",
-        "overcommit",
-        "oversubscribe",
-        "parsable",
-        "propagate",
-        "quiet",
-        "reboot",
-        "requeue",
-        "resv-ports",
-        "spread-job",
-        "spread-segments",
-        "stepmgr",
-        "test-only",
-        "use-min-nodes",
-        "verbose",
-        "wait",
-    ]
-)
-_VALUED = (frozenset(_SHORT.values()) - _FLAGS) | frozenset(
-    [
-        "acctg-freq",
-        "batch",
-        "bb",
-        "bbf",
-        "cluster",
-        "cluster-constraint",
-        "comment",
-        "container",
-        "container-id",
-        "cores-per-socket",
-        "cpu-freq",
-        "cpus-per-gpu",
-        "deadline",
-        "delay-boot",
-        "export",
-        "export-file",
-        "extra",
-        "gid",
-        "gpu-bind",
-        "gpu-freq",
-        "gpus-per-node",
-        "gpus-per-socket",
-        "gpus-per-task",
-        "gres",
-        "gres-flags",
-        "hint",
-        "kill-on-invalid-dep",
-        "mail-type",
-        "mail-user",
-        "mcs-label",
-        "mem",
-        "mem-bind",
-        "mem-per-cpu",
-        "mem-per-gpu",
-        "mincpus",
-        "network",
-        "ntasks-per-core",
-        "ntasks-per-gpu",
-        "ntasks-per-node",
-        "ntasks-per-socket",
-        "open-mode",
-        "power",
-        "prefer",
-        "priority",
-        "profile",
-        "reservation",
-        "segment",
-        "signal",
-        "sockets-per-node",
-        "switches",
-        "tasks-per-node",
-        "thread-spec",
-        "threads-per-core",
-        "time-min",
-        "tmp",
-        "tres-bind",
-        "tres-per-task",
-        "uid",
-        "wait-all-nodes",
-        "wckey",
-        "wrap",
-    ]
-)
+_LETTERS = """
+    A=account a=array B=extra-node-info b=begin C=constraint c=cpus-per-task D=chdir d=dependency
+    e=error F=nodefile G=gpus H=hold i=input J=job-name k=no-kill L=licenses M=clusters
+    m=distribution N=nodes n=ntasks O=overcommit o=output p=partition Q=quiet q=qos S=core-spec
+    s=oversubscribe t=time v=verbose W=wait w=nodelist x=exclude
+"""
+# These take a value only after an equals sign, if at all.
+_WITHOUT_VALUE = """
+    consolidate-segments contiguous exclusive get-user-env hold ignore-pbs nice no-kill no-requeue
+    oom-kill-step overcommit oversubscribe parsable propagate quiet reboot requeue resv-ports
+    spread-job spread-segments stepmgr test-only use-min-nodes verbose wait
+"""
+_WITH_VALUE = """
+    acctg-freq batch bb bbf cluster cluster-constraint comment container container-id
+    cores-per-socket cpu-freq cpus-per-gpu deadline delay-boot export export-file extra gid gpu-bind
+    gpu-freq gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint kill-on-invalid-dep
+    mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus network
+    ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket open-mode power prefer priority
+    profile reservation segment signal sockets-per-node switches tasks-per-node thread-spec
+    threads-per-core time-min tmp tres-bind tres-per-task uid wait-all-nodes wckey wrap
+"""
+_SHORT = {pair[0]: pair[2:] for pair in _LETTERS.split()}
+_FLAGS = frozenset(_WITHOUT_VALUE.split())
+_VALUED = frozenset([*_WITH_VALUE.split(), *_SHORT.values()]) - _FLAGS
 KNOWN = _FLAGS | _VALUED
 
 

@@ -22,21 +22,8 @@ from jobdash.schedulers.slurm.ids import (
 )
 from jobdash.schedulers.slurm.states import was_refused
 
-_NEVER_RAN: dict[str, Any] = dict.fromkeys(
-    [
-        "cause",
-        "reason",
-        "summary",
-        "exit_code",
-        "signal",
-        "started",
-        "expected_start",
-        "nodes",
-        "peak_memory_bytes",
-        "stdout",
-        "stderr",
-    ]
-)
+_OF_A_RUN = "cause reason summary exit_code signal started nodes peak_memory_bytes stdout stderr"
+_NEVER_RAN: dict[str, Any] = dict.fromkeys([*_OF_A_RUN.split(), "expected_start"])
 
 
 class Records:

@@ -14,35 +14,12 @@ from jobdash.schedulers.slurm.states import verdict
 
 Row = Mapping[str, str]
 
-FIELDS = tuple(
-    [
-        "JobID",
-        "JobIDRaw",
-        "State",
-        "ExitCode",
-        "Submit",
-        "Start",
-        "End",
-        "ElapsedRaw",
-        "TimelimitRaw",
-        "Partition",
-        "Account",
-        "User",
-        "ReqTRES",
-        "AllocTRES",
-        "NTasks",
-        "MaxRSS",
-        "TRESUsageInTot",
-        "TRESUsageOutTot",
-        "TotalCPU",
-        "NodeList",
-        "WorkDir",
-        "SubmitLine",
-        "StdOut",
-        "StdErr",
-        "JobName",
-    ]
-)
+_COLUMNS = """
+    JobID JobIDRaw State ExitCode Submit Start End ElapsedRaw TimelimitRaw Partition Account User
+    ReqTRES AllocTRES NTasks MaxRSS TRESUsageInTot TRESUsageOutTot TotalCPU NodeList WorkDir
+    SubmitLine StdOut StdErr JobName
+"""
+FIELDS = tuple(_COLUMNS.split())
 NEWER_FIELDS = (("StdOut", "StdErr"), ("SubmitLine",))
 """What came with 24.05 and with 21.08. sacct fails outright on a field that it does not know."""
 ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,TO"
@@ -103,7 +80,7 @@ def to_job(cluster: str, record: Record) -> Job:
     name, user, workdir = (sys.intern(row[key]) for key in ("JobName", "User", "WorkDir"))
     line = row.get("SubmitLine", "")
     out, err = (filenames.relative_to(workdir, row.get(key, "")) for key in ("StdOut", "StdErr"))
-    details = _details(line, out, err, tres)
+    details = _details(line, out, err, tres, row["ReqTRES"])
     raw_id = row["JobIDRaw"]
     stdout = stderr = None
     if not job_id.spans:
@@ -169,13 +146,14 @@ def _ran_out_of_memory(record: Record, peak: int | None, memory: int | None) -> 
         return True
     if not peak or not memory or peak <= memory:
         return False
+    # sacct takes 128 off an exit code, so a shell's 137 for a killed command shows as 9 too.
     return any(
-        values.exit_status(row["ExitCode"])[1] == _KILLED or row["State"].startswith("CANCELLED")
+        _KILLED in values.exit_status(row["ExitCode"]) or row["State"].startswith("CANCELLED")
         for row in (record.row, *record.steps)
     )
 
 
 @lru_cache(maxsize=1024)
-def _details(line: str, out: str, err: str, tres: str) -> Mapping[str, str]:
-    details = {"line": line, "nodes": str(values.node_count(tres))}
+def _details(line: str, out: str, err: str, tres: str, request: str) -> Mapping[str, str]:
+    details = {"line": line, "request": request, "nodes": str(values.node_count(tres))}
     return details | ({"out": out, "err": err} if out else {})

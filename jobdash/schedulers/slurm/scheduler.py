@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from jobdash.config.models import ClusterConfig
+from jobdash.errors import JobdashError
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.job import Cause, Job, Stream
 from jobdash.model.resources import Partition, Resources, Usage
@@ -13,8 +14,10 @@ from jobdash.schedulers.protocol import Explanation, LogSource, News, RestartSte
 from jobdash.schedulers.slurm import capacity, control, edit, reasons, scripts, states, usage
 from jobdash.schedulers.slurm.commands import Commands
 from jobdash.schedulers.slurm.ids import narrowed, offset_of, parse_id
+from jobdash.schedulers.slurm.ladder import Ladder
 from jobdash.schedulers.slurm.logs import LogFinder, is_interactive
 from jobdash.schedulers.slurm.records import Records, reconcile
+from jobdash.schedulers.slurm.restart import restart
 from jobdash.schedulers.submission import Submitter
 from jobdash.transport.shell import Shell
 
@@ -26,6 +29,7 @@ class Slurm:
         self._commands = Commands(cluster_name, shell, config.users)
         self._records = Records(self._commands)
         self._logs = LogFinder(shell)
+        self._ladder = Ladder(self._commands, self._records.accounting)
 
     @property
     def commands_run(self) -> int:
@@ -82,7 +86,11 @@ class Slurm:
         return await usage.measure(self._commands, self._records.accounting, jobs)
 
     async def script(self, job: Job, saved: str | None) -> Script:
-        return await scripts.find(self._commands, job, saved, job)
+        if is_interactive(job):
+            raise JobdashError(f"{job.ref} is an interactive job, so it has no script.")
+        if script := await scripts.as_submitted(self._commands, job, saved):
+            return script
+        return await scripts.without_a_copy(self._commands, await self._ladder.first_attempt(job))
 
     async def perishable_script(self, job: Job) -> str | None:
         if not job.queued or is_interactive(job):
@@ -108,7 +116,8 @@ class Slurm:
     async def plan_restart(
         self, jobs: Sequence[Job], saved: Mapping[str, str]
     ) -> list[RestartStep]:
-        raise NotImplementedError
+        return await self._ladder.plan(jobs, saved)
 
     async def restart(self, step: RestartStep, resources: Resources, tag: Tag) -> list[Outcome]:
-        raise NotImplementedError
+        self._records.controller.note_change(step.jobs)
+        return await restart(self._commands, self._ladder, step, resources, tag)

@@ -1,6 +1,7 @@
 """Finding a job's script: in the controller, in accounting, or on disk."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from shlex import quote
 
@@ -9,8 +10,10 @@ from jobdash.model.job import Job
 from jobdash.schedulers.protocol import Script
 from jobdash.schedulers.slurm import submitline
 from jobdash.schedulers.slurm.commands import Commands, never_sent
-from jobdash.schedulers.slurm.files import ScriptFile, read_scripts
-from jobdash.schedulers.slurm.logs import is_interactive, line_of
+from jobdash.schedulers.slurm.files import LARGEST_SCRIPT, ScriptFile, read_scripts
+from jobdash.schedulers.slurm.logs import line_of
+
+CHANGED = ", which has changed since the job was submitted"
 
 
 async def from_controller(commands: Commands, job: Job) -> str | None:
@@ -23,9 +26,15 @@ async def from_controller(commands: Commands, job: Job) -> str | None:
 
 async def from_accounting(commands: Commands, job: Job) -> str | None:
     """Only a site with AccountingStoreFlags=job_script has it."""
-    done = await commands.run(f"sacct -n -B -j {quote(job.batch if job.spans else job.id)}")
-    start = done.text.find("#!")
-    return done.text[start:].removesuffix("\n") if done.ok and start >= 0 else None
+    named = job.id if job.started else job.batch
+    done = await commands.run(f"sacct -B -j {quote(named)} | head -c {LARGEST_SCRIPT}")
+    return stored_script(done.text)
+
+
+def stored_script(output: str) -> str | None:
+    """sacct prints a heading and the script for each record, and NONE for one that has none."""
+    parts = re.split(r"Batch Script for [\d_+\[\],:%-]+\n-{20,}\n", output)
+    return next((part for part in parts if part.startswith("#!")), None)
 
 
 async def as_submitted(commands: Commands, job: Job, saved: str | None) -> Script | None:
@@ -57,8 +66,7 @@ def _possible_paths(job: Job) -> Iterator[str]:
 
 def from_file(file: ScriptFile, submitted: float | None) -> Script:
     unchanged = file.modified is not None and file.modified <= (submitted or 0)
-    since = "" if unchanged else ", which has changed since the job was submitted"
-    return Script(file.text, f"the file {file.path}{since}", exact=unchanged)
+    return Script(file.text, f"the file {file.path}{'' if unchanged else CHANGED}", exact=unchanged)
 
 
 def from_wrap(line: submitline.SubmitLine) -> Script | None:
@@ -74,12 +82,10 @@ def why_gone(job: Job) -> str:
     return f"Slurm has not kept the script, and {where}"
 
 
-async def find(commands: Commands, job: Job, saved: str | None, original: Job) -> Script:
-    """`original` is the first attempt, whose command line names the file."""
-    if is_interactive(job):
-        raise JobdashError(f"{job.ref} is an interactive job, so it has no script.")
-    if script := await as_submitted(commands, job, saved) or from_wrap(line_of(original)):
+async def without_a_copy(commands: Commands, first: Job) -> Script:
+    """`first` is the first attempt, whose command line names the file."""
+    if script := from_wrap(line_of(first)):
         return script
-    if file := await on_disk(commands, original):
-        return from_file(file, original.submitted)
-    raise JobdashError(f"Cannot show the script of {job.ref}: {why_gone(original)}.")
+    if file := await on_disk(commands, first):
+        return from_file(file, first.submitted)
+    raise JobdashError(f"Cannot show the script of {first.ref}: {why_gone(first)}.")

@@ -11,35 +11,12 @@ from jobdash.schedulers.slurm.ids import JobId, identity, parse_id
 from jobdash.schedulers.slurm.states import verdict
 
 # None of these changes while a job merely runs, so an unchanged job prints the same bytes.
-FIELDS = [
-    "JobArrayID",
-    "JobID",
-    "State",
-    "Reason",
-    "exit_code",
-    "SubmitTime",
-    "StartTime",
-    "EndTime",
-    "TimeLimit",
-    "tres-alloc",
-    "tres-per-node",
-    "NumTasks",
-    "Partition",
-    "Account",
-    "UserName",
-    "NodeList",
-    "BatchHost",
-    "RestartCnt",
-    "Requeue",
-    "BatchFlag",
-    "Dependency",
-    "WorkDir",
-    "STDOUT",
-    "STDERR",
-    "Command",
-    "Comment",
-    "Name",
-]
+_COLUMNS = """
+    JobArrayID JobID State Reason exit_code SubmitTime StartTime EndTime TimeLimit tres-alloc
+    tres-per-node NumTasks Partition Account UserName NodeList BatchHost RestartCnt Requeue
+    BatchFlag Dependency WorkDir STDOUT STDERR Command Comment Name
+"""
+FIELDS = tuple(_COLUMNS.split())
 
 
 def command(selection: str, mark: str) -> str:

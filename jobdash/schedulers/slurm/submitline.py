@@ -9,21 +9,10 @@ from jobdash.schedulers.slurm.options import KNOWN, Option, take_option
 
 STDIN = "/dev/stdin"
 WRAP_HEADER = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
+FREE_TEXT = ("export", "comment", "output", "error", "input", "job-name", "chdir", "extra")
+"""The options whose values may hold spaces."""
 # Other programs have a -n or an --output too. These are sbatch's, as a rule.
-_TYPICAL = frozenset(
-    [
-        "array",
-        "cpus-per-task",
-        "dependency",
-        "gres",
-        "job-name",
-        "mem",
-        "mem-per-cpu",
-        "parsable",
-        "partition",
-        "time",
-    ]
-)
+_TYPICAL = ("array", "cpus-per-task", "gres", "job-name", "mem", "mem-per-cpu", "partition", "time")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,13 +42,17 @@ def parse(line: str, name: str = "", workdir: str = "", script: str | None = Non
     options: list[Option] = []
     unsure = None
     at = 0
-    while at < len(words) and words[at] != "--":
+    while at < len(words) and words[at] not in ("--", STDIN):
         taken = take_option(words, at)
         if not taken:
             last, value = options[-1] if options else ("", None)
             longer = f"{value} {words[at]}"
-            if value is None or not (at < stdin_at or _begins(known.get(last, ""), longer)):
+            if value is None or last not in FREE_TEXT:
                 break
+            if at > stdin_at and not _begins(known.get(last, ""), longer):
+                if last in known or not _script_comes_later(words[at:], name):
+                    break
+                unsure = f"where --{last} ends"
             options[-1], at = (last, longer), at + 1
             continue
         *found, (last, value) = taken[0]
@@ -83,6 +76,11 @@ def parse(line: str, name: str = "", workdir: str = "", script: str | None = Non
 
 def _begins(whole: str, words: str) -> bool:
     return f"{whole} ".startswith(f"{words} ")
+
+
+def _script_comes_later(words: Sequence[str], name: str) -> bool:
+    here = posixpath.basename(" ".join(words[: _path_length(words, name)]))
+    return "." in name and here != name and name in map(posixpath.basename, words)
 
 
 def _path_length(words: Sequence[str], name: str) -> int:
@@ -130,12 +128,13 @@ def _wrapped(
 
 def script_path(line: SubmitLine, workdir: str) -> str | None:
     """A relative path starts from where sbatch ran, which --chdir hides."""
-    return line.script and posixpath.join(submit_folder(line, workdir) or workdir, line.script)
+    folder = submit_folder(line.value("chdir"), workdir) or workdir
+    return line.script and posixpath.join(folder, line.script)
 
 
-def submit_folder(line: SubmitLine, workdir: str) -> str | None:
+def submit_folder(chdir: str | None, workdir: str) -> str | None:
     """Where sbatch ran, unless --chdir leaves no way to tell."""
-    moved = posixpath.normpath(line.value("chdir") or ".")
+    moved = posixpath.normpath(chdir or ".")
     if moved == ".":
         return workdir
     workdir = posixpath.normpath(workdir)

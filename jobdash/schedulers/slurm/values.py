@@ -100,6 +100,6 @@ def table(output: str, separator: str, width: int) -> list[list[str]]:
 
 
 def require_blank(rest: str) -> None:
-    """Check what follows the last row. With SLURM_CLUSTERS set, a heading comes even for no rows."""
+    """Check what follows the last row. SLURM_CLUSTERS brings a heading, even for no rows."""
     if stray := re.sub(r"(?m)^CLUSTER: .*", "", rest).strip():
         raise MalformedError(f"it printed {stray[:80]!r}")

@@ -1,0 +1,114 @@
+"""The sbatch options that repeat some jobs of an earlier submission."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from jobdash.model.job import Job
+from jobdash.model.resources import Resources
+from jobdash.model.spans import format_spans, to_spans
+from jobdash.schedulers.slurm import filenames, values
+from jobdash.schedulers.slurm.edit import mebibytes_each, minutes, node_count
+from jobdash.schedulers.slurm.ids import id_of
+from jobdash.schedulers.slurm.options import Option, directives, to_words
+from jobdash.schedulers.slurm.rewrite import is_spent
+from jobdash.schedulers.slurm.submitline import SubmitLine
+
+Chosen = Mapping[str, str | None]
+
+MEMORY_OPTIONS = ("mem-per-cpu", "mem-per-gpu", "mem")
+_ALSO_SET_CPUS = (
+    "cpus-per-gpu",
+    "mincpus",
+    "ntasks-per-core",
+    "ntasks-per-gpu",
+    "ntasks-per-socket",
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resubmission:
+    line: SubmitLine
+    """The first attempt's command line."""
+    script: str
+    folder: str
+    """Where to run sbatch."""
+
+    @property
+    def chosen(self) -> Chosen:
+        return directives(self.script) | dict(self.line.options)
+
+    def options(self, jobs: Sequence[Job], resources: Resources) -> list[str]:
+        """The jobs' own records have the last word: they show every change since that line."""
+        job, chosen = jobs[0], self.chosen
+        partition = chosen.get("partition") or ""
+        seconds = resources.time_limit_seconds or job.time_limit_seconds
+        tasks = to_spans(task for each in jobs for task in id_of(each).tasks)
+        throttle = "".join((chosen.get("array") or "").partition("%")[1:])
+        out, err = self._log_patterns(job)
+        settled = {
+            "job-name": job.name,
+            "chdir": job.workdir,
+            "array": tasks and format_spans(tasks) + throttle,
+            "partition": resources.partition
+            or (partition if job.partition in partition.split(",") else job.partition),
+            "account": resources.account or job.account,
+            "time": seconds and minutes(seconds),
+            "output": out,
+            "error": err,
+            **_size(job, chosen, resources),
+        }
+        new: list[Option] = [(name, str(value)) for name, value in settled.items() if value]
+        replaced = {"comment", "parsable", *dict(new)}
+        kept = [
+            each for each in self.line.options if each[0] not in replaced and not is_spent(each)
+        ]
+        return to_words([*kept, *new])
+
+    def overwrites_logs(self, job: Job) -> bool:
+        return not all(map(filenames.unique_to_submission, filter(None, self._log_patterns(job))))
+
+    def _log_patterns(self, job: Job) -> tuple[str, str | None]:
+        chosen = self.chosen
+        default = filenames.default_pattern("_" in job.id)
+        return (
+            job.details.get("out") or chosen.get("output") or default,
+            job.details.get("err") or chosen.get("error"),
+        )
+
+
+def _size(job: Job, chosen: Chosen, resources: Resources) -> dict[str, object]:
+    """The options for CPUs and memory. A job may have been given more than it asked for."""
+    asked_cpus, asked_memory, _ = values.request(job.details.get("request", ""))
+    cpus, memory = asked_cpus or job.cpus or 1, asked_memory or job.memory_bytes
+    tasks = _task_count(job, chosen)
+    wanted: dict[str, object] = {}
+    per_task = math.ceil((resources.cpus or cpus) / tasks)
+    derived = any(name in chosen for name in _ALSO_SET_CPUS)
+    if resources.cpus or not (derived or per_task == _count(chosen, "cpus-per-task")):
+        wanted["cpus-per-task"] = per_task
+
+    # sbatch refuses a second kind of memory option, even where the first is in the script.
+    kind = next((name for name in MEMORY_OPTIONS if name in chosen), "mem")
+    if resources.memory_bytes:
+        cpus, memory = per_task * tasks if resources.cpus else cpus, resources.memory_bytes
+    elif chosen.get(kind) == "0" or "exclusive" in chosen:
+        return wanted
+    elif kind == "mem" and kind not in chosen and resources.cpus:
+        # The site's default is per CPU, as a rule.
+        kind = "mem-per-cpu"
+    if memory:
+        shares = {"mem": node_count(job), "mem-per-cpu": cpus, "mem-per-gpu": job.gpus or 1}
+        wanted[kind] = f"{mebibytes_each(memory, shares[kind])}M"
+    return wanted
+
+
+def _task_count(job: Job, chosen: Chosen) -> int:
+    if "ntasks" in chosen:
+        return _count(chosen, "ntasks")
+    per_node = max(_count(chosen, "ntasks-per-node"), _count(chosen, "tasks-per-node"))
+    return per_node * node_count(job)
+
+
+def _count(chosen: Chosen, name: str) -> int:
+    return values.number(chosen.get(name) or "") or 1
