@@ -41,6 +41,8 @@ class Cluster:
             self.close()
             raise
         self.name = self._core.name
+        # Each call is the user's own, so it may log in again, prompts and all.
+        self._loop.before_call = self._core.site.shell.host.retry_now
 
     def __enter__(self) -> Self:
         return self

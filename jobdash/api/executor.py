@@ -171,7 +171,7 @@ class _Follower:
         waiting = self._loop.start(await_run(self._cluster, self._run.name, self._news.put))
         waiting.add_done_callback(lambda _: self._news.put(None))
         for task in self._tasks:
-            task.future.add_done_callback(lambda done: done.cancelled() and self._news.put(None))
+            task.future.add_done_callback(self._notice_cancel)
         selection = None
         while not waiting.done():
             selection = self._news.get() or selection
@@ -181,6 +181,10 @@ class _Follower:
         self._settle(self._loop.result(waiting), over=True)
         with suppress(JobdashError):
             self._loop.call(self._cluster.runs.discard_if_asked(self._run))
+
+    def _notice_cancel(self, future: Future[Any]) -> None:
+        if future.cancelled():
+            self._news.put(None)
 
     def _tasks_of(self, slot: int) -> list[_Task]:
         return [self._tasks[number] for number in self._run.manifest.inputs_of(slot)]

@@ -14,6 +14,7 @@ _CLOSED = "This connection is closed. Call jobdash.connect again; its runs go on
 
 class Loop:
     def __init__(self) -> None:
+        self.before_call: Callable[[], None] = lambda: None
         self._loop = asyncio.new_event_loop()
         self._closed = False
         self._callers: set[Future[Any]] = set()
@@ -24,6 +25,7 @@ class Loop:
         if self._closed:
             work.close()
             raise UsageError(_CLOSED)
+        self._loop.call_soon_threadsafe(self.before_call)
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         self._callers.add(future)
         future.add_done_callback(self._callers.discard)

@@ -85,7 +85,8 @@ def request_options(command: _F) -> _F:
 
 
 def request_for(work: Work, given: dict[str, Any]) -> Request:
-    return Request(work=work, **given | {"env": variables(given["env"])})
+    env = variables(given.pop("env"))
+    return Request(work=work, env=env, **given)
 
 
 async def send(cluster: Cluster, request: Request, *, dry_run: bool) -> str | None:

@@ -88,6 +88,11 @@ class Folders:
         )
         ref = f"{self._site.name}:{run.name}"
         if done.status == _TAKEN:
+            if not await self.find(run.name):
+                raise NameTakenError(
+                    f"{run.path} exists, but is no run of {self._site.name}. "
+                    "Choose another name, or remove that folder."
+                )
             raise NameTakenError(
                 f"There is a run {ref} already. Choose another name, or delete that run with "
                 f"`jobdash clean {ref}`."

@@ -36,7 +36,8 @@ jd_collect() {{ exec "$(command -v bash || echo sh)" -c {collect}; }}
 # `job_setup` is written for a login shell: it may use `source`, and the function `module`.
 _PREFER_BASH = '[ -n "$BASH_VERSION" ] || ! command -v bash >/dev/null || exec bash "$0" "$@"\n'
 _SETUP = """\
-command -v module >/dev/null || for jd_file in /etc/profile.d/*modules.sh /etc/profile.d/*lmod.sh; do
+command -v module >/dev/null ||
+for jd_file in /etc/profile.d/*modules.sh /etc/profile.d/*lmod.sh; do
   [ ! -r "$jd_file" ] || . "$jd_file"
 done
 eval {setup} || jd_die "job_setup failed with status $?"

@@ -39,8 +39,8 @@ class Manifest(_Stored):
     summary: str = ""
     about: str
     count: int = Field(ge=1)
-    per_job: int = Field(1, ge=1)
-    shard_size: int = Field(1, ge=1)
+    per_job: int = Field(default=1, ge=1)
+    shard_size: int = Field(default=1, ge=1)
     """How many jobs' inputs share one file."""
     workdir: str | None = None
     """None for the run's own `work` folder."""

@@ -69,26 +69,27 @@ def as_numbers(cells: Sequence[str], where: str, decimal_comma: bool) -> Sequenc
     return [(int if _WHOLE.fullmatch(word) else float)(word) if word else None for word in filled]
 
 
-def _fit(sample: list[str], delimiter: str) -> tuple[int, bool]:
-    """How many rows agree on a width above one. Commas win where no delimiter splits anything."""
+def _fit(sample: list[str], delimiter: str) -> tuple[float, bool]:
+    """The share of rows that it splits alike, and a tie-break. If none splits any, a comma wins."""
     rows = [row for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if row]
-    widths = [len(row) for row in rows if len(row) > 1]
-    agreeing = max(map(widths.count, widths), default=0)
-    if agreeing < 2 or (agreeing * 2 < len(rows) and len(rows[-1]) == 1):
-        agreeing = 0
-    return agreeing, not agreeing and delimiter == ","
+    widths = [len(row) for row in rows]
+    agreeing = max((widths.count(width) for width in set(widths) if width > 1), default=0)
+    if agreeing < 2 or (agreeing * 2 < len(rows) and widths[-1] == 1):
+        return 0, delimiter == ","
+    # Under the wrong delimiter, quotes turn up inside cells that never opened with one.
+    return agreeing / len(rows), not any(cell.endswith('"') for row in rows for cell in row)
 
 
 def _rows(lines: Iterable[str], delimiter: str, source: str) -> Iterator[_Row]:
     """The rows that hold anything, with their line numbers."""
     ended = False
 
-    def trimmed() -> Iterator[str]:
+    def watched() -> Iterator[str]:
         nonlocal ended
         yield from lines
         ended = True
 
-    reader = csv.reader(trimmed(), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True)
     line = 1
     for row in reader:
         if ended:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import base64
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -23,9 +24,10 @@ import sys
 import traceback
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 CODE = Path(__file__).parent
+_NAMED_TUPLES: dict[object, type] = {}
 
 
 def nested_code(code: CodeType, name: str, line: int) -> Iterator[CodeType]:
@@ -60,12 +62,20 @@ def load_code(
 
 def restore_dataclass(cls: type, state: tuple[Any, ...]) -> None:
     """A dataclass's generated methods have no source, so they are generated again."""
+    if "__dataclass_fields__" in vars(cls):
+        return
     restore, members, fields, options = state
     restore(cls, members)
     cls.__annotations__ = {name: kind for name, kind, _ in fields}
     for name, _, settings in fields:
         setattr(cls, name, dataclasses.field(**settings))
     dataclasses.dataclass(cls, **options)
+
+
+def named_tuple(module: str, name: str, fields: tuple[str, ...], defaults: tuple[Any, ...]) -> Any:
+    """The function and every input must get the same class."""
+    made = collections.namedtuple(name, fields, defaults=defaults, module=module)  # type: ignore[misc]
+    return _NAMED_TUPLES.setdefault((module, name, fields), made)
 
 
 def restore_members(cls: type, members: dict[str, Any]) -> None:
@@ -87,7 +97,7 @@ class _Pickler(pickle.Pickler):
             found = sys.modules.get(obj.__module__)
             for part in obj.__qualname__.split("."):
                 found = getattr(found, part, None)
-            if found is not obj and obj.__module__ != "builtins":  # type: ignore[comparison-overlap]
+            if found is not obj and obj.__module__ != "builtins":
                 return f"{obj.__module__}:{obj.__qualname__}"
         return None
 
@@ -132,12 +142,12 @@ def _write(path: Path, data: bytes) -> None:
 
 
 @functools.lru_cache(maxsize=1)
-def _function(target: str) -> Callable[..., Any]:
+def _function(target: str) -> Any:
     module, _, name = target.partition(":")
     if name:
-        return functools.reduce(getattr, name.split("."), importlib.import_module(module))  # type: ignore[arg-type]
+        return getattr(importlib.import_module(module), name)
     with open(CODE / target, "rb") as file:
-        return _Unpickler(file).load()  # type: ignore[no-any-return]
+        return _Unpickler(file).load()
 
 
 def _call(target: str, line: bytes, result: Path) -> None:

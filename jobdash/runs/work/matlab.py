@@ -18,7 +18,7 @@ _COMMENT = re.compile(r"^\s*[%#]\{\s*$(?s:.*?)^\s*[%#]\}\s*$|[%#].*|\.\.\..*\n",
 _HEADER = re.compile(r"\s*function\b\s*(?:(\[[^\]]*\]|\w+)\s*=)?\s*\w+[ \t]*(?:\(([^)]*)\))?")
 _FIND = """\
 set -- $(command -v matlab || command -v octave-cli || command -v octave)
-[ $# != 0 ] || jd_die "neither matlab nor octave is on the PATH; set matlab or job_setup in the config"
+[ $# != 0 ] || jd_die "no matlab or octave on the PATH: set matlab or job_setup in the config"
 """
 _START = """\
 jd_path=$jd_run/code:$jd_run/code/modules

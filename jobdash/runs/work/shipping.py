@@ -6,7 +6,6 @@ place in it, from which another version compiles the same function.
 
 import ast
 import base64
-import collections
 import contextlib
 import dataclasses
 import dis
@@ -206,16 +205,11 @@ def _reduce_dataclass(cls: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _reduce_named_tuple(cls: Any) -> tuple[Any, ...]:
-    defaults = tuple(cls._field_defaults.values())
-    make = functools.partial(collections.namedtuple, defaults=defaults, module=cls.__module__)
-    given = vars(make(cls.__name__, cls._fields))
-    members = {
-        name: member
-        for name, member in vars(cls).items()
-        if not name.startswith("__orig") and (name not in given or name == "__qualname__")
-    }
+    arguments = (cls.__module__, cls.__name__, cls._fields, tuple(cls._field_defaults.values()))
+    generated = {*vars(runner.named_tuple(*arguments)), "__orig_bases__"}
+    members = {name: member for name, member in vars(cls).items() if name not in generated}
     members["__qualname__"] = cls.__qualname__
-    return make, (cls.__name__, cls._fields), members, None, None, runner.restore_members
+    return runner.named_tuple, arguments, members, None, None, runner.restore_members
 
 
 def _is_generated(member: object) -> bool:

@@ -1,0 +1,3 @@
+from tests.runs.conftest import here, local, remote
+
+__all__ = ["here", "local", "remote"]

@@ -1,0 +1,106 @@
+"""Large maps, lost answers, and picking a run up when only its folder is left."""
+
+import json
+import shutil
+
+import pytest
+
+from jobdash.cluster.fleet import Fleet
+from jobdash.config.load import load_config
+from jobdash.errors import OutcomeUnknownError
+from jobdash.model.job import State
+from jobdash.options import Options, state_dir
+from jobdash.runs.inputs import Inputs
+from jobdash.runs.request import Command, Request
+from tests.runs.places import cli
+from tests.support import until
+
+PARKED = {"slurm": {"partition": "parked"}, "htcondor": {"options": ["requirements = false"]}}
+
+
+def wrap(place, configure, program, body):
+    """Put a wrapper in front of one of the scheduler's real commands, as sites do."""
+    place.account.sh("mkdir -p bin")
+    place.account.write(f"bin/{program}", f"#!/bin/sh\nreal=/usr/bin/{program}\n{body}\n")
+    configure(c=place.settings | {"setup": "export PATH=$HOME/bin:$PATH"})
+
+
+def small_arrays(place, configure, size):
+    edit = f"sed 's/^MaxArraySize .*/MaxArraySize = {size}/'"
+    wrap(place, configure, "scontrol", f'[ "$2" = config ] || exec $real "$@"; $real "$@" | {edit}')
+
+
+@pytest.mark.parametrize("kind", ["slurm", "htcondor"])
+async def test_ten_thousand_inputs_take_the_round_trips_of_ten(remote, configure, kind):
+    place = remote(kind)
+    if kind == "slurm":
+        small_arrays(place, configure, 1001)
+    trips = []
+    for count in (10, 10_000):
+        async with Fleet(load_config(Options())) as fleet:
+            cluster = await fleet.cluster("c")
+            work = Command(["echo"], Inputs.from_range(f"1:{count}"))
+            name = await cluster.runs.start(Request(work=work, max_running=5, **PARKED[kind]))
+            run = await cluster.runs.require(name)
+            assert len(await cluster.runs.values(run)) == count
+            trips.append(cluster.site.shell.host.round_trips)
+            assert (await cluster.runs.census(run)).counts() == {State.PENDING: count}
+    assert trips[0] == trips[1]
+    assert len(run.notes[0].batches) == (10 if kind == "slurm" else 1)
+
+
+def test_split_arrays_keep_input_order_and_one_cap(remote, configure):
+    place = remote("slurm")
+    small_arrays(place, configure, 2)
+    alone = "mkdir ~/busy && sleep 0.3 && rmdir ~/busy && echo {}"
+    place.map("--range=1:5", "--max-running=1", "--wait", "--", "sh", "-c", alone)
+    assert place.results() == list("12345")
+
+
+@pytest.mark.parametrize(
+    ("kind", "program", "after"),
+    [
+        ("slurm", "sbatch", "echo 'Socket timed out on send/recv operation' >&2; exit 1"),
+        ("htcondor", "condor_submit", "exit 141"),
+    ],
+)
+def test_a_submit_whose_answer_is_lost_runs_once(remote, configure, kind, program, after):
+    place = remote(kind)
+    wrap(place, configure, program, f'$real "$@" >/dev/null; {after}')
+    place.map("--range=1:2", "--wait", "--", "sh", "-c", 'echo {} >>"$CALLS"')
+    assert place.calls() == {"1": 1, "2": 1}
+
+
+async def test_a_submit_that_never_arrived_keeps_its_folder_and_can_be_restarted(
+    remote, configure, monkeypatch
+):
+    place = remote("slurm")
+    wrap(place, configure, "sbatch", '[ -e ~/up ] && exec $real "$@"; exit 141')
+    monkeypatch.setattr("jobdash.runs.sending._PAUSES_BEFORE_SEARCHES", (0,))
+    async with Fleet(load_config(Options())) as fleet:
+        cluster = await fleet.cluster("c")
+        with pytest.raises(OutcomeUnknownError, match="Do not submit it again"):
+            await cluster.runs.start(Request(work=Command(["echo", "hello"]), name="r"))
+        assert [job.state for job in await cluster.runs.records("r")] == [State.UNKNOWN]
+        place.path("up").touch()
+        monkeypatch.setattr("jobdash.runs.records._IN_FLIGHT_SECONDS", 0)
+        await cluster.restart(await cluster.plan_restart([await cluster.select("r")]))
+        assert [job.state for job in (await cluster.wait("r")).jobs] == [State.COMPLETED]
+
+
+def test_another_machine_repairs_a_run_that_the_scheduler_has_forgotten(remote, configure):
+    place = remote("slurm", "bookworm")
+    wrap(place, configure, "sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
+    flaky = (
+        'echo {} >>"$CALLS"; [ {} != 2 ] || [ -e ~/ok ] || { echo no disk >&2; exit 4; }; echo {}'
+    )
+    place.map("--range=1:3", "--", "sh", "-c", flaky)
+    until(lambda: not place.account.sh("sleep 3; squeue --me -h -t all"), timeout=140)
+    shutil.rmtree(state_dir(), ignore_errors=True)
+    assert place.counts() == {"completed": 2, "failed": 1}
+    assert "no disk" in cli("why", "c:r", status=None).stdout
+    place.path("ok").touch()
+    cli("restart", "c:r", "--yes")
+    cli("wait", "c:r")
+    assert json.loads(cli("results", "r", "--json").stdout) == list("123")
+    assert place.calls() == {"1": 1, "2": 2, "3": 1}
