@@ -1,0 +1,63 @@
+"""Adding a cluster to the config file: whole or not at all, and keeping what was there."""
+
+import os
+import shutil
+import tempfile
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import tomli_w
+
+from jobdash.config.load import read_config
+from jobdash.config.models import FORMAT
+from jobdash.errors import JobdashError, UsageError
+
+
+def add_cluster(path: Path, name: str, settings: Mapping[str, object]) -> Path | None:
+    """If the file had to be rewritten, which loses comments, return where the old one is kept."""
+    try:
+        if not path.exists():
+            _replace(path, tomli_w.dumps({"version": FORMAT, "clusters": {name: settings}}))
+            return None
+        if name in read_config(path).clusters:
+            raise UsageError(f"{path} already has a cluster {name!r}. Choose another name.")
+        old = path.read_bytes().decode("utf-8-sig")
+        table = tomllib.loads(old)
+        key = next((key for key in table if key.lower() == "clusters"), "clusters")
+        table.setdefault(key, {})[name] = settings
+        added = ("\n" if old.endswith("\n") else "\n\n") + tomli_w.dumps({key: {name: settings}})
+        new = old + (added.replace("\n", "\r\n") if "\r\n" in old else added)
+        # An inline table cannot be added to.
+        with suppress(tomllib.TOMLDecodeError):
+            if tomllib.loads(new) == table:
+                _replace(path, new)
+                return None
+        handle, kept = tempfile.mkstemp(prefix=f"{path.name}.", suffix=".old", dir=path.parent)
+        os.close(handle)
+        shutil.copyfile(path, kept)
+        _replace(path, tomli_w.dumps(table))
+        return Path(kept)
+    except OSError as error:
+        raise JobdashError(
+            f"Cannot write the config {path}: {error.strerror}. It is unchanged. "
+            "Check the folder's permissions and free space."
+        ) from None
+
+
+def _replace(path: Path, text: str) -> None:
+    # A link into a folder of dotfiles stays a link.
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    try:
+        with open(handle, "wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(handle)
+        if path.exists():
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
