@@ -1,0 +1,104 @@
+"""`jobdash demo`: the dashboard on real sample jobs, in a folder that goes when it ends."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import tomli_w
+
+from jobdash.cli.dashboard import open_dashboard
+from jobdash.cluster.fleet import Fleet
+from jobdash.config.load import load_config
+from jobdash.config.models import LOCAL
+from jobdash.errors import UsageError
+from jobdash.model.actions import Action
+from jobdash.options import Options
+from jobdash.runs.inputs import Inputs
+from jobdash.runs.request import Command, Request
+
+_PROGRAMS = Path(__file__).with_name("demo_jobs")
+
+
+@click.command(epilog="\b\nExample:\n  jobdash demo")
+@click.pass_obj
+def command(options: Options) -> None:
+    """Try the dashboard on sample jobs, with no cluster.
+
+    The jobs run on this machine, in a temporary folder. Both are gone once you quit.
+    """
+    if os.name != "posix":
+        raise UsageError("The demo's jobs need a POSIX shell. Run it in WSL, or use -H HOST.")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("The demo opens the dashboard, which needs a terminal. Run it in one.")
+    with _sandbox() as config:
+        asyncio.run(_start_jobs(Options(config=config)))
+        open_dashboard(replace(options, config=config, hosts=()), "")
+
+
+@contextmanager
+def _sandbox() -> Iterator[Path]:
+    """Yield the config of a `local` cluster that keeps all its files in a new folder."""
+    endings = (signal.SIGTERM, signal.SIGHUP)
+    for number in endings:
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    folder = Path(tempfile.mkdtemp(prefix="jobdash-demo-"))
+    config = folder / "config.toml"
+    try:
+        os.environ.update(
+            XDG_STATE_HOME=str(folder / "state"), XDG_CACHE_HOME=str(folder / "cache")
+        )
+        local = {"remote_dir": str(folder / "jobs"), "results_dir": str(folder / "results")}
+        config.write_text(tomli_w.dumps({"clusters": {LOCAL: local}}), "utf-8")
+        yield config
+    finally:
+        for number in (*endings, signal.SIGINT):
+            signal.signal(number, signal.SIG_IGN)
+        try:
+            asyncio.run(_cancel_jobs(Options(config=config)))
+        finally:
+            _remove(folder)
+
+
+async def _start_jobs(options: Options) -> None:
+    async with Fleet(load_config(options)) as fleet:
+        cluster = await fleet.cluster(LOCAL)
+        sweep = _request("sweep", inputs=Inputs.from_range("0:11"))
+        requests = [_request("average"), sweep, _request("primes")]
+        # The long job keeps its core, so on a single one it comes last and is short.
+        if (await cluster.capacity())[0].cpus > 1:
+            requests.insert(1, _request("train", "90"))
+        else:
+            requests.append(_request("train", "3"))
+        for request in requests:
+            await cluster.runs.start(request)
+
+
+def _request(name: str, *arguments: str, inputs: Inputs | None = None) -> Request:
+    program = _PROGRAMS / f"{name}.py"
+    words = (sys.executable, program.name, *arguments)
+    return Request(work=Command(words, inputs), name=name, upload=[program])
+
+
+async def _cancel_jobs(options: Options) -> None:
+    async with Fleet(load_config(options)) as fleet:
+        scheduler = (await fleet.cluster(LOCAL)).site.scheduler
+        while jobs := await scheduler.queue():
+            await scheduler.control(Action.CANCEL, jobs)
+
+
+def _remove(folder: Path) -> None:
+    """A worker may still be writing its last line."""
+    for _ in range(20):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():
+            return
+        time.sleep(0.1)

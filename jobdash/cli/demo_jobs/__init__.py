@@ -1,0 +1,1 @@
+"""The programs that `jobdash demo` runs. Each needs only the standard library."""
