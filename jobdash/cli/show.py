@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import click
 
 from jobdash.cli.session import err, json_option, out, print_json, warn, with_fleet
 from jobdash.cluster.fleet import Fleet
 from jobdash.errors import UnreachableError
+from jobdash.model.job import Stream
 from jobdash.model.resources import Usage
 from jobdash.model.text import one_line, printable
 from jobdash.present.details import render_group, render_job
@@ -25,6 +28,11 @@ async def command(fleet: Fleet, ref: str, script: bool, as_json: bool) -> None:
         )
         click.echo(printable(found.text) if out.is_terminal else found.text, nl=False)
         return
+    if job.stdout is None and not selection.is_group:
+        [stdout] = await cluster.logs.existing([job], Stream.STDOUT)
+        [stderr] = await cluster.logs.existing([job], Stream.STDERR)
+        job = replace(job, stdout=stdout, stderr=stderr)
+        selection = replace(selection, jobs=(job,))
     try:
         usage = (await cluster.report(selection)).total
     except UnreachableError as error:

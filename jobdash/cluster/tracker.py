@@ -134,8 +134,17 @@ class Tracker:
             self._unsaved.add(job.id)
             self._changed = True
 
+    def _drop(self, id: str) -> None:
+        self._live.pop(id, None)
+        if self._known.pop(id, None):
+            self._unsaved.add(id)
+            self._changed = True
+
     def _take_news(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
+            if job.spans and not job.count:
+                self._drop(job.id)
+                continue
             self._learn(job)
             if job.active or job.id in self._live:
                 self._live[job.id] = job
@@ -207,9 +216,7 @@ class Tracker:
                 continue
             if job.spans and job.active and job.batch in batches:
                 # Its tasks now have other records.
-                del self._known[job.id]
-                self._unsaved.add(job.id)
-                self._changed = True
+                self._drop(job.id)
             else:
                 self._learn(job.gone(self._site.shell.now()))
 

@@ -16,7 +16,9 @@ _OUTAGE_SECONDS = 1800
 
 def is_over(selection: Selection, now: float) -> bool:
     """Whether nothing more will happen by itself."""
-    return not any(_may_change(job, now) for job in selection.jobs)
+    # A job that only manages its group waits for ever on a held task.
+    stuck = any(job.broken and job.state is State.HELD for job in selection.jobs)
+    return not any(_may_change(job, now) for job in selection.jobs if job.count or not stuck)
 
 
 def _may_change(job: Job, now: float) -> bool:

@@ -9,7 +9,7 @@ from jobdash.model.job import Job, Selection, State
 from jobdash.model.resources import Usage
 from jobdash.model.text import one_line, plural
 from jobdash.model.units import format_duration, format_size
-from jobdash.present.labels import COLOURS, name_jobs, note, state_label, totals
+from jobdash.present.labels import COLOURS, list_refs, note, state_label, totals
 from jobdash.repair.diagnosis import Diagnosis
 
 _MOST_BUCKETS = 12
@@ -48,7 +48,7 @@ def _used(job: Job, usage: Usage, now: float) -> str:
     return _joined(
         memory and format_size(memory),
         elapsed is not None and format_duration(elapsed),
-        usage.cpu_seconds and f"{format_duration(usage.cpu_seconds)} of CPU",
+        round(usage.cpu_seconds or 0) and f"{format_duration(usage.cpu_seconds or 0)} of CPU",
         usage.read_bytes and f"read {format_size(usage.read_bytes)}",
         usage.written_bytes and f"wrote {format_size(usage.written_bytes)}",
     )
@@ -124,8 +124,7 @@ def render_diagnosis(diagnosis: Diagnosis, keys: Mapping[str, str] | None = None
         label = label or bucket.label + (f": {example}" if example else "")
         count = (f"{bucket.count:,}".rjust(width), f"bold {COLOURS[State.FAILED]}")
         buckets.append(Text.assemble(count, f"  {_short(label)}"))
-        refs = name_jobs(bucket.jobs, most=3).partition(" jobs: ")
-        buckets.append(Text(" " * (width + 2) + (refs[2] or refs[0]), "dim"))
+        buckets.append(Text(" " * (width + 2) + list_refs(bucket.jobs, most=4), "dim"))
     if (more := len(diagnosis.buckets) - _MOST_BUCKETS) > 0:
         buckets.append(Text(f"  and {plural(more, 'other kind')}", "dim"))
 

@@ -92,14 +92,23 @@ def bar(fraction: float, width: int) -> str:
     return "█" * filled + "░" * (width - filled)
 
 
+def list_refs(jobs: Sequence[Job], most: int = 5) -> str:
+    """As in `hpc:7_1, 7_2 and 10 more`: the cluster is named only where it changes."""
+    refs, cluster = [], None
+    for job in jobs[:most]:
+        ref = job.id if job.cluster == cluster else job.ref
+        refs.append(ref if len(ref) < 60 else f"{ref[:56]}…")
+        cluster = job.cluster
+    rest = f" and {count_tasks(jobs[most:]):,} more" if len(jobs) > most else ""
+    return one_line(", ".join(refs) + rest)
+
+
 def name_jobs(jobs: Sequence[Job], most: int = 5) -> str:
-    """As in `hpc:4698 (train)` or `12 jobs: hpc:7_1, hpc:7_2 and 10 more`."""
+    """As in `hpc:4698 (train)` or `12 jobs: hpc:7_1, 7_2 and 10 more`."""
     count = count_tasks(jobs)
     if count == 1:
         return one_line(jobs[0].ref + (f" ({jobs[0].name})" if jobs[0].name else ""))
-    refs = ", ".join(job.ref if len(job.ref) < 60 else f"{job.ref[:56]}…" for job in jobs[:most])
-    rest = f" and {count_tasks(jobs[most:]):,} more" if len(jobs) > most else ""
-    return one_line(f"{plural(count, 'job')}: {refs}{rest}")
+    return f"{plural(count, 'job')}: {list_refs(jobs, most)}"
 
 
 def describe_outcomes(verb: str, outcomes: Sequence[Outcome]) -> list[str]:

@@ -7,10 +7,12 @@ from shlex import quote
 
 from jobdash.logs.reader import Logs
 from jobdash.model.job import Cause, Job, Selection, State, Stream
+from jobdash.model.tally import count_tasks
 from jobdash.model.text import plural
 from jobdash.model.units import format_duration, format_size
 from jobdash.model.words import CAUSES, describe_counts, describe_end
 from jobdash.repair.findings import VAGUE, Finding, examine
+from jobdash.repair.limits import flag_for_more
 from jobdash.site import Site
 
 _HEADLINES = {
@@ -21,13 +23,10 @@ _HEADLINES = {
     Cause.DEPENDENCY: "A job that it depends on did not succeed.",
     Cause.TRANSFER: "Its files could not be transferred.",
 }
-_MORE = {
-    Cause.OUT_OF_MEMORY: ("more memory", "--mem 2x"),
-    Cause.TIMEOUT: ("more time", "--time 2x"),
-}
+_MORE = {Cause.OUT_OF_MEMORY: "more memory", Cause.TIMEOUT: "more time"}
 _COMMAND_LABELS = {
     "release": ("Release it", ""),
-    "edit": ("Change its request", "--time TIME --mem SIZE"),
+    "edit": ("Change its request", "[--partition NAME] [--time TIME] [--mem SIZE]"),
     "restart": ("Restart it", ""),
     "cancel": ("Cancel it", ""),
 }
@@ -101,7 +100,8 @@ def _of_failure(ref: str, finding: Finding) -> Diagnosis:
     else:
         headline = f"It ended with {ending}." if ending else "It failed."
         headline += " Its log names no error." if finding.tail else " It left no log that says why."
-    more, flags = _MORE.get(cause or Cause.OTHER, (None, ""))
+    more = _MORE.get(cause or Cause.OTHER)
+    flags = flag_for_more(cause, [job]) if cause and more else ""
     mend = "Mend the error, then restart it" if error and cause in VAGUE else "Restart it"
     remedies = [_remedy(f"Restart it with {more}" if more else mend, "restart", ref, flags)]
     if finding.tail:
@@ -140,7 +140,9 @@ async def _of_waiting(site: Site, ref: str, job: Job, ask_scheduler: bool) -> Di
         headline = f"It is {job.state}" + (f": {why}" if why else ".")
         return Diagnosis(ref=ref, headline=headline, evidence=tuple(evidence))
     explanation = await site.scheduler.explain(job)
-    evidence += [line for line in explanation.evidence if line != job.reason]
+    if job.reason and any(job.reason in line for line in explanation.evidence):
+        evidence = []
+    evidence += explanation.evidence
     if explanation.starts_by_itself is not None:
         evidence.append(f"It will {'' if explanation.starts_by_itself else 'not '}start by itself.")
     if explanation.starts_by_itself is not False:
@@ -233,10 +235,11 @@ def _example(members: Sequence[Finding]) -> str | None:
 
 def _group_remedies(ref: str, buckets: Sequence[Bucket]) -> tuple[Remedy, ...]:
     remedies = []
-    for cause, (more, flags) in _MORE.items():
-        if count := sum(bucket.count for bucket in buckets if bucket.cause is cause):
-            label = f"Restart {plural(count, 'task')} with {more}"
-            remedies.append(_remedy(label, "restart", ref, f"--cause {cause} {flags}"))
+    for cause, more in _MORE.items():
+        if jobs := [job for bucket in buckets if bucket.cause is cause for job in bucket.jobs]:
+            label = f"Restart {plural(count_tasks(jobs), 'task')} with {more}"
+            flags = f"--cause {cause} {flag_for_more(cause, jobs)}"
+            remedies.append(_remedy(label, "restart", ref, flags))
     if count := sum(bucket.count or 1 for bucket in buckets if bucket.cause not in _MORE):
         which = f"the other {count:,}" if remedies else plural(count, "task")
         remedies.append(

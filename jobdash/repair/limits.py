@@ -1,11 +1,22 @@
-"""Keeping new requests within a partition's limits: one that is over them may wait for ever."""
+"""How much more to ask for, within a partition's limits: a request over them may wait for ever."""
 
+import math
 from collections.abc import Sequence
 
 from jobdash.errors import UsageError
-from jobdash.model.job import Job
+from jobdash.model.job import Cause, Job
 from jobdash.model.resources import Partition, Resources
 from jobdash.model.units import format_duration, format_size
+
+
+def memory_factor(jobs: Sequence[Job]) -> int:
+    """Use is sampled, so it can lie below the limit that was hit, or well above it."""
+    overuse = ((job.peak_memory_bytes or 0) / job.memory_bytes for job in jobs if job.memory_bytes)
+    return max(2, math.ceil(1.25 * max(overuse, default=0)))
+
+
+def flag_for_more(lacking: Cause, jobs: Sequence[Job]) -> str:
+    return "--time 2x" if lacking is Cause.TIMEOUT else f"--mem {memory_factor(jobs)}x"
 
 
 def limits_for(

@@ -1,6 +1,5 @@
 """Deciding what a restart will run again, how, and with which resources."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +8,10 @@ from jobdash.logs.reader import Logs
 from jobdash.model.job import Cause, Job, Selection, State
 from jobdash.model.resources import Change, Partition, Resources
 from jobdash.model.tally import count_tasks
-from jobdash.model.units import MIB, format_duration, format_size
+from jobdash.model.units import format_duration, format_size
+from jobdash.model.words import CAUSES
 from jobdash.repair.findings import examine
-from jobdash.repair.limits import check_limits, limits_for
+from jobdash.repair.limits import check_limits, flag_for_more, limits_for, memory_factor
 from jobdash.schedulers.protocol import Restarter, RestartStep
 from jobdash.site import Site
 
@@ -85,8 +85,8 @@ async def plan_restart(
             resources, note = _raised(members, resources, lacking, partitions)
             notes += [note] if note else []
         elif lacking:
-            what, flag = ("time", "--time") if lacking is Cause.TIMEOUT else ("memory", "--mem")
-            notes.append(f"Some ran out of {what}, and may again. `{flag} 2x` gives them more.")
+            flag = flag_for_more(lacking, members)
+            notes.append(f"Some ran {CAUSES[lacking]}, and may again. `{flag}` gives them more.")
         requests[family, resources] += members
 
     saved = await site.memory.scripts(jobs)
@@ -101,7 +101,7 @@ async def plan_restart(
 def _raised(
     jobs: Sequence[Job], resources: Resources, lacking: Cause, partitions: Sequence[Partition]
 ) -> tuple[Resources, str | None]:
-    """Twice as much, up to the partition's limit."""
+    """At least twice as much, up to the partition's limit."""
     memory_limit, time_limit = limits_for(jobs[0], resources.partition, partitions)
     if lacking is Cause.TIMEOUT:
         had = max(job.time_limit_seconds or 0 for job in jobs)
@@ -113,9 +113,8 @@ def _raised(
         )
         return resources, f"Some ran out of time, but {limit}, so they get no more."
     had = max(job.memory_bytes or 0 for job in jobs)
-    # Use is sampled, so it can lie below the limit that was hit, or well above it.
-    needed = max(2 * had, 1.25 * max(job.peak_memory_bytes or 0 for job in jobs))
-    size = min(math.ceil(needed / MIB) * MIB, memory_limit or 2**62)
+    needed = had * memory_factor(jobs)
+    size = min(needed, memory_limit or needed)
     if size > had:
         return replace(resources, memory_bytes=size), None
     limit = f"{format_size(had)} is the most there is" if had else "their request is unknown"

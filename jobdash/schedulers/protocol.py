@@ -17,7 +17,7 @@ class News:
     """What the files say has happened since the last look."""
 
     jobs: Sequence[Job] = ()
-    """New records for jobs that changed or appeared."""
+    """New records for jobs that changed or appeared. A range with count 0 is used up."""
     worth_a_poll: bool = False
 
 
