@@ -35,6 +35,7 @@ screenshots: $(VENV)/.dev testbed
 	$(BIN)/python -m tests.screenshots
 
 bench: $(VENV)/.dev testbed
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m tests.bench $(ARGS)
 
 soak: $(VENV)/.dev testbed
