@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+import signal
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
@@ -63,7 +64,13 @@ def confirm(question: str, *, yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise UsageError(f"{question} There is no terminal to ask on: add --yes to go ahead.")
-    if not click.confirm(printable(question), err=True):
+    # The event loop's own handler would hold Ctrl-C back until the question is answered.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        agreed = click.confirm(printable(question), err=True)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if not agreed:
         raise JobdashError("Nothing was changed.")
 
 
