@@ -21,6 +21,7 @@ from jobdash.present.plan import render_plan
 @takes_change
 @click.option("--cause", metavar="CAUSE", help="Only what failed for this cause, such as timeout.")
 @click.option("--cancelled", is_flag=True, help="Also a group's cancelled tasks.")
+@click.option("--edited", is_flag=True, help="Run the script's file as it is now, not as it was.")
 @click.option("--trust", is_flag=True, help="With --yes: go ahead even where the plan has a doubt.")
 @changing
 @with_fleet
@@ -30,6 +31,7 @@ async def command(
     filter_text: str | None,
     cause: str | None,
     cancelled: bool,
+    edited: bool,
     trust: bool,
     yes: bool,
     dry_run: bool,
@@ -46,9 +48,13 @@ async def command(
         jobs = [job for some in chosen.values() for each in some for job in each.jobs]
         err.print(_nothing_to_restart(jobs, cause))
         return status
+    if edited:
+        plans = {cluster: plan.with_edited() for cluster, plan in plans.items()}
     for plan in plans.values():
         if plan.steps:
             (out if dry_run else err).print(render_plan(plan))
+    if any(plan.has_edited for plan in plans.values()):
+        err.print("To run the edited script instead, add --edited.")
     count = sum(plan.count for plan in plans.values())
     if dry_run or not count:
         return status or int(not count)

@@ -27,6 +27,7 @@ class PlannedStep:
 class RestartPlan:
     steps: tuple[PlannedStep, ...] = ()
     notes: tuple[str, ...] = ()
+    edited: bool = False
 
     @property
     def jobs(self) -> tuple[Job, ...]:
@@ -36,6 +37,16 @@ class RestartPlan:
     @property
     def count(self) -> int:
         return count_tasks(self.jobs)
+
+    @property
+    def has_edited(self) -> bool:
+        """Whether a script has been edited since, so that `with_edited` differs."""
+        return any(each.step.edited for each in self.steps)
+
+    def with_edited(self) -> "RestartPlan":
+        """The same plan, but running edited scripts as they are now."""
+        steps = (replace(each, step=each.step.edited or each.step) for each in self.steps)
+        return RestartPlan(tuple(steps), self.notes, edited=True)
 
     @property
     def doubts(self) -> tuple[str, ...]:

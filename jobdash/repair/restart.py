@@ -51,6 +51,7 @@ async def carry_out(
                 for step in await planned.restarter.plan_restart(
                     still, await site.memory.scripts(still)
                 ):
+                    step = step.edited if plan.edited and step.edited else step
                     if objection := step.refusal or (
                         step.doubt != planned.step.doubt and step.doubt
                     ):

@@ -70,6 +70,8 @@ class RestartStep:
     refusal: str | None = None
     """Why these jobs cannot be restarted at all."""
     overwrites_logs: bool = True
+    edited: "RestartStep | None" = None
+    """Where the user has since edited the script's file: the step that runs it as it is now."""
     recipe: object = None
     """Private to whoever planned the step."""
 
