@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from collections import deque
 
 import click
 
@@ -96,8 +97,8 @@ async def _follow(
     origins: set[str] | None,
 ) -> tuple[Job, ...]:
     """Until the jobs end. Only the wait asks the scheduler, so its budget holds."""
-    news: list[Selection] = []
-    waiting = asyncio.create_task(cluster.wait(selection.id, on_progress=news.append))
+    latest = deque([selection], maxlen=1)
+    waiting = asyncio.create_task(cluster.wait(selection.id, on_progress=latest.append))
     if all(job.state in (State.PENDING, State.HELD) for job in selection.jobs):
         warn(f"Waiting for {selection.ref} to start.")
 
@@ -108,9 +109,7 @@ async def _follow(
     try:
         while not waiting.done():
             try:
-                if count := len(news):
-                    await feed.track(wanted(news[-1]))
-                    del news[:count]
+                await feed.track(wanted(latest[0]))
                 async for job, update in feed.updates():
                     printer.take(job, update)
                 is_away = False

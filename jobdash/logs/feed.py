@@ -23,7 +23,11 @@ class Feed:
 
     async def track(self, jobs: Sequence[Job]) -> None:
         """Add jobs, or newer records of them. A file that several jobs share is read once."""
-        changed = [job for job in jobs if job.count <= 1 and self._jobs.get(job.id) != job]
+        # Whether a log must be peeked at can change with time alone.
+        known = {} if self._may_peek else self._jobs
+        changed = [job for job in jobs if job.count <= 1 and known.get(job.id) != job]
+        if not changed:
+            return
         sources = await self._logs.sources(changed, self._stream)
         readers = {follower.source.paths: id for id, follower in self._followers.items()}
         for job, source in zip(changed, sources, strict=True):

@@ -87,7 +87,7 @@ class View:
     def moved(self) -> None:
         """After a key: read at once only if the screen needs it."""
         port = self.port
-        if port and (self._lacks_text(port) or port.following):
+        if port and (self._lacks_text or port.following):
             self.wake()
         self._on_change()
 
@@ -177,8 +177,9 @@ class View:
         self.sources = {
             stream: source
             for stream, source in found.items()
-            if source is out or source.peek != out.peek or source.paths not in ((), out.paths)
-        } | {Stream.STDOUT: out}
+            if stream is Stream.STDOUT
+            or (source.paths, source.peek) not in (((), None), (out.paths, out.peek))
+        }
         if self.port is None or self.stream not in self.sources:
             self._open(self.chosen_stream if self.chosen_stream in self.sources else Stream.STDOUT)
         else:
@@ -186,13 +187,14 @@ class View:
 
     async def _read(self) -> bool:
         """Returns whether there is more to read at once."""
-        if self._sources_of is not self.job:
+        # Where a missing log is to be looked for can change with time alone.
+        if self._sources_of is not self.job or (self.port and self.port.log.absent):
             await self._find_sources()
         port = self.port
         if port is None:
             return True
         log = port.log
-        if log.file and not log.absent and self._fill_left > 0 and self._lacks_text(port):
+        if log.file and not log.absent and self._fill_left > 0 and self._lacks_text:
             await self._fill(port)
             return True
         others = [
@@ -218,9 +220,12 @@ class View:
             fresh, self._fresh = self._fresh, False
             await log.peek(fresh=fresh)
         self._on_change()
-        return not log.absent and self._fill_left > 0 and self._lacks_text(port)
+        return not log.absent and self._fill_left > 0 and self._lacks_text
 
-    def _lacks_text(self, port: Viewport) -> bool:
+    @property
+    def _lacks_text(self) -> bool:
+        if (port := self.port) is None:
+            return False
         log = port.log
         behind = not port.following and log.window.end < log.size and port.wants_later()
         return port.is_elsewhere or behind or port.wants_earlier()

@@ -31,6 +31,8 @@ class Viewport:
         self.bottom = 0
         """The offset after the last line on screen."""
         self._skipped_rows = 0
+        self._owed_rows = 0
+        """What scrolling could not do yet, because the window ended."""
         self._aiming = False
         self._column = 0
         self._width, self._height = 80, 24
@@ -58,11 +60,11 @@ class Viewport:
         return offset >= window.end
 
     def follow(self) -> None:
-        self.following, self.match = True, None
+        self.following, self.match, self._owed_rows = True, None, 0
 
     def go_to(self, offset: int, *, is_match: bool = False) -> None:
         self.following, self._aiming = False, is_match
-        self.top, self._skipped_rows = offset, 0
+        self.top, self._skipped_rows, self._owed_rows = offset, 0, 0
         self.match = offset if is_match else None
 
     def scroll(self, rows: int) -> None:
@@ -74,8 +76,8 @@ class Viewport:
             self.follow()
         elif rows > 0 or window.start or _order(place) > (0, 0):
             self.following = False
-            line, self._skipped_rows = self._moved(place, rows)
-            self.top = line.start
+            self._owed_rows = rows + (self._owed_rows if rows * self._owed_rows > 0 else 0)
+            self._settle()
 
     def shift(self, columns: int) -> None:
         self._column = 0 if self.wrap else max(0, self._column + columns)
@@ -110,6 +112,9 @@ class Viewport:
             place = line, min(self._skipped_rows, len(self._rows_of(line)) - 1)
             if self._aiming:
                 place = self._aim(line)
+            place, owed = self._moved(place, self._owed_rows)
+            has_more = window.start > 0 if owed < 0 else window.end < self.log.size
+            self._owed_rows = max(-2 * self._height, min(owed, 2 * self._height)) * has_more
             if window.end == self.log.size:
                 place = min(place, self._last_page(), key=_order)
         self.top, self._skipped_rows, self._aiming = *_order(place), False
@@ -121,13 +126,14 @@ class Viewport:
         column = len(clean(before.decode(errors="replace")).expandtabs())
         self._column = 0 if self.wrap or column < self._width else column - self._width // 2
         row = min(column // self._width, len(self._rows_of(line)) - 1)
-        return self._moved((line, row), -(self._height // 3))
+        return self._moved((line, row), -(self._height // 3))[0]
 
     def _last_page(self) -> _Place:
         last = self.log.window.line_at(self.log.window.end - 1)
-        return self._moved((last, len(self._rows_of(last)) - 1), 1 - self._height)
+        return self._moved((last, len(self._rows_of(last)) - 1), 1 - self._height)[0]
 
-    def _moved(self, place: _Place, rows: int) -> _Place:
+    def _moved(self, place: _Place, rows: int) -> tuple[_Place, int]:
+        """Also returns the rows that lie beyond the window."""
         window, (line, row) = self.log.window, place
         row += rows
         while row < 0 and line.start - 1 in window:
@@ -136,7 +142,8 @@ class Viewport:
         while row >= len(self._rows_of(line)) and line.end in window:
             row -= len(self._rows_of(line))
             line = window.line_at(line.end)
-        return line, max(0, min(row, len(self._rows_of(line)) - 1))
+        reached = max(0, min(row, len(self._rows_of(line)) - 1))
+        return (line, reached), row - reached
 
     def _rows_of(self, line: Line) -> list[Row]:
         is_current = self.match is not None and line.start <= self.match < line.end
