@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
-from textual.strip import Strip
 
 from jobdash import keymap
 from jobdash.errors import JobdashError
@@ -19,7 +18,7 @@ from jobdash.model.units import format_duration
 from jobdash.options import Options
 from jobdash.tui.bindings import key_name
 from jobdash.tui.first_screen import FirstScreen, FirstScreenCache
-from jobdash.tui.lines import Lines, fit, piece
+from jobdash.tui.lines import Line, Lines, piece
 from jobdash.tui.pace import resume_collecting
 from jobdash.tui.themes import register_themes, usable_theme
 
@@ -121,9 +120,9 @@ class _Opening(Lines):
         super().__init__()
         self._first = first
 
-    def draw(self, width: int, height: int) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Line]:
         age = format_duration(max(0, time.time() - self._first.seen))
         status = f"○ as seen {age} ago, connecting…" if self._first.lines else "○ connecting…"
         lines = [[piece(" jobdash  ", "bold blue"), piece(status, "dim")]]
         lines += [[piece(line, "dim")] for line in self._first.lines[: max(0, height - 2)]]
-        return [Strip(fit(line, width), width) for line in lines]
+        return lines

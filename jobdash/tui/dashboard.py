@@ -56,6 +56,7 @@ _FIRST_SCREEN_ROWS = 60
 class Dashboard(Screen[None], inherit_bindings=False):
     CSS_PATH = "dashboard.tcss"
     SCOPED_CSS = False
+    BLANK = True
     AUTO_FOCUS = "JobTable"
 
     def __init__(self, app: JobdashApp, config: Config, filter_text: str) -> None:

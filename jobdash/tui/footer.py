@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from textual import events
-from textual.strip import Strip
 
-from jobdash.tui.lines import Line, Lines, fit, joined, length, piece
+from jobdash.tui.lines import Line, Lines, joined, length, piece
 
 
 class Hint(NamedTuple):
@@ -32,10 +31,10 @@ class Footer(Lines):
         super().__init__()
         self._offer = offer
         self._on_hint = on_hint
-        self._last: tuple[Offer, int, Strip] | None = None
+        self._last: tuple[Offer, int, Line] | None = None
         self._targets: list[tuple[int, str]] = []
 
-    def draw(self, width: int, height: int) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Line]:
         offer = self._offer()
         if self._last and self._last[:2] == (offer, width):
             return [self._last[2]]
@@ -48,9 +47,9 @@ class Footer(Lines):
         for hint, size in zip(hints, sizes, strict=True):
             edge += size
             self._targets.append((edge, hint.action))
-        strip = Strip(fit(line + joined(hint.line for hint in hints), width), width)
-        self._last = (offer, width, strip)
-        return [strip]
+        line += joined(hint.line for hint in hints)
+        self._last = (offer, width, line)
+        return [line]
 
     def on_click(self, event: events.Click) -> None:
         if action := next((action for edge, action in self._targets if event.x < edge), ""):

@@ -51,7 +51,7 @@ def _for_table(panes: Panes) -> list[Suggestion]:
         bulk = ("restart", "fetch", "cancel", "mark", "hold", "release", "edit")
         return [
             *((each, None) for each in bulk[:3]),
-            ("back", "unmark"),
+            ("back", "close" if panes.log_open or panes.details_open else "unmark"),
             *((e, None) for e in bulk[3:]),
         ]
     first: list[Suggestion] = []

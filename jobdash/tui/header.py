@@ -5,15 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from textual.strip import Strip
-
 from jobdash.config.models import LOCAL
 from jobdash.model.job import State
 from jobdash.model.text import one_line
 from jobdash.model.units import format_duration
 from jobdash.monitor.view import ClusterView
 from jobdash.present.labels import COLOURS, GLYPHS
-from jobdash.tui.lines import Line, Lines, fit, joined, length, piece, spread
+from jobdash.tui.lines import Line, Lines, joined, length, piece, spread
 from jobdash.tui.names import short_names
 
 _TOTALLED = (State.RUNNING, State.PENDING, State.HELD, State.SUSPENDED, State.FAILED)
@@ -36,13 +34,12 @@ class Header(Lines):
     def on_resize(self) -> None:
         self.redraw()
 
-    def draw(self, width: int, height: int) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Line]:
         for brevity in range(7):
             left, right = self._health(brevity), self._totals(brevity)
             if length(left + right) + 2 <= width:
                 break
-        lines = [spread(left, right, width), *self._errors(width)]
-        return [Strip(fit(line, width), width) for line in lines]
+        return [spread(left, right, width), *self._errors(width)]
 
     def _health(self, brevity: int) -> Line:
         views = [view for view in self._clusters.values() if view.jobs or view.name != LOCAL]

@@ -1,9 +1,10 @@
 """A widget that draws whole lines itself and repaints only those that changed."""
 
 from collections.abc import Iterable
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import ClassVar
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
@@ -12,6 +13,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 Line = list[Segment]
+_BLANK: Line = []
+_KEPT_SCREENS = 6
 
 
 def piece(text: str, style: str = "") -> Segment:
@@ -30,7 +33,8 @@ def pieces(text: Text) -> Line:
 
 
 def length(line: Line) -> int:
-    return Segment.get_line_length(line)
+    text = "".join([segment[0] for segment in line])
+    return len(text) if text.isascii() else cell_len(text)
 
 
 def shorten(line: Line, width: int) -> Line:
@@ -68,48 +72,82 @@ class Lines(Widget):
     ALLOW_SELECT = False
     COMPONENT_CLASSES: ClassVar[set[str]] = {"lines--cursor"}
 
-    def __init__(self, id: str | None = None) -> None:
-        super().__init__(id=id)
-        self._drawn: list[Strip] = []
+    def __init__(self) -> None:
+        super().__init__()
+        self._drawn: list[Line] = []
         self._drawn_for: object = None
+        self._finished: dict[int, tuple[Line, Strip]] = {}
+        """By the line's id, which stays its own while the line is held here."""
+        self._shades: dict[Style | None, Style | None] = {}
+        self._cursor_style: Style | None = None
 
-    def draw(self, width: int, height: int) -> list[Strip]:
-        """From the top; each is `width` wide, and those left out are blank."""
+    def draw(self, width: int, height: int) -> list[Line]:
+        """From the top. Return the same object for a line that has not changed, and never alter it."""
         raise NotImplementedError
 
     def redraw(self) -> None:
-        width, height = self.size
-        if not (width and height):
+        width, height = self.outer_size
+        if not (width and height and self.display):
             self._drawn_for = None
             return
         before, self._drawn = self._drawn, self.draw(width, height)
-        changed = [
-            Region(0, y, width, 1)
-            for y, (old, new) in enumerate(zip_longest(before, self._drawn))
-            if old is not new and old != new
-        ]
-        if changed:
-            self.refresh(*changed)
+        changed = [old is not new and old != new for old, new in zip_longest(before, self._drawn)]
+        regions, y = [], 0
+        for is_changed, alike in groupby(changed):
+            count = len(list(alike))
+            regions += [Region(0, y, width, count)] * is_changed
+            y += count
+        if regions:
+            self.refresh(*regions)
 
     def under_cursor(self, line: Line) -> Line:
-        cursor = self.get_component_rich_style("lines--cursor", partial=True)
+        if self._cursor_style is None:
+            self._cursor_style = self.get_component_rich_style("lines--cursor", partial=True)
+        cursor = self._cursor_style
         if cursor.reverse:  # Reversed colours would make a patchwork.
-            return [Segment(segment.text, cursor) for segment in line]
-        return list(Segment.apply_style(line, post_style=cursor))
+            return [Segment(text, cursor) for text, _, _ in line]
+        return [Segment(text, style + cursor if style else cursor) for text, style, _ in line]
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._drawn_for = None
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        width, height = self.size
-        if self._drawn_for != (width, height, self.app.theme):
-            self._drawn_for = (width, height, self.app.theme)
+        width, height = size = self.outer_size
+        if self._drawn_for != size:
+            self._drawn_for = size
+            self._forget()
             self._drawn = self.draw(width, height)
+        elif len(self._finished) > _KEPT_SCREENS * height:
+            self._finished.clear()
         self._dirty_regions.clear()  # Textual's own renderer would, and else the set only grows.
-        base, filters = self.rich_style, self.get_line_filters()
-        _, background = self.background_colors
-        strips = self._drawn[crop.y : crop.bottom]
-        strips += [Strip([piece(" " * width)], width)] * (crop.height - len(strips))
-        strips = [strip.apply_style(base) for strip in strips]
-        for line_filter in filters:
-            strips = [strip.apply_filter(line_filter, background) for strip in strips]
+        lines = self._drawn[crop.y : crop.bottom]
+        lines += [_BLANK] * (crop.height - len(lines))
+        strips = [(self._finished.get(id(line)) or self._finish(line, width))[1] for line in lines]
         if crop.width == width:
             return strips
         return [strip.crop(crop.x, crop.right) for strip in strips]
+
+    def _forget(self) -> None:
+        """Drop all that depends on the size or the theme."""
+        self._finished.clear()
+        self._shades.clear()
+        self._cursor_style = None
+
+    def _finish(self, line: Line, width: int) -> tuple[Line, Strip]:
+        shades = self._shades
+        segments = [
+            Segment(text, shades.get(style) or self._shade(style))
+            for text, style, _ in fit(line, width)
+            if text
+        ]
+        self._finished[id(line)] = finished = line, Strip(segments, width)
+        return finished
+
+    def _shade(self, style: Style | None) -> Style | None:
+        """The style as it reaches the terminal, in this theme."""
+        sample = [Segment(" ", self.rich_style + style)]
+        for line_filter in self.get_line_filters():
+            sample = line_filter.apply(sample, self.background_colors[1])
+        self._shades[style] = sample[0].style
+        return sample[0].style

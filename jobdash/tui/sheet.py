@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 from textual.geometry import Size
-from textual.strip import Strip
 
 from jobdash import keymap
 from jobdash.tui.bindings import bindings
@@ -66,18 +65,18 @@ class Sheet(Lines, can_focus=True):
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         return max(1, min(len(self._lines(width)), viewport.height - self._leave_rows))
 
-    def draw(self, width: int, height: int) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Line]:
         lines = self._lines(width)
         hidden = max(0, len(lines) - height)
         self._top = max(0, min(self._top, hidden))
         thumb = max(1, height * height // max(1, len(lines)))
         start = round((height - thumb) * self._top / hidden) if hidden else 0
-        strips = []
+        drawn = []
         for y, line in enumerate(lines[self._top : self._top + height]):
             bar = piece("┃", "blue") if start <= y < start + thumb else piece("│", "dim")
             body = fit([piece(" "), *line], width - 1)
-            strips.append(Strip([*body, bar if hidden else piece(" ")], width))
-        return strips
+            drawn.append([*body, bar] if hidden else body)
+        return drawn
 
     def _scroll(self, rows: int) -> None:
         self._top += rows

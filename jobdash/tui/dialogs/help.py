@@ -18,7 +18,7 @@ _FILTERS = (
     ("name:", "Also cluster: user: partition:"),
 )
 _SIGNS = (
-    ("█▓▒░", "Done, failed, running, waiting"),
+    ("■✗●·", "Done, failed, running, waiting"),
     (STDERR_MARK, "It has written to stderr"),
     (f"{SILENT_MARK} 20m", "Its log has long been silent"),
     ("* +", "Marked; has marked tasks"),

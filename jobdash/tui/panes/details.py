@@ -10,14 +10,13 @@ from rich.console import RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
-from textual.strip import Strip
 
 from jobdash.errors import JobdashError
 from jobdash.model.job import Job, Selection, State
 from jobdash.model.text import one_line, printable
 from jobdash.present.details import render_diagnosis, render_group, render_job
 from jobdash.tui.feed import Feed
-from jobdash.tui.lines import Lines, fit, length, piece
+from jobdash.tui.lines import Line, Lines, length, piece
 from jobdash.tui.panes.task_map import TaskMap, Tasks
 from jobdash.tui.sheet import Sheet
 from jobdash.tui.table.rows import Group, Row, key_of
@@ -27,14 +26,14 @@ from jobdash.tui.workers import in_background
 class _Rule(Lines):
     row: Row | None = None
 
-    def draw(self, width: int, height: int) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Line]:
         focused = isinstance(self.parent, Vertical) and self.parent.has_focus_within
         style = "blue" if focused else "dim"
         line = [piece("── ", style)]
         if self.row:
             line.append(piece(one_line(f"{self.row.cluster}:{self.row.id}"), "bold"))
             line.append(piece(f"  {one_line(self.row.name)} "))
-        return [Strip(fit([*line, piece("─" * (width - length(line)), style)], width), width)]
+        return [[*line, piece("─" * (width - length(line)), style)]]
 
 
 class Details(Vertical):

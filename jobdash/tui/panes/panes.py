@@ -20,12 +20,18 @@ WIDE = 150
 _SETTLE_SECONDS = 0.05
 
 
+class _Column(Vertical):
+    BLANK = True
+
+
 class Panes(Container):
+    BLANK = True  # Its children cover it, so its own lines need not be rendered.
+
     def __init__(self, feed: Feed, table: JobTable, details: Details) -> None:
         super().__init__()
         self._feed = feed
         self.table, self.details, self.log_pane = table, details, LogPane()
-        self._column = Vertical(self.table, self.log_pane, id="column")
+        self._column = _Column(self.table, self.log_pane, id="column")
         self.log_open = self.details_open = False
         self.zoomed: Widget | None = None
         self._settling: Timer | None = None

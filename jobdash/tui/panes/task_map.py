@@ -7,12 +7,12 @@ from itertools import accumulate, groupby
 
 from textual import events
 from textual.geometry import Size
-from textual.strip import Strip
 
 from jobdash.model.job import Job, State
 from jobdash.model.text import one_line
-from jobdash.present.labels import COLOURS, GLYPHS, note, state_label
-from jobdash.tui.lines import Line, Lines, fit, joined, piece, pieces
+from jobdash.present.labels import COLOURS, note, state_label
+from jobdash.tui.lines import Line, Lines, joined, piece, pieces
+from jobdash.tui.table.cells import TASK_GLYPHS
 
 # A cell that stands for several tasks shows the first of these that occurs in it.
 _STATES = (
@@ -20,7 +20,6 @@ _STATES = (
     *(State.SUSPENDED, State.PENDING, State.CANCELLED, State.COMPLETED),
 )
 _RANKS = {state: bytes([rank]) for rank, state in enumerate(_STATES)}
-_GLYPHS = {**GLYPHS, State.COMPLETED: "■", State.PENDING: "·"}
 _CELL_SIZES: list[int] = [step * 10**power for power in range(12) for step in (1, 2, 5)]
 _LABEL = 8
 
@@ -77,7 +76,7 @@ class TaskMap(Lines, can_focus=True):
         self._per_cell = next(size for size in _CELL_SIZES if size >= least)
         return math.ceil(count / (self._columns * self._per_cell))
 
-    def draw(self, width: int, height: int) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Line]:
         ranks = self._tasks.ranks
         if not ranks:
             return []
@@ -90,7 +89,7 @@ class TaskMap(Lines, can_focus=True):
         lines.append(
             [piece(" " * _LABEL), *(self._caption() if self.has_focus else self._legend())]
         )
-        return [Strip(fit(line, width), width) for line in lines]
+        return lines
 
     def _row(self, start: int, end: int) -> Line:
         ranks, size = self._tasks.ranks, self._per_cell
@@ -101,15 +100,15 @@ class TaskMap(Lines, can_focus=True):
         for (rank, is_chosen), alike in groupby(cells):
             state = _STATES[rank]
             if is_chosen:
-                line += [piece(_GLYPHS[state], f"{COLOURS[state]} bold reverse"), piece(gap)]
+                line += [piece(TASK_GLYPHS[state], f"{COLOURS[state]} bold reverse"), piece(gap)]
             else:
-                line.append(piece((_GLYPHS[state] + gap) * len(list(alike)), COLOURS[state]))
+                line.append(piece((TASK_GLYPHS[state] + gap) * len(list(alike)), COLOURS[state]))
         return line
 
     def _legend(self) -> Line:
         scale = [piece(f"{self._per_cell:,} tasks a cell")] if self._per_cell > 1 else []
         states = (
-            [piece(_GLYPHS[state], COLOURS[state]), piece(f" {count:,} {state}", "dim")]
+            [piece(TASK_GLYPHS[state], COLOURS[state]), piece(f" {count:,} {state}", "dim")]
             for state in _STATES
             if (count := self._tasks.ranks.count(_RANKS[state]))
         )

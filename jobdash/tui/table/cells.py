@@ -18,15 +18,11 @@ from jobdash.tui.table.rows import Group, Row, lead_of
 
 STDERR_MARK, SILENT_MARK = "!", "z"
 _LONG_SILENCE_SECONDS = 600
-_BAR = (
-    (State.COMPLETED, "█"),
-    (State.FAILED, "▓"),
-    (State.CANCELLED, "▚"),
-    (State.UNKNOWN, "▚"),
-    (State.RUNNING, "▒"),
-    (State.SUSPENDED, "▒"),
-    (State.HELD, "░"),
-    (State.PENDING, "░"),
+TASK_GLYPHS = {**GLYPHS, State.COMPLETED: "■", State.PENDING: "·"}
+"""For where each task, or share of tasks, gets one cell."""
+_BAR_ORDER = (
+    *(State.COMPLETED, State.CANCELLED, State.UNKNOWN, State.FAILED),
+    *(State.RUNNING, State.SUSPENDED, State.HELD, State.PENDING),
 )
 
 LogNote = Progress | Finding | tuple[Bucket, ...]
@@ -45,7 +41,10 @@ class Setting:
 
 
 def _job(row: Row, setting: Setting, width: int) -> Line:
-    name = piece(one_line(row.id), "bold" if isinstance(row, Group) else "")
+    id = one_line(row.id)
+    if row.spans and len(setting.prefix + id) > width:
+        id = "…" + id.removeprefix(row.batch)
+    name = piece(id, "bold" if isinstance(row, Group) else "")
     room = width - name.cell_length
     if len(setting.prefix) <= room:
         return [piece(setting.prefix, "dim"), name]
@@ -77,12 +76,12 @@ def bar(counts: Counter[State], width: int) -> Line:
     total = counts.total()
     cells = {state: max(1, round(width * n / total)) for state, n in counts.items() if n}
     if not cells:
-        return [piece("░" * width, "dim")]
+        return [piece(TASK_GLYPHS[State.PENDING] * width, "dim")]
     while excess := sum(cells.values()) - width:
         cells[max(cells, key=cells.__getitem__)] -= 1 if excess > 0 else -1
     return [
-        piece(glyph * cells[state], "dim" if state is State.PENDING else COLOURS[state])
-        for state, glyph in _BAR
+        piece(TASK_GLYPHS[state] * cells[state], COLOURS[state])
+        for state in _BAR_ORDER
         if cells.get(state)
     ]
 

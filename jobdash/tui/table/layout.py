@@ -47,14 +47,12 @@ class Layout:
     def titles(self, sort: str | None, reverse: bool) -> Line:
         arrow = "↑" if reverse else "↓"
         titles = (
-            fit(
-                [piece(name.upper() + arrow * (name == sort), "bold dim")],
-                width,
-                right=name in _RIGHT,
+            format(
+                name.upper() + arrow * (name == sort), f"{'>' if name in _RIGHT else '<'}{width}"
             )
             for name, width in self.columns.items()
         )
-        return [piece(" " * GUTTER), *joined(titles, self.gap)]
+        return [piece(" " * GUTTER + self.gap.join(titles).rstrip(), "bold dim")]
 
     def column_at(self, x: int) -> str | None:
         edge = GUTTER

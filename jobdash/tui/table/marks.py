@@ -21,7 +21,7 @@ class Marks:
         return bool(self) and all(key_of(part) in self._groups for part in _parts(row))
 
     def sign(self, row: Row) -> str:
-        if not self:
+        if not self._groups:
             return " "
         if group_key(row) in self._groups or self.covers(row):
             return "*"

@@ -1,7 +1,7 @@
 """Which rows are shown, and in what order."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, cast
 
@@ -10,6 +10,7 @@ from jobdash.model.job import Job, State
 from jobdash.tui.table.listing import Listing
 from jobdash.tui.table.rows import Group, Row, RowKey, key_of, lead_of, task_number
 
+_STATE_WORDS = frozenset(map(str, State))
 _URGENCY = {
     State.RUNNING: 1,
     State.SUSPENDED: 1,
@@ -49,17 +50,25 @@ class Shown:
     rows: Sequence[Row] = ()
     """With the tasks of unfolded groups."""
     opened: frozenset[RowKey] = frozenset()
+    by_filter: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """The matches for the filter's beginnings, which make typing and deleting cheap."""
 
 
 def arrange(listing: Listing, view: View, before: Shown, now: float) -> Shown:
     """Redoes only the steps whose inputs differ from `before`."""
-    ordered, matches, was = before.ordered, before.matches, before.view
+    ordered, by_filter, was = before.ordered, before.by_filter, before.view
     if listing is not before.listing or (view.sort, view.reverse) != (was.sort, was.reverse):
         ordered = _sorted(listing.rows, view, now)
-    if ordered is not before.ordered or _criteria(view) != _criteria(was):
-        matches = _matching(ordered, view)
+    if ordered is not before.ordered or _switches(view) != _switches(was) or not by_filter:
+        by_filter = {"": _switched(ordered, view)}
+    text = view.filter_text
+    by_filter = {start: rows for start, rows in by_filter.items() if text.startswith(start)}
+    if text not in by_filter:
+        widest = max((start for start in by_filter if _only_narrows(start, text)), key=len)
+        by_filter[text] = _narrowed(by_filter[widest], Filter.parse(text).apply)
+    matches = by_filter[text]
     if not view.unfolded:
-        return Shown(listing, view, ordered, matches, matches)
+        return Shown(listing, view, ordered, matches, matches, frozenset(), by_filter)
     rows: list[Row] = []
     opened = set()
     for row in matches:
@@ -67,11 +76,19 @@ def arrange(listing: Listing, view: View, before: Shown, now: float) -> Shown:
         if isinstance(row, Group) and (key := key_of(row)) in view.unfolded:
             opened.add(key)
             rows += _tasks(row, view, now)
-    return Shown(listing, view, ordered, matches, rows, frozenset(opened))
+    return Shown(listing, view, ordered, matches, rows, frozenset(opened), by_filter)
 
 
-def _criteria(view: View) -> object:
-    return view.filter_text, view.only_failed, view.restarted, view.hide_finished
+def _switches(view: View) -> object:
+    return view.only_failed, view.restarted, view.hide_finished
+
+
+def _only_narrows(start: str, text: str) -> bool:
+    """Whether what matches the text surely matches its start: terms were added, or a word grew."""
+    if not start or ('"' not in start and text[len(start)] == " "):
+        return True
+    word = text[start.rfind(" ") + 1 :].partition(" ")[0].lower()
+    return '"' not in start and word.replace("-", "").isalnum() and word not in _STATE_WORDS
 
 
 def _urgency(row: Row) -> int:
@@ -108,7 +125,7 @@ def _outlook(row: Row) -> str:
     return job.cause or job.summary or "~"
 
 
-def _matching(rows: Sequence[Row], view: View) -> Sequence[Row]:
+def _switched(rows: Sequence[Row], view: View) -> Sequence[Row]:
     if view.hide_finished:
         rows = [row for row in rows if row.active]
     if view.only_failed:
@@ -117,8 +134,6 @@ def _matching(rows: Sequence[Row], view: View) -> Sequence[Row]:
             rows,
             lambda jobs: [job for job in jobs if job.broken or (again and key_of(job) in again)],
         )
-    if wanted := Filter.parse(view.filter_text):
-        rows = _narrowed(rows, wanted.apply)
     return rows
 
 

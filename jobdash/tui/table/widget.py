@@ -3,15 +3,12 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from rich.segment import Segment
-from rich.style import Style
 from textual import events
 from textual.message import Message
-from textual.strip import Strip
 
-from jobdash.model.job import Job, State
+from jobdash.model.job import Job
 from jobdash.monitor.view import ClusterView
-from jobdash.tui.lines import Line, Lines, fit, length, piece, spread
+from jobdash.tui.lines import Line, Lines, fit, length, piece
 from jobdash.tui.table.cells import LogNote, Setting
 from jobdash.tui.table.layout import GUTTER, lay_out
 from jobdash.tui.table.listing import Listing
@@ -19,7 +16,7 @@ from jobdash.tui.table.marks import Marks
 from jobdash.tui.table.rows import Group, Row, group_key, locate
 from jobdash.tui.table.view import Shown, View
 
-_KEPT_STRIPS = 400
+_KEPT_LINES = 400
 _WHEEL_ROWS = 3
 
 
@@ -52,8 +49,10 @@ class JobTable(Lines, can_focus=True):
         self._last_row: Row | None = None
         """Where the cursor returns to after the table has been empty."""
         self._layout_for: object = None
+        self._titles_for: object = None
+        self._titles: Line = []
         self._layout = lay_out(Listing(), (), 0)
-        self._strips: dict[tuple[int, bool], tuple[object, Row, Strip]] = {}
+        self._kept: dict[tuple[int, bool], tuple[object, Row, Line]] = {}
 
     @property
     def current(self) -> Row | None:
@@ -69,7 +68,7 @@ class JobTable(Lines, can_focus=True):
 
     @property
     def _page(self) -> int:
-        return max(1, self.size.height - 1)
+        return max(1, self.outer_size.height - 1)
 
     def targets(self) -> list[Row]:
         """What an action applies to: the marked rows, else the cursor's."""
@@ -133,21 +132,20 @@ class JobTable(Lines, can_focus=True):
             elif event.chain == 2 or (event.x < GUTTER and isinstance(self.current, Group)):
                 self.post_message(self.Pressed("fold"))
 
-    def draw(self, width: int, height: int) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Line]:
         rows, page = self.shown.rows, max(1, height - 1)
         self._fit_columns(width)
         top = min(max(self._top, self._cursor - page + 1), self._cursor, len(rows) - page)
         self._top = top = max(0, top)
         if not rows:
-            lines = [[], *([piece(" " * GUTTER), *line] for line in self._when_empty())]
-            return [Strip(fit(line, width), width) for line in lines]
-        if len(self._strips) > _KEPT_STRIPS:
-            self._strips.clear()
-        now = time.time()
-        strips = [self._titles(len(rows) > page)]
+            return [[], *([piece(" " * GUTTER), *line] for line in self._when_empty())]
+        if len(self._kept) > _KEPT_LINES:
+            self._kept.clear()
+        now = int(time.time())
+        lines = [self._title_line(with_position=len(rows) > page)]
         for index, row in enumerate(rows[top : top + page], top):
-            strips.append(self._strip(row, index == self._cursor, now))
-        return strips
+            lines.append(self._line(row, index == self._cursor, now))
+        return lines
 
     def plain_lines(self, shown: Shown, height: int) -> tuple[str, ...]:
         """The top of such a table, as text."""
@@ -160,28 +158,35 @@ class JobTable(Lines, can_focus=True):
             lines.append([piece(gutter), *self._layout.line(row, setting)])
         return tuple("".join(segment.text for segment in line).rstrip() for line in lines)
 
-    def _fit_columns(self, width: int) -> None:
-        wanted = (width, self.chosen_columns, self.app.theme, self.shown.listing)
-        if wanted != self._layout_for:
-            self._layout = lay_out(self.shown.listing, self.chosen_columns, width)
-            self._layout_for = wanted
-            self._strips.clear()
+    def _forget(self) -> None:
+        super()._forget()
+        self._kept.clear()
 
-    def _titles(self, with_position: bool) -> Strip:
-        view, width = self.shown.view, self._layout.width
-        usual = view.sort == "state" and not view.reverse
-        titles = self._layout.titles(None if usual else view.sort, view.reverse)
-        position = [piece(f" {self._cursor + 1:,}/{len(self.shown.rows):,} ", "dim")]
-        written = len("".join(segment.text for segment in titles).rstrip())
-        if not with_position or written + length(position) > width:
-            return Strip(fit(titles, width), width)
-        kept = Segment.adjust_line_length(titles, written)
-        return Strip(spread(kept, position, width), width)
+    def _fit_columns(self, width: int) -> None:
+        wanted = (width, self.chosen_columns, self.shown.listing)
+        if wanted != self._layout_for:
+            self._layout_for = wanted
+            layout = lay_out(self.shown.listing, self.chosen_columns, width)
+            if layout != self._layout:
+                self._layout, self._titles_for = layout, None
+                self._kept.clear()
+
+    def _title_line(self, *, with_position: bool) -> Line:
+        view = self.shown.view
+        if self._titles_for != (view.sort, view.reverse):
+            self._titles_for = (view.sort, view.reverse)
+            usual = view.sort == "state" and not view.reverse
+            self._titles = self._layout.titles(None if usual else view.sort, view.reverse)
+        position = f" {self._cursor + 1:,}/{len(self.shown.rows):,} "
+        room = self._layout.width - length(self._titles)
+        if not with_position or len(position) > room:
+            return self._titles
+        return [*self._titles, piece(position.rjust(room), "dim")]
 
     def _setting(self, row: Row, now: float, *, indented: bool) -> Setting:
-        cluster = self._clusters.get(row.cluster)
-        if cluster:  # Nobody knows whether a job has run on since the last good poll.
-            now = (cluster.polled_at or now if cluster.stale else now) + cluster.clock_offset
+        cluster = self._clusters[row.cluster]
+        # Nobody knows whether a job has run on since the last good poll.
+        now = (cluster.polled_at or now if cluster.stale else now) + cluster.clock_offset
         return Setting(
             now,
             "  " if indented else self._layout.prefixes.get(row.cluster, ""),
@@ -189,28 +194,23 @@ class JobTable(Lines, can_focus=True):
             self._layout.count_width,
         )
 
-    def _strip(self, row: Row, is_cursor: bool, now: float) -> Strip:
+    def _line(self, row: Row, is_cursor: bool, now: int) -> Line:
         opened = bool(self.shown.opened) and group_key(row) in self.shown.opened
-        cluster = self._clusters.get(row.cluster)
-        stale = cluster is None or cluster.stale
+        stale = self._clusters[row.cluster].stale
         ticks = row.started is not None and row.active and not stale
         sign = self.marks.sign(row)
-        from_log = self.from_logs.get((row.cluster, row.id))
-        looks = (opened, stale, sign, from_log, ticks and int(now))
-        kept = self._strips.get((id(row), is_cursor))
+        looks = (opened, stale, sign, self.from_logs.get((row.cluster, row.id)), ticks and now)
+        kept = self._kept.get((id(row), is_cursor))
         if kept and kept[0] == looks:
             return kept[2]
-        is_job = isinstance(row, Job)
-        fold = " " if is_job else "▾" if opened else "▸"
-        setting = self._setting(row, int(now), indented=opened and is_job)
-        line = [piece(sign, "bold magenta"), piece(f"{fold} ", "blue")]
-        line = fit(line + self._layout.line(row, setting), self._layout.width)
-        if stale or (row.state is State.CANCELLED and is_job):
-            line = [Segment(segment.text, Style(dim=True)) for segment in line]
-        strip = Strip(self.under_cursor(line) if is_cursor else line, self._layout.width)
-        self._strips[id(row), is_cursor] = (
-            looks,
-            row,
-            strip,
-        )  # Holding the row keeps its id its own.
-        return strip
+        if is_cursor:
+            line = self.under_cursor(fit(self._line(row, False, now), self._layout.width))
+        else:
+            is_job = isinstance(row, Job)
+            fold = " " if is_job else "▾" if opened else "▸"
+            line = [piece(sign, "bold magenta"), piece(f"{fold} ", "blue")]
+            line += self._layout.line(row, self._setting(row, now, indented=opened and is_job))
+            if stale:
+                line = [piece("".join(segment.text for segment in line), "dim")]
+        self._kept[id(row), is_cursor] = (looks, row, line)  # While held, its id stays its own.
+        return line

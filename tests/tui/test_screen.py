@@ -1,0 +1,187 @@
+"""The looks and the browsing keys, on fixed records at a fixed time.
+
+`UPDATE_SNAPSHOTS=1 pytest tests/tui/test_screen.py` stores new looks; read the diff.
+"""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from jobdash.monitor.monitor import Monitor
+from jobdash.monitor.view import ClusterView
+from tests.support import eventually
+from tests.tui.driver import dashboard
+from tests.tui.records import HOSTILE, NOON, job, waiting
+
+ASKED = {"partition": "gpu", "cpus": 8, "memory_bytes": 2**34, "time_limit_seconds": 8 * 3600}
+HPC = ClusterView(
+    name="hpc",
+    kind="slurm",
+    polled_at=NOON - 4,
+    stale=False,
+    jobs=(
+        *(
+            job(f"4711_{n}", "failed" if n % 250 == 99 else "completed", name="sweep")
+            for n in range(715)
+        ),
+        *(job(f"4711_{n}", name="sweep", started=NOON - 60) for n in range(715, 800)),
+        waiting("4711", 800, 999, name="sweep", summary="array limit reached"),
+        job("4698", name="train", nodes="gpu07", **ASKED),
+        job("4690", "failed", name=HOSTILE),
+        *(job(str(n), "completed", name=f"prepare-{n}") for n in range(4600, 4640)),
+    ),
+)
+POOL = ClusterView(
+    name="pool",
+    kind="htcondor",
+    polled_at=NOON - 300,
+    error="Cannot reach pool.example.edu: no answer. Check the network or the VPN.",
+    jobs=(job("88", "held", cluster="pool", name="align", summary="used 4.3 GB, asked for 4 GB"),),
+)
+
+
+@pytest.fixture(autouse=True)
+def fixed_records(monkeypatch):
+    async def publish(monitor):
+        for view in (HPC, POOL, ClusterView(name="local", kind="local", stale=False)):
+            monitor._publish(view)
+
+    monkeypatch.setattr(Monitor, "run", publish)
+    monkeypatch.setattr(time, "time", lambda: NOON)
+    monkeypatch.setenv("TZ", "UTC")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()
+
+
+async def assert_looks(user, name, *, styles=False):
+    def looks():
+        if not styles:
+            return "\n".join(user.lines()) + "\n"
+        strips = user.app.screen._compositor.render_strips()
+        runs = (segment for strip in strips for segment in strip.simplify())
+        return "".join(
+            f"{each.text.strip()!r}  {each.style}\n" for each in runs if each.text.strip()
+        )
+
+    path = Path(__file__).parent / "snapshots" / f"{name}.txt"
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        await user.pilot.pause(0.5)
+        path.write_text(looks())
+    try:
+        await eventually(lambda: looks() == path.read_text(), timeout=20)
+    finally:
+        assert looks() == path.read_text()
+
+
+async def test_the_looks_at_80_by_24_and_wide():
+    async with dashboard(size=(80, 24)) as user:
+        await assert_looks(user, "narrow")
+        await user.press("enter", "m")
+        await assert_looks(user, "task_map")
+        await user.press("escape", "escape", "left")
+        await user.pilot.resize_terminal(180, 12)
+        await assert_looks(user, "wide")
+
+
+@pytest.mark.parametrize("theme", ["dark", "light", "no_colour"])
+async def test_the_colours(theme, configure, monkeypatch):
+    if theme == "no_colour":
+        monkeypatch.setenv("NO_COLOR", "1")
+    else:
+        configure(ui={"theme": theme})
+    async with dashboard(size=(80, 9)) as user:
+        await assert_looks(user, theme, styles=True)
+
+
+async def test_the_cursor_stays_on_its_job_through_polls_sorts_and_filters():
+    async with dashboard() as user:
+        await user.sees("prepare-4639")
+        await user.press("j")
+        assert user.cursor.id == "4698"
+        newer = tuple(job(str(n), name="newer") for n in range(4800, 4900))
+        user.dashboard.feed.monitor._publish(replace(HPC, jobs=HPC.jobs + newer))
+        await user.sees("102/144")
+        await user.press("S", *"name", "enter")
+        await user.sees("NAME↓")
+        await user.find("tra")
+        await user.press("escape")
+        await user.sees("144/144")
+        assert user.cursor.id == "4698"
+
+
+async def test_a_filter_is_typed_corrected_and_undone():
+    async with dashboard() as user:
+        user.send("/", *"state:q")
+        await user.sees("'q' is not a state", "prepare-")
+        user.send("ctrl+w", *"4711_349", "enter")
+        await user.sees("hpc:4711_349 +sweep +✗ failed")
+        user.send("/", *"x[/b]")
+        await user.sees(r"No job matches “4711_349x\[/b\]”", "show all 1,043 jobs")
+        await user.press("escape")
+        await user.sees("hpc:4711_349")
+
+
+async def test_the_map_leads_to_a_task_that_the_view_hid():
+    async with dashboard("state:running") as user:
+        await user.sees("85 match")
+        await user.press("m")
+        await user.sees("task 99 +4711_99 +✗ failed")
+        await user.press("!", "enter")
+        await user.sees("── hpc:4711_349")
+        assert user.cursor.id == "4711_349"
+
+
+async def test_columns_finished_jobs_copying_and_the_mouse():
+    async with dashboard() as user:
+        await user.press("|", *"nodes", "enter")
+        await user.sees("✓ nodes")
+        await user.press("escape", ".")
+        await user.sees("gpu07")
+        await user.no_longer_sees("prepare-")
+        await user.pilot.click("JobTable", offset=(30, 2))
+        await user.press("c")
+        assert user.app.clipboard == "4698"
+        await user.pilot.click("JobTable", offset=(1, 1))
+        await user.sees("4711_99 ")
+        await user.pilot.click("JobTable", offset=(4, 0))
+        await user.sees("JOB↓")
+
+
+async def test_a_hostile_name_stays_text_everywhere():
+    async with dashboard("4690") as user:
+        for keys, sign in (("d", "── hpc:4690"), ("r", "Restart hpc:4690"), ("nf", "Fetch hpc")):
+            await user.press(*keys)
+            await user.sees(sign)
+            assert user.text().replace("\n", "").isprintable()
+        await user.press("n")
+        await user.sees(r"── hpc:4690  qq\[/tmp\] \[b\]x")
+
+
+async def test_remapped_keys_work_and_show_in_the_footer_the_help_and_the_palette(configure):
+    configure(keys={"cancel": "K", "help": "F1,?", "down": "J"})
+    async with dashboard() as user:
+        await user.sees("K cancel", "F1 help")
+        await user.press("x", "j", "J", "K")
+        await user.sees("Cancel 1 job\\?", "hpc:4698  train")
+        await user.press("n", "f1")
+        await user.sees("K +Cancel")
+        await user.press("q", ":", *"cancel")
+        await user.sees("Cancel +K")
+        await user.press("enter")
+        await user.sees("Cancel 1 job\\?")
+
+
+async def test_read_only_hides_what_it_blocks():
+    async with dashboard(read_only=True) as user:
+        await user.sees("read-only", "sweep")
+        assert not user.shows("restart|cancel")
+        await user.press("?")
+        await user.sees("Fetch logs")
+        assert not user.shows("Restart|Cancel|Hold")
+        await user.press("escape", "x")
+        await user.sees("Cannot cancel: jobdash is read-only")
