@@ -1,0 +1,1 @@
+"""An hour of job churn with seeded faults: `python -m tests.soak`."""
