@@ -17,7 +17,7 @@ STOPS = frozenset({EXITED, REMOVED, HELD, *_REQUEUED})
 _NOTED = {21: "error on its machine", 22: "disconnected", 23: "reconnected"}
 
 _END = b"\n...\n"
-_HEADER = re.compile(r"^(\d{3}) \((\d{1,10})\.(-?\d{1,10})\.\d+\) (\S+[ T]\S+) (.*)", re.M | re.A)
+_HEADER = re.compile(r"^(\d{3}) \((\d{1,10})\.(-?\d{1,10})\.\d+\) (\S+?[ T]\S+) (.*)", re.M | re.A)
 _CODE = re.compile(r"Normal termination \(return value (\d{1,10})\)")
 _SIGNAL = re.compile(r"Abnormal termination \(signal (\d{1,3})\)")
 _HOLD = re.compile(r"^\s*Code (\d{1,9}) Subcode (-?\d{1,10})", re.MULTILINE)

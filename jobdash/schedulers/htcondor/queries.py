@@ -12,7 +12,9 @@ from jobdash.schedulers.htcondor.quoting import string
 # By default the files hold about 20,000 jobs, of all users.
 _SCAN_LIMIT = 200_000
 _SLACK_SECONDS = 60
-_NO_HISTORY = re.compile(r"no history file|history file .*not found", re.IGNORECASE)
+_NO_HISTORY = re.compile(
+    r"HISTORY is unset|no history file|history file .*not found", re.IGNORECASE
+)
 # Linux takes 128 KB in one argument.
 _IDS_PER_CONSTRAINT = 2500
 

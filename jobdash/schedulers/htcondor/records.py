@@ -15,7 +15,8 @@ from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import reasons
 from jobdash.schedulers.htcondor.ads import Ad
 
-TIME_LIMITS = ("AllowedExecuteDuration", "AllowedJobDuration", "MaxRuntime")
+# The first is the one to set: 23.9 enforces the second only on jobs that transfer files.
+TIME_LIMITS = ("AllowedJobDuration", "AllowedExecuteDuration", "MaxRuntime")
 _UNSUBMITTED = ("DAG_NodesReady", "DAG_NodesUnready", "DAG_NodesPrerun", "DAG_NodesFutile")
 ATTRIBUTES = (
     *("ClusterId", "ProcId", "Owner", "JobStatus", "JobUniverse", "JobBatchName", "JobBatchId"),
