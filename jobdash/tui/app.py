@@ -95,7 +95,7 @@ class JobdashApp(App[str], inherit_bindings=False):
                 self._typed_ahead.append(event)
                 return
             self.app_focus = True
-            if self.screen is self.dashboard and await self.dashboard.press(event):
+            if self.screen is self.dashboard and self.dashboard.controls.press(event):
                 return
         await super().on_event(event)
 
@@ -113,6 +113,15 @@ class JobdashApp(App[str], inherit_bindings=False):
 
     def key_label(self, action: str) -> str:
         return keymap.label(self.keys_of(action)[0])
+
+    def offered_labels(self) -> dict[str, str]:
+        """The key of each action that read-only mode does not block."""
+        blocked = self._configure().ui.read_only
+        return {
+            id: self.key_label(id)
+            for id, key in keymap.ALL.items()
+            if not (blocked and key.changes)
+        }
 
 
 class _Opening(Lines):

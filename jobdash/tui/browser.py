@@ -81,6 +81,12 @@ class Browser:
             job, unfolded=self.view.unfolded | {group_key(job)}, hide_finished=hide_finished
         )
 
+    def reveal_group(self, group: Group) -> None:
+        """Put the cursor on the group's own row, which a filter may have cut down to one task."""
+        if group_key(group) not in self._table.shown.opened:
+            self.view = replace(self.view, filter_text="", only_failed=False)
+        self.change(group)
+
     def note_restarted(self, jobs: Iterable[Job]) -> None:
         if self.view.only_failed:
             self.change(restarted=self.view.restarted.union(map(key_of, jobs)))

@@ -82,7 +82,7 @@ class Lines(Widget):
         self._cursor_style: Style | None = None
 
     def draw(self, width: int, height: int) -> list[Line]:
-        """From the top. Return the same object for a line that has not changed, and never alter it."""
+        """From the top. A line that has not changed should be the same object as before."""
         raise NotImplementedError
 
     def redraw(self) -> None:

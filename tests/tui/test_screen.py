@@ -4,12 +4,14 @@
 """
 
 import os
+import random
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from jobdash import keymap
 from jobdash.monitor.monitor import Monitor
 from jobdash.monitor.view import ClusterView
 from tests.support import eventually
@@ -185,3 +187,19 @@ async def test_read_only_hides_what_it_blocks():
         assert not user.shows("Restart|Cancel|Hold")
         await user.press("escape", "x")
         await user.sees("Cannot cancel: jobdash is read-only")
+
+
+async def test_no_order_of_keys_ends_the_dashboard():
+    keys = [each.keys.split(",")[-1] for each in keymap.ALL.values() if each.id != "quit"]
+    keys += ["y", "tab", "tab", "m", "o", "d"] + ["escape"] * 12
+    choose = random.Random(int(os.environ.get("SEED", 1))).choices
+    async with dashboard(size=(80, 24)) as user:
+        await user.sees("sweep")
+        for size in ((80, 24), (160, 40), (20, 4)):
+            await user.pilot.resize_terminal(*size)
+            for _ in range(int(os.environ.get("BURSTS", 12))):
+                user.send(*choose(keys, k=5))
+                await user.pilot.pause(0)
+        await user.pilot.resize_terminal(80, 24)
+        await user.press(*["escape"] * 7)
+        await user.sees("JOB|NAME|STATE", r"\? help")

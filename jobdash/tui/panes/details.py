@@ -22,6 +22,9 @@ from jobdash.tui.sheet import Sheet
 from jobdash.tui.table.rows import Group, Row, key_of
 from jobdash.tui.workers import in_background
 
+_MANY_FAILURES = 50
+_COSTLY_DIAGNOSIS_SECONDS = 20
+
 
 class _Rule(Lines):
     row: Row | None = None
@@ -43,6 +46,7 @@ class Details(Vertical):
         self._feed, self._keys = feed, keys
         self.rule, self.task_map, self.sheet = _Rule(), TaskMap(on_pick), Sheet()
         self._asked: object = None
+        self._diagnosed = 0.0
         self._diagnosis: RenderableType | None = None
 
     def compose(self) -> ComposeResult:
@@ -78,16 +82,23 @@ class Details(Vertical):
         if isinstance(row, Group):
             self.task_map.show(await asyncio.to_thread(Tasks, row.whole.jobs), keep_place=same)
         selection = None
-        # What the scheduler said stands until the job changes state.
-        subject = (key_of(row), row.state, row.reason if isinstance(row, Job) else len(row.broken))
+        # What the scheduler said stands until the job, or the group's tally, changes.
+        subject = (key_of(row), row.state, row.reason if isinstance(row, Job) else row.counts)
         try:
             cluster, selection = await self._feed.select(row)
             if isinstance(row, Job) and row.state in (State.RUNNING, State.COMPLETED):
                 self._diagnosis = None
-            elif ask_scheduler or not (self._diagnosis and self._asked == subject):
+            elif ask_scheduler or not self._still_holds(row, subject):
                 diagnosis = await cluster.why(selection, ask_scheduler=ask_scheduler)
                 self._diagnosis = render_diagnosis(diagnosis, self._keys)
                 self._asked = subject if ask_scheduler else None
+                self._diagnosed = time.monotonic()
         except JobdashError as error:
             self._diagnosis = Text(printable(str(error)), "red")
         self.sheet.show(await asyncio.to_thread(self._facts, row, selection), keep_place=True)
+
+    def _still_holds(self, row: Row, subject: object) -> bool:
+        """A busy group changes every few seconds: too often to read hundreds of logs each time."""
+        costly = isinstance(row, Group) and row.active and len(row.broken) > _MANY_FAILURES
+        recent = time.monotonic() - self._diagnosed < _COSTLY_DIAGNOSIS_SECONDS
+        return bool(self._diagnosis) and (self._asked == subject or (costly and recent))

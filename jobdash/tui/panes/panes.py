@@ -67,11 +67,13 @@ class Panes(Container):
         if self.details_open:
             self.details.show(self.table.current, ask_scheduler=True)
 
-    def open_map(self) -> None:
+    def open_map(self, group: Group) -> None:
         if not self.details_open:
             self.action_details()
-        self.details.show(self.table.current)
-        self.screen.set_focus(self.details.task_map)
+        current = self.table.current
+        self.details.show(current if isinstance(current, Group) else group)
+        self.zoomed = self.details if self.zoomed else None
+        self._rearrange(self.details.task_map)
 
     def to_table(self) -> None:
         self.zoomed = None

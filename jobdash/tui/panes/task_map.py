@@ -152,6 +152,8 @@ class TaskMap(Lines, can_focus=True):
     def action_bottom(self) -> None:
         self._move(len(self._tasks.ranks))
 
+    action_page_up, action_page_down = action_top, action_bottom
+
     def action_failed(self) -> None:
         ranks, failed = self._tasks.ranks, _RANKS[State.FAILED]
         if failed in ranks:
