@@ -109,9 +109,11 @@ def _choose(request: _Request, found: Findings) -> FetchPlan:
                 )
 
     files, skipped = [], []
+    # A link to a folder that was entered comes as that folder.
+    entered = {above for path in set(map(posixpath.dirname, chosen)) for above in _upward(path)}
     for path, (entry, is_named) in sorted(chosen.items()):
         name = request.layout.name(path)
-        if excluded(name):
+        if excluded(name) or path in entered:
             continue
         if can_travel(entry.mode):
             files.append(PlannedFile(name, entry, is_named))
@@ -131,6 +133,12 @@ def _choose(request: _Request, found: Findings) -> FetchPlan:
         doubtful=request.in_home
         and (sum(guessed) > _DOUBTFUL_BYTES or len(guessed) > _DOUBTFUL_FILES),
     )
+
+
+def _upward(folder: str) -> Iterator[str]:
+    while folder.strip("/"):
+        yield folder
+        folder = posixpath.dirname(folder)
 
 
 def _notes(request: _Request, found: Findings, guessed: bool) -> Iterator[str]:

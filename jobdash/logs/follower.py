@@ -133,7 +133,7 @@ class Follower:
         if self.source.peek and self._may_peek:
             tail = await self._logs.peek(self.source.peek)
         if not tail:
-            return Update(absent=None if self._peeked else absent)
+            return Update(absent=absent if tail is None and not self._peeked else None)
         added = continuation(self._peeked, tail)
         if not self._peeked and self.peek_lines is not None:
             start = _after_newline(tail.removesuffix(b"\n") + b"\n", self.peek_lines + 1)

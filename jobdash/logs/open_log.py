@@ -23,6 +23,7 @@ class OpenLog:
         self.absent: Absent | None = None
         """Set while there is no file. The window then keeps what it had."""
         self.peeked: bytes | None = None
+        self.has_peeked = False
         self.restart: str | None = None
         """What happened to the file, if the window had to start afresh. The caller clears it."""
         self._logs = logs
@@ -81,9 +82,11 @@ class OpenLog:
 
     async def peek(self, *, fresh: bool) -> None:
         """For a log that is still on its node, ask the scheduler for the last part."""
-        if self.file or not self.source.peek:
+        command = self.source.peek
+        if self.file or not command or not (fresh or self._logs.may_peek(command)):
             return
-        tail = await self._logs.peek(self.source.peek, fresh=fresh)
+        tail = await self._logs.peek(command, fresh=fresh)
+        self.has_peeked = True
         if tail is not None and tail != self.peeked:
             self.peeked, self.window = tail, Window(0, tail)
 
@@ -93,8 +96,8 @@ class OpenLog:
         return query.find_in(self.peeked or b"", offset, backward=backward)
 
     def _replace(self, chunk: Chunk) -> None:
-        if self.file and chunk.file.inode != self.file.inode:
-            self.restart = discontinuity(self.file, 0, b"", chunk)
+        if self.file:
+            self.restart = discontinuity(self.file, self.window.end, b"", chunk)
         self.file, self.peeked = chunk.file, None
         self.window = Window(chunk.start, chunk.data)
 

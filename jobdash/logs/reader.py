@@ -17,6 +17,7 @@ from jobdash.schedulers.protocol import LogSource
 from jobdash.site import Site
 
 PEEK_SECONDS = 30
+_MOST_PEEKS = 3
 _READS_PER_TRIP = 1000
 _REMEMBERED_JOBS = 1000
 _SEARCH_SECONDS = 300
@@ -93,11 +94,14 @@ class Logs:
             for job, (out, err) in zip(jobs, pairs, strict=True)
         }
 
+    def may_peek(self, command: str) -> bool:
+        """Whether it is polite to, for someone who is browsing through many logs."""
+        return command in self._recent_peeks() or len(self._peeks) < _MOST_PEEKS
+
     async def peek(self, command: str, *, fresh: bool = False) -> bytes | None:
         """The end of a log that is still on its node. The answer is reused for a while."""
         now = time.monotonic()
-        self._peeks = {key: old for key, old in self._peeks.items() if now - old[0] < PEEK_SECONDS}
-        if fresh or command not in self._peeks:
+        if fresh or command not in self._recent_peeks():
             # Noted first, so that a caller who gives up waiting does not cause another.
             self._peeks[command] = (now, self._peeks.get(command, (now, None))[1])
             done = await self._site.shell.run(f"{command}\n[ $? = 0 ]")
@@ -118,6 +122,11 @@ class Logs:
             f"find {folder} -maxdepth 1 -inum {file.inode} -type f -print0"
         )
         return done.stdout.partition(b"\0")[0].decode(errors="surrogateescape") or None
+
+    def _recent_peeks(self) -> dict[str, tuple[float, bytes | None]]:
+        oldest = time.monotonic() - PEEK_SECONDS
+        self._peeks = {command: old for command, old in self._peeks.items() if old[0] > oldest}
+        return self._peeks
 
     def _watches_of(self, job: Job) -> tuple[StreamWatch, StreamWatch]:
         key = (job.id, job.started)

@@ -11,7 +11,8 @@ from jobdash import keymap
 from jobdash.errors import UnreachableError
 from jobdash.logs.copy import save_copy
 from jobdash.logs.reads import only
-from jobdash.model.job import Selection, State
+from jobdash.model.job import Selection, State, Stream
+from jobdash.schedulers.protocol import LogSource
 from jobdash.tui.logs.pane import LogPane
 from tests.logs.conftest import append, job_with, numbered
 from tests.tui.driver import User
@@ -68,7 +69,7 @@ async def test_following_pausing_and_faults(cluster, tmp_path, monkeypatch):
         assert "#f4005f" in user.app.export_screenshot()
         await user.press("up", "up", "up")
         append(log, "90%\nnews\n")
-        await user.sees(r"paused \d+% of 2[7-9]\d B.*\nline 20\n", "line 29$")
+        await user.sees(r"paused  \d+% of 2[7-9]\d B.*\nline 20\n", "line 29$")
         await user.press("G")
         await user.sees("following", "\n90%\nnews$")
 
@@ -96,9 +97,9 @@ async def test_a_huge_log_costs_what_is_on_screen(cluster, tmp_path, monkeypatch
         await user.sees("line 100$")
         assert sum(sizes) < 40_000
         await user.press("g")
-        await user.sees("paused 0% of 10 GB.*\nline 1\n")
+        await user.sees("paused  0% of 10 GB.*\nline 1\n")
         await user.answer("%", "50")
-        await user.sees("paused 50%")
+        await user.sees("paused  50%")
         await user.press("G")
         await user.sees("following", "line 100$")
     assert sum(sizes) < 2**20
@@ -114,6 +115,7 @@ async def test_paging_passes_every_line_once(cluster, tmp_path):
             for top in tops:
                 await user.sees(rf"^.*\nline {top} ", rf"line {top + 30} \.+…$")
                 await user.press(key)
+        await user.sees("line 299")
         await user.press("pagedown", "right")
         await user.sees("following", r"\n\.{39}…\n")
 
@@ -188,3 +190,24 @@ async def test_a_copy_is_plain_and_a_missing_editor_is_explained(cluster, tmp_pa
         await user.sees(r"\$VISUAL is 'no-such-editor \[x\]'")
         await user.press("V")
         await user.sees("cannot be handed over")
+
+
+async def test_browsing_logs_on_their_nodes_is_polite(cluster, tmp_path, monkeypatch):
+    calls = tmp_path / "calls"
+
+    async def on_node(jobs, stream):
+        peek = f"echo {jobs[0].id} | tee -a {calls}" if stream is Stream.STDOUT else None
+        return [LogSource(peek=peek)]
+
+    monkeypatch.setattr(cluster.logs, "sources", on_node)
+    monkeypatch.setattr("jobdash.tui.logs.view._REST_BEFORE_PEEK_SECONDS", 0)
+    monkeypatch.setattr("jobdash.logs.reader.PEEK_SECONDS", 3600)
+    async with pager(cluster, job_with(id="a")) as user:
+        for id in "abca":
+            user.show(cluster, job_with(id=id))
+            await user.sees(f"local:{id}  from the node.*\n{id}\n")
+        user.show(cluster, job_with(id="d"))
+        await user.sees("Asking for it shortly")
+        assert calls.read_text().split() == ["a", "b", "c"]
+        user.app.query_one(LogPane).refresh_now()
+        await user.sees("\nd\n")

@@ -1,8 +1,6 @@
 """The logs, drawn side by side."""
 
-from textual.strip import Strip
-
-from jobdash.tui.lines import Line, Lines, piece
+from jobdash.tui.lines import Line, Lines, fit, piece
 from jobdash.tui.logs.drawing import KeyLabel, body, title
 from jobdash.tui.logs.view import View
 
@@ -21,21 +19,22 @@ class Canvas(Lines):
     def view_at(self, x: int) -> View:
         return self.views[min(x * len(self.views) // max(1, self.size.width), len(self.views) - 1)]
 
-    def draw(self, width: int, height: int) -> list[Strip]:
+    def draw(self, width: int, height: int) -> list[Line]:
         count = len(self.views)
         if not count:
-            return []
+            return [[piece("── no job ".ljust(width, "─"), "dim")]]
         share, extra = divmod(max(count, width - count + 1), count)
-        has_focus = self.screen.focused is not None and self.screen.focused in self.ancestors
-        rows: list[Line] = [[] for _ in range(height)]
+        has_focus = self.screen.focused in self.ancestors
+        rows: list[Line] = []
         for position, view in enumerate(self.views):
             own = share + (position < extra)
             lit = view is self.active and (has_focus or count > 1)
             rule = ("bold blue" if has_focus else "") if lit else "dim"
-            column = [
-                title(view, own, self._key, rule=rule, pinned=position < count - 1),
-                *body(view, own, height - 1),
-            ]
-            for y, (row, part) in enumerate(zip(rows, column, strict=True)):
-                row += [piece("│" if y else "┬", "dim"), *part] if position else part
-        return [Strip(row).adjust_cell_length(width) for row in rows]
+            column = [title(view, own, self._key, rule), *body(view, own, height - 1, self._key)]
+            if position < count - 1:
+                column = [
+                    [*fit(row, own), piece("│" if y else "┬", "dim")]
+                    for y, row in enumerate(column)
+                ]
+            rows = [row + more for row, more in zip(rows, column, strict=True)] if rows else column
+        return rows

@@ -14,41 +14,41 @@ from jobdash.tui.logs.view import View
 KeyLabel = Callable[[str], str]
 
 _SHORTEST_NAME = 12
+_STREAMS = {Stream.STDOUT: "", Stream.STDERR: "stderr", Stream.EVENTS: "event log"}
+_FIRST_TO_GO = ("place", "hint", "pinned", "file", "status")
 
 
-def title(view: View, width: int, key: KeyLabel, *, rule: str, pinned: bool) -> Line:
-    """Where room is short, the hint goes first, then the file's name."""
-    attempts = len(view.attempts)
-    ref = [piece(one_line(view.job.ref), "bold")]
-    attempt = [piece(f"attempt {view.attempt + 1}/{attempts}", "cyan")] if attempts > 1 else []
-    stream = []
-    if view.port and view.stream is not Stream.STDOUT:
-        stream = [piece("event log" if view.stream is Stream.EVENTS else "stderr", "yellow")]
-    status = joined([_status(view), [piece("pinned", "cyan")] if pinned else []])
-    message = [piece(one_line(view.message), "bold yellow")] if view.message else []
-    log = view.port.log if view.port else None
-    name = one_line(posixpath.basename(log.file.path)) if log and log.file else ""
-
-    spare = width - 5 - length(joined([ref, attempt, stream, status, message])) - 2
-    hint = [] if message else _hint(view, key)
-    if spare - length(hint) - 2 < min(len(name), 2 * _SHORTEST_NAME):
-        hint = []
-    spare -= length(hint) + 2 if hint else 0
-    file = shorten([piece(name)], spare) if name and spare >= min(len(name), _SHORTEST_NAME) else []
-    words = shorten(joined([ref, attempt, stream, file, status, message, hint]), width - 4)
+def title(view: View, width: int, key: KeyLabel, rule: str) -> Line:
+    attempts, port = len(view.attempts), view.port
+    stream = _STREAMS[view.stream] if port else ""
+    name = posixpath.basename(port.log.file.path) if port and port.log.file else ""
+    parts = {
+        "job": _words(view.job.ref, "bold"),
+        "attempt": _words(f"attempt {view.attempt + 1}/{attempts}" * (attempts > 1), "cyan"),
+        "stream": _words(stream, "yellow"),
+        "file": shorten(_words(name), max(_SHORTEST_NAME, width // 3)),
+        "status": _status(view),
+        "place": _place(view),
+        "pinned": _words("pinned" * view.pinned, "cyan"),
+        "message": _words(view.message, "bold yellow"),
+        "hint": [] if view.message else _hint(view, key),
+    }
+    for part in _FIRST_TO_GO:
+        if length(joined(parts.values())) > width - 4:
+            del parts[part]
+    words = shorten(joined(parts.values()), width - 4)
     rest = "─" * (width - 4 - length(words))
     return fit([piece("── ", rule), *words, piece(" " + rest, rule)], width)
 
 
-def body(view: View, width: int, height: int) -> list[Line]:
+def body(view: View, width: int, height: int, key: KeyLabel) -> list[Line]:
     """Exactly `height` rows."""
     warning = _paragraph(view.error, width, "yellow")[: max(1, height // 3)] if view.error else []
     room = max(0, height - len(warning))
     rows = view.port.rows(width, room) if view.port else []
     if not rows and view.port and not view.port.is_elsewhere:
-        rows = _paragraph(_why_empty(view), width, "dim")
-    blank = [piece(" " * width)]
-    return ((rows + [blank] * room)[:room] + warning)[:height]
+        rows = _paragraph(_why_empty(view, key), width, "dim")
+    return ((rows + [[]] * room)[:room] + warning)[:height]
 
 
 def _status(view: View) -> Line:
@@ -68,8 +68,16 @@ def _status(view: View) -> Line:
         return [piece("waiting" if view.job.active else "no log", "dim")]
     if port.following:
         return [piece("following", "green" if view.job.active else "dim")]
-    share = 100 * min(port.top if port.is_elsewhere else port.bottom, log.size) // max(1, log.size)
-    return [piece("paused", "bold yellow"), piece(f" {share}% of {format_size(log.size)}", "dim")]
+    return [piece("paused", "bold yellow")]
+
+
+def _place(view: View) -> Line:
+    port = view.port
+    if port is None or port.following or not port.log.size:
+        return []
+    size = port.log.size
+    share = 100 * min(port.top if port.is_elsewhere else port.bottom, size) // size
+    return _words(f"{share}% of {format_size(size)}", "dim")
 
 
 def _hint(view: View, key: KeyLabel) -> Line:
@@ -83,16 +91,22 @@ def _hint(view: View, key: KeyLabel) -> Line:
     return []
 
 
-def _why_empty(view: View) -> str:
+def _why_empty(view: View, key: KeyLabel) -> str:
     assert view.port
     log = view.port.log
     if log.peeked is not None or (log.file and not log.absent):
         if size := view.sizes.get(Stream.STDERR):
             return f"This log is empty, but stderr has {format_size(size)}."
         return "Nothing has been written yet." if view.job.active else "The log is empty."
+    if log.absent and log.source.peek and not log.has_peeked:
+        return f"The log is on the job's machine. Asking for it shortly; {key('refresh')} asks now."
     return log.absent.reason if log.absent else ""
 
 
 def _paragraph(text: str, width: int, style: str) -> list[Line]:
     lines = textwrap.wrap(one_line(text), max(1, width - 3))
-    return [fit([piece("   " + line, style)], width) for line in lines]
+    return [[piece("   " + line, style)] for line in lines]
+
+
+def _words(text: str, style: str = "") -> Line:
+    return [piece(one_line(text), style)] if text else []

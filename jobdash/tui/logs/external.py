@@ -2,23 +2,42 @@
 
 import asyncio
 import os
+import re
 import shlex
 import shutil
 import signal
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from textual.app import App, SuspendNotSupported
 
 from jobdash.errors import JobdashError
+from jobdash.logs.copy import save_copy
+from jobdash.tui.logs.view import View
 
-EDITOR = ("VISUAL", "EDITOR"), ("vi", "nano", "notepad")
-PAGER = ("PAGER",), ("less", "more")
+
+class Program(NamedTuple):
+    variables: tuple[str, ...]
+    usual: tuple[str, ...]
 
 
-def find_program(variables: tuple[str, ...], usual: tuple[str, ...]) -> list[str]:
+EDITOR = Program(("VISUAL", "EDITOR"), ("vi", "nano", "notepad"))
+PAGER = Program(("PAGER",), ("less", "more"))
+
+
+async def open_copy(app: App[Any], view: View, program: Program) -> None:
+    command, source = _find(*program), (await view.loaded()).log.source
+    with tempfile.TemporaryDirectory(prefix="jobdash-") as folder:
+        path = Path(folder, re.sub(r"\W+", "-", view.job.ref) + f".{view.stream}.log")
+        await save_copy(view.cluster.logs, source, path, lambda at: view.say(f"copying {at:.0%}"))
+        view.say("")
+        await _run_on(app, command, path)
+
+
+def _find(variables: tuple[str, ...], usual: tuple[str, ...]) -> list[str]:
     variable = next((name for name in variables if os.environ.get(name, "").strip()), None)
     if variable is None:
         if program := next(filter(None, map(shutil.which, usual)), None):
@@ -34,7 +53,7 @@ def find_program(variables: tuple[str, ...], usual: tuple[str, ...]) -> list[str
     raise JobdashError(f"${variable} is {setting!r}, which is not a program here. Correct it.")
 
 
-async def run_on(app: App[Any], command: list[str], path: Path) -> None:
+async def _run_on(app: App[Any], command: list[str], path: Path) -> None:
     """The event loop runs on meanwhile, so that polls and keepalives do."""
     failure = None
     try:

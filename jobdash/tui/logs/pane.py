@@ -2,11 +2,9 @@
 
 import asyncio
 import re
-import tempfile
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.resources import files
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from textual import events
@@ -19,13 +17,13 @@ from textual.widgets import Input, Label
 from jobdash import keymap
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError
-from jobdash.logs.copy import save_copy
 from jobdash.logs.search import Query
 from jobdash.model.job import Job, Selection
 from jobdash.model.text import one_line
 from jobdash.tui.bindings import bindings
-from jobdash.tui.logs import external
 from jobdash.tui.logs.canvas import NARROWEST, Canvas
+from jobdash.tui.logs.external import EDITOR, PAGER, open_copy
+from jobdash.tui.logs.searching import find_error, search
 from jobdash.tui.logs.view import View
 
 if TYPE_CHECKING:
@@ -62,12 +60,10 @@ class LogPane(Widget, can_focus=True):
         """Cheap enough for every cursor move."""
         attempts, views = selection.attempts(job), self._canvas.views
         if not views:
-            self._add(View(cluster.logs, attempts, self._canvas.redraw))
+            self._add(View(cluster, attempts, self._canvas.redraw))
         if views[-1].attempts[-1].ref != job.ref:
             self._canvas.active = views[-1]
-        for view in views:
-            if view is views[-1] or (view.logs, view.job.origin) == (cluster.logs, job.origin):
-                view.show(cluster.logs, attempts)
+        views[-1].show(cluster, attempts)
         self._canvas.redraw()
 
     def refresh_now(self) -> None:
@@ -171,7 +167,7 @@ class LogPane(Widget, can_focus=True):
 
     def action_log_error(self) -> None:
         if view := self._view:
-            self._start(view, "search", view.find_error)
+            self._start(view, "search", partial(find_error, view))
 
     def action_log_stream(self) -> None:
         if (view := self._view) and view.port:
@@ -179,7 +175,7 @@ class LogPane(Widget, can_focus=True):
             if len(streams) == 1:
                 view.say("this job has no other log")
                 return
-            view.choose(stream=streams[(streams.index(view.stream) + 1) % len(streams)])
+            view.choose_stream(streams[(streams.index(view.stream) + 1) % len(streams)])
 
     def action_log_earlier(self) -> None:
         self._step_attempt(-1, "earlier")
@@ -203,10 +199,7 @@ class LogPane(Widget, can_focus=True):
         elif canvas.size.width // (len(canvas.views) + 1) < NARROWEST:
             view.say("no room for another")
         else:
-            successor = View(live.logs, live.attempts, canvas.redraw)
-            successor.wrap = live.wrap
-            successor.choose(attempt=live.attempt, stream=live.chosen_stream)
-            self._add(successor)
+            self._add(live.pin())
         self._refill()
 
     def action_log_other(self) -> None:
@@ -217,11 +210,11 @@ class LogPane(Widget, can_focus=True):
 
     def action_log_editor(self) -> None:
         if view := self._view:
-            self._start(view, "copy", partial(self._open_copy, view, *external.EDITOR))
+            self._start(view, "copy", partial(open_copy, self.app, view, EDITOR))
 
     def action_log_pager(self) -> None:
         if view := self._view:
-            self._start(view, "copy", partial(self._open_copy, view, *external.PAGER))
+            self._start(view, "copy", partial(open_copy, self.app, view, PAGER))
 
     def _key_label(self, action: str) -> str:
         return cast("JobdashApp", self.app).key_label(action)
@@ -265,7 +258,7 @@ class LogPane(Widget, can_focus=True):
     def _step_attempt(self, step: int, word: str) -> None:
         if view := self._view:
             if 0 <= view.attempt + step < len(view.attempts):
-                view.choose(attempt=view.attempt + step)
+                view.choose_attempt(view.attempt + step)
             else:
                 view.say(f"no {word} attempt")
 
@@ -281,26 +274,17 @@ class LogPane(Widget, can_focus=True):
         view.moved()
 
     def _search_for(self, text: str) -> None:
-        if not ((view := self._view) and view.port):
-            return
-        if text:
-            self._search(view, Query.literal(one_line(text)), backward=False, again=False)
-        else:
+        if (view := self._view) and text:
+            self._start(view, "search", partial(search, view, Query.literal(one_line(text))))
+        elif view and view.port:
             view.port.query = view.port.match = None
             view.moved()
 
     def _search_again(self, *, backward: bool) -> None:
-        if (view := self._view) and view.port and view.port.query:
-            self._search(view, view.port.query, backward=backward, again=True)
+        if (view := self._view) and view.port and (query := view.port.query):
+            self._start(view, "search", partial(search, view, query, backward=backward, again=True))
         elif view:
             self.action_log_search()
-
-    def _search(self, view: View, query: Query, *, backward: bool, again: bool) -> None:
-        async def search() -> None:
-            if not await view.search(query, backward=backward, again=again):
-                view.say("no match")
-
-        self._start(view, "search", search)
 
     def _ask(self, question: str, on_answer: Callable[[str], None]) -> None:
         self._on_answer, self._focus_before = on_answer, self.screen.focused
@@ -314,17 +298,3 @@ class LogPane(Widget, can_focus=True):
         if self.screen.focused is self._input:
             self.screen.set_focus(self._focus_before)
         self.remove_class("-asking")
-
-    async def _open_copy(
-        self, view: View, variables: tuple[str, ...], usual: tuple[str, ...]
-    ) -> None:
-        if view.port is None:
-            return
-        command = external.find_program(variables, usual)
-        with tempfile.TemporaryDirectory(prefix="jobdash-") as folder:
-            path = Path(folder, re.sub(r"\W+", "-", view.job.ref) + f".{view.stream}.log")
-            await save_copy(
-                view.logs, view.port.log.source, path, lambda done: view.say(f"copying {done:.0%}")
-            )
-            view.say("")
-            await external.run_on(self.app, command, path)

@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError
 from jobdash.logs.open_log import SCREEN_BYTES, OpenLog
-from jobdash.logs.reader import Logs
-from jobdash.logs.search import ERRORS, Query
 from jobdash.model.job import Job, Stream
 from jobdash.schedulers.protocol import LogSource
 from jobdash.tui.logs.viewport import Viewport
@@ -24,8 +23,11 @@ _FILL_BYTES = 2**24
 
 
 class View:
-    def __init__(self, logs: Logs, attempts: tuple[Job, ...], on_change: Callable[[], None]):
-        self.logs = logs
+    def __init__(
+        self, cluster: Cluster, attempts: tuple[Job, ...], on_change: Callable[[], None]
+    ) -> None:
+        self.cluster = cluster
+        self.pinned = False
         self.attempts = attempts
         self.attempt = len(attempts) - 1
         self.stream = Stream.STDOUT
@@ -44,7 +46,9 @@ class View:
         self._fill_left = _FILL_BYTES
         self._step = SCREEN_BYTES
         self._fresh = False
+        self._known_jobs: tuple[Job, ...] = ()
         self._woken = asyncio.Event()
+        self._loaded = asyncio.Event()
 
     @property
     def job(self) -> Job:
@@ -58,13 +62,13 @@ class View:
         self._message, self._message_until = message, time.monotonic() + seconds
         self._on_change()
 
-    def show(self, logs: Logs, attempts: tuple[Job, ...]) -> None:
+    def show(self, cluster: Cluster, attempts: tuple[Job, ...]) -> None:
         """Another job, or newer records of this one."""
-        if logs is self.logs and attempts == self.attempts:
+        if cluster is self.cluster and attempts == self.attempts:
             return
         before, was_latest = self.job, self.attempt == len(self.attempts) - 1
-        same_work = logs is self.logs and attempts[-1].origin == before.origin
-        self.logs, self.attempts = logs, attempts
+        same_work = cluster is self.cluster and attempts[-1].origin == before.origin
+        self.cluster, self.attempts = cluster, attempts
         if was_latest or not same_work or self.attempt >= len(attempts):
             self.attempt = len(attempts) - 1
         restarted = before.started is not None and self.job.started != before.started
@@ -72,12 +76,28 @@ class View:
             self._reopen()
         self.wake()
 
-    def choose(self, *, attempt: int | None = None, stream: Stream | None = None) -> None:
-        if attempt is not None:
-            self.attempt = attempt
-        self.chosen_stream = stream or self.chosen_stream
+    def choose_attempt(self, attempt: int) -> None:
+        self.attempt = attempt
         self._reopen()
         self.wake()
+
+    def choose_stream(self, stream: Stream, *, lasting: bool = True) -> None:
+        """A lasting choice also holds for the jobs shown after this one."""
+        if lasting:
+            self.chosen_stream = stream
+        self.sizes = {}
+        self._open(stream)
+        self.wake()
+
+    def pin(self) -> "View":
+        """Returns the view that follows the cursor from now on."""
+        self.pinned = True
+        successor = View(self.cluster, self.attempts, self._on_change)
+        successor.attempt, successor.chosen_stream = self.attempt, self.chosen_stream
+        successor.wrap, successor.sources = self.wrap, self.sources
+        if self.port:
+            successor._open(self.stream)
+        return successor
 
     def wake(self, *, fresh: bool = False) -> None:
         self._fresh |= fresh
@@ -110,66 +130,34 @@ class View:
                         await self._woken.wait()
             await asyncio.sleep(max(0, self._opened + _BETWEEN_READS_SECONDS - time.monotonic()))
 
-    async def search(self, query: Query, *, backward: bool, again: bool) -> bool:
-        """Go to a match, round the ends if need be. A new search in a followed log looks back."""
-        port = self.port
-        if port is None:
-            return False
-        log, port.query = port.log, query
-        if again and port.match is not None:
-            start, end = port.match, port.match + 1
-            if port.match in log.window:
-                start, end, _ = log.window.line_at(port.match)
-        elif port.following or query is ERRORS:
-            start, end, backward = log.size, log.size, True
-        else:
-            start, end = port.top, port.top
-        self.say("searching…", float("inf"))
-        try:
-            origin, other_end = (start, log.size) if backward else (end, 0)
-            found = await log.find(query, origin, backward=backward)
-            wrapped = found is None and origin != other_end
-            if wrapped:
-                found = await log.find(query, other_end, backward=backward)
-        finally:
-            self.say("")
-        if found is not None:
-            port.go_to(found, is_match=True)
-            if wrapped:
-                self.say(f"went on from the {'end' if backward else 'start'}")
-            self.moved()
-        return found is not None
-
-    async def find_error(self) -> None:
-        again = self.port is not None and self.port.query is ERRORS
-        if await self.search(ERRORS, backward=True, again=again):
-            return
-        if self.stream is Stream.STDOUT and self.sizes.get(Stream.STDERR):
-            port, log = self.port, OpenLog(self.logs, self.sources[Stream.STDERR])
-            await log.follow()
-            found = await log.find(ERRORS, log.size, backward=True)
-            if found is not None and self.port is port:
-                port = self._open(Stream.STDERR, log)
-                port.query = ERRORS
-                port.go_to(found, is_match=True)
-                self.moved()
-                return
-        self.say("no error found")
+    async def loaded(self) -> Viewport:
+        """For a key that came before the log did."""
+        while not (self._loaded.is_set() and self.port):
+            await self._loaded.wait()
+        return self.port
 
     def _reopen(self) -> None:
         self.port, self._sources_of, self._message = None, None, ""
         self.sources, self.sizes = {}, {}
+        self._loaded.clear()
         self._opened = time.monotonic()
 
-    def _open(self, stream: Stream, log: OpenLog | None = None) -> Viewport:
+    def _open(self, stream: Stream) -> None:
         self.stream = stream
-        self.port = Viewport(log or OpenLog(self.logs, self.sources[stream]))
+        self._loaded.clear()
+        self.port = Viewport(OpenLog(self.cluster.logs, self.sources[stream]))
         self.port.wrap = self.wrap
-        return self.port
+
+    async def _update_record(self) -> None:
+        """The table tells only of the job under its cursor."""
+        self._known_jobs, origin = self.cluster.jobs, self.job.origin
+        if job := next((job for job in self._known_jobs if job.origin == origin), None):
+            selection = await self.cluster.selection_of(job.id, [job])
+            self.show(self.cluster, selection.attempts(job))
 
     async def _find_sources(self) -> None:
         job = self.job
-        found = {stream: (await self.logs.sources([job], stream))[0] for stream in Stream}
+        found = {stream: (await self.cluster.logs.sources([job], stream))[0] for stream in Stream}
         if job is not self.job:
             return
         out = found[Stream.STDOUT]
@@ -187,6 +175,8 @@ class View:
 
     async def _read(self) -> bool:
         """Returns whether there is more to read at once."""
+        if self.pinned and self.cluster.jobs is not self._known_jobs:
+            await self._update_record()
         # Where a missing log is to be looked for can change with time alone.
         if self._sources_of is not self.job or (self.port and self.port.log.absent):
             await self._find_sources()
@@ -216,6 +206,7 @@ class View:
         if is_empty and self.chosen_stream is None and self.sizes.get(Stream.STDERR):
             self._open(Stream.STDERR)
             return True
+        self._loaded.set()
         if self._fresh or time.monotonic() - self._opened > _REST_BEFORE_PEEK_SECONDS:
             fresh, self._fresh = self._fresh, False
             await log.peek(fresh=fresh)

@@ -13,7 +13,7 @@ from jobdash.logs.search import Query
 from jobdash.logs.text import clean
 from jobdash.logs.window import Line
 from jobdash.tui.lines import Line as Row
-from jobdash.tui.lines import fit, length, pieces
+from jobdash.tui.lines import length, pieces
 
 _MOST_MATCHES = 200
 
@@ -83,11 +83,10 @@ class Viewport:
         self._column = 0 if self.wrap else max(0, self._column + columns)
 
     def rows(self, width: int, height: int) -> list[Row]:
-        """At most `height`, each exactly `width` wide."""
         self._width, self._height = max(2, width), max(1, height)
         window = self.log.window
         if (place := self._settle()) is None:
-            return [fit(row, width) for row in self._rows[:height]] if self.is_elsewhere else []
+            return self._rows[:height] if self.is_elsewhere else []
         line, skipped = place
         rows = self._rows_of(line)[skipped:]
         while len(rows) < height and line.end in window:
@@ -97,8 +96,8 @@ class Viewport:
         if not self.wrap and self._column:
             self._column = max(0, min(self._column, max(map(length, rows), default=0) - width))
             rows = [list(Strip(row).crop(self._column)) for row in rows]
-        self._rows = [fit(row, width) for row in rows]
-        return self._rows
+        self._rows = rows
+        return rows
 
     def _settle(self) -> _Place | None:
         """Find the first row on screen."""
