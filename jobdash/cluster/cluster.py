@@ -8,8 +8,7 @@ from jobdash.cluster.finder import Finder
 from jobdash.cluster.lineage import with_earlier
 from jobdash.cluster.poller import Poller
 from jobdash.cluster.tracker import Tracker
-from jobdash.cluster.waiting import is_over, until_over
-from jobdash.errors import UnknownJobError
+from jobdash.cluster.waiting import Wait
 from jobdash.fetch.fetcher import Fetcher
 from jobdash.fetch.plan import FetchPlan
 from jobdash.logs.reader import Logs
@@ -58,7 +57,7 @@ class Cluster:
         return (await self._finder.select(ids))[0]
 
     async def select(self, id: str) -> Selection:
-        return (await self._select(id))[0]
+        return (await self._finder.require(id))[0]
 
     async def selection_of(self, id: str, jobs: Sequence[Job]) -> Selection:
         """For rows that are already known: costs nothing on the cluster."""
@@ -148,48 +147,21 @@ class Cluster:
         """Until nothing can go on by itself. Each retry restarts all that has failed by then."""
         if retries:
             self.site.require_writable("retry")
-        show = on_progress or (lambda selection: None)
-        clock = self.site.shell.now
-        waited = False
-        while True:
-            selection, records = await self._select(id)
-            show(selection)
-            if any(job.unsettled for job in selection.jobs) or not waited:
-                await self.tracker.adopt(records)
-                waited = True
-                if not is_over(selection, clock()):
-                    await until_over(
-                        selection,
-                        finder=self._finder,
-                        tracker=self.tracker,
-                        poller=self.poller,
-                        clock=clock,
-                        on_progress=show,
-                    )
-                    continue
-            if not retries or not any(job.broken for job in selection.jobs):
-                return selection
-            retries -= 1
+        wait = Wait(self._finder, self.tracker, self.poller, on_progress or (lambda _: None))
+        selection = await wait.until_over(id)
+        for _ in range(retries):
+            if not any(job.broken for job in selection.jobs):
+                break
             plan = await self.plan_restart([selection], causes=causes, propose=True)
-            if not plan.steps and causes:
-                return selection
+            if causes and not plan.steps:
+                break
             outcomes = await self.restart(plan)
             if on_restart:
                 on_restart(plan, outcomes)
             if outcomes and all(each.result is Result.REFUSED for each in outcomes):
-                return selection
-
-    async def _select(self, id: str) -> tuple[Selection, list[Job]]:
-        selections, records = await self._finder.select([id])
-        if id not in selections:
-            raise no_such_job(id, [self.name])
-        return selections[id], records
+                break
+            selection = await wait.until_over(id)
+        return selection
 
     def _restarter(self, job: Job) -> Restarter:
         return self.runs.restarter(job.run) if job.run else self.site.scheduler
-
-
-def no_such_job(id: str, clusters: Sequence[str]) -> UnknownJobError:
-    return UnknownJobError(
-        f"No job or run {id} on {' or '.join(clusters)}. `jobdash ls` lists the jobs."
-    )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from jobdash.cluster.lineage import latest_attempts, successors, with_earlier
-from jobdash.errors import UsageError
+from jobdash.errors import UnknownJobError, UsageError
 from jobdash.model.job import Job, Selection
 from jobdash.repair.ledger import Ledger
 from jobdash.runs.runs import Runs
@@ -27,6 +27,12 @@ def split_ref(ref: str) -> tuple[str | None, str]:
     return cluster or None, id
 
 
+def no_such_job(id: str, clusters: Sequence[str]) -> UnknownJobError:
+    return UnknownJobError(
+        f"No job or run {id} on {' or '.join(clusters)}. `jobdash ls` lists the jobs."
+    )
+
+
 class Finder:
     def __init__(self, site: Site, runs: Runs, ledger: Ledger) -> None:
         self._site = site
@@ -46,6 +52,12 @@ class Finder:
             if named:
                 selections[id] = await self.narrow(id, named, records)
         return selections, records
+
+    async def require(self, id: str) -> tuple[Selection, list[Job]]:
+        selections, records = await self.select([id])
+        if id not in selections:
+            raise no_such_job(id, [self._site.name])
+        return selections[id], records
 
     async def current(self, jobs: Sequence[Job]) -> list[Job]:
         """Fresh records of the latest attempts at these jobs' work."""

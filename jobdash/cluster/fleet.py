@@ -8,8 +8,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Self, TypeVar
 
-from jobdash.cluster.cluster import Cluster, no_such_job
-from jobdash.cluster.finder import split_ref
+from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.finder import no_such_job, split_ref
 from jobdash.config.models import LOCAL, ClusterConfig, Config
 from jobdash.errors import ReadOnlyError, UnreachableError, UsageError
 from jobdash.model.job import Selection
