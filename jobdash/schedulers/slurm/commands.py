@@ -100,4 +100,5 @@ def never_sent(done: Completed) -> bool:
 
 def reply_lost(done: Completed) -> bool:
     """Whether the controller may have acted although the command failed."""
-    return done.status > 128 or (bool(_NO_REPLY.search(done.stderr)) and not never_sent(done))
+    killed = done.status > 128 and not done.stderr
+    return killed or (bool(_NO_REPLY.search(done.stderr)) and not never_sent(done))

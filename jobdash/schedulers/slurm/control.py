@@ -2,22 +2,38 @@
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from jobdash.errors import OutcomeUnknownError
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.job import Job, State
+from jobdash.model.tally import count_tasks
 from jobdash.schedulers.slurm.commands import Commands, complaint, never_sent, reply_lost
-from jobdash.schedulers.slurm.ids import id_of, parse_spans, targets
+from jobdash.schedulers.slurm.controller import Controller
+from jobdash.schedulers.slurm.ids import JobId, id_of, parse_spans, targets
 from jobdash.transport.lane import Completed
 
 _LONGEST_ARGUMENT = 60_000
+_MOST_SPLIT = 200
+_WOULD_SPLIT = (
+    "changing so large a part of a waiting array can stall Slurm; "
+    f"name the whole array, or at most {_MOST_SPLIT} tasks"
+)
 _ID = r"(?P<batch>\d+)(?:_\[?(?P<tasks>[\d,-]+)\]?|(?P<component>\+\d+))?"
 _COMPLAINTS = (
     re.compile(rf"(?:.*error on job id )?{_ID}: (?P<said>.+)"),
     re.compile(rf"(?:\w+: error: )?(?P<said>.+) for job {_ID}"),
 )
+# The controller turns an update down while it waits for the database to number the job.
+_UPDATE = """update() {
+  for pause in 1 2 3 4 0; do
+    said=$(scontrol update "$@" 2>&1); status=$?
+    case $said in *'temporarily unavailable'*) sleep $pause ;; *) break ;; esac
+  done
+  echo "$said" >&2; return $status
+}"""
 _ALREADY_ENDED = re.compile(r"already (finished|completing)|Invalid job id")
 
 
@@ -32,13 +48,13 @@ async def control(commands: Commands, action: Action, jobs: Sequence[Job]) -> li
     started = [job for job in jobs if job.state in (State.RUNNING, State.SUSPENDED)]
     others = [job for job in jobs if job.state not in (State.RUNNING, State.SUSPENDED)]
     return [
-        *await _act(commands, others, f"scontrol {action.value} {{}}"),
+        *await _alter(commands, others, f"scontrol {action.value} {{}}"),
         *(Outcome(job, Result.SKIPPED, "it has already started") for job in started),
     ]
 
 
 async def update(commands: Commands, jobs: Sequence[Job], settings: Sequence[str]) -> list[Outcome]:
-    return await _act(commands, jobs, "scontrol update JobId={} " + shlex.join(settings))
+    return await _alter(commands, jobs, "update JobId={} " + shlex.join(settings))
 
 
 async def requeue(
@@ -50,7 +66,7 @@ async def requeue(
     """
     ended = [job for job in jobs if job.state is not State.HELD]
     requeues = _lines(ended, "scontrol requeuehold {}")
-    updates = _lines(jobs, "scontrol update JobId={} " + shlex.join(settings))
+    updates = _lines(jobs, "update JobId={} " + shlex.join(settings))
     releases = _lines(jobs, "scontrol release {}")
     done = await _run(
         commands,
@@ -75,16 +91,45 @@ async def requeue(
     ]
 
 
+async def _alter(commands: Commands, jobs: Sequence[Job], template: str) -> list[Outcome]:
+    costly = await _would_be_split(commands, jobs)
+    return [
+        *await _act(commands, [job for job in jobs if job.batch not in costly], template),
+        *(Outcome(job, Result.REFUSED, _WOULD_SPLIT) for job in jobs if job.batch in costly),
+    ]
+
+
+async def _would_be_split(commands: Commands, jobs: Sequence[Job]) -> set[str]:
+    """The arrays of which too large a part is named.
+
+    To change part of a waiting range, the controller makes a record for each task, and answers no
+    one meanwhile. For 100,000 tasks that takes from minutes to hours.
+    """
+    arrays: defaultdict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        arrays[job.batch].append(job)
+    large = [JobId(batch) for batch, some in arrays.items() if count_tasks(some) > _MOST_SPLIT]
+    costly = set()
+    for live in await Controller(commands).named(large) if large else ():
+        if live.spans:
+            some, waiting = arrays[live.batch], id_of(live).tasks
+            named = waiting & {task for job in some for task in id_of(job).tasks}
+            whole = named == waiting and len(targets(some)) == 1
+            if len(named) > _MOST_SPLIT and not whole:
+                costly.add(live.batch)
+    return costly
+
+
 async def _act(commands: Commands, jobs: Sequence[Job], template: str) -> list[Outcome]:
     lines = _lines(jobs, template)
     if not lines:
         return []
-    return _outcomes(jobs, await _run(commands, template.split()[0], lines, count=len(lines)))
+    return _outcomes(jobs, await _run(commands, _program(template), lines, count=len(lines)))
 
 
 def _lines(jobs: Sequence[Job], template: str) -> list[str]:
     """scancel takes ids as arguments, and scontrol as one list."""
-    spaced = template.startswith("scancel")
+    spaced = _program(template) == "scancel"
     return [
         template.replace("{}", shlex.join(chunk if spaced else [",".join(chunk)]), 1)
         + " || failed=$?"
@@ -92,8 +137,12 @@ def _lines(jobs: Sequence[Job], template: str) -> list[str]:
     ]
 
 
+def _program(template: str) -> str:
+    return "scancel" if template.startswith("scancel") else "scontrol"
+
+
 async def _run(commands: Commands, program: str, lines: Sequence[str], count: int) -> Completed:
-    script = "\n".join(["failed=0", *lines, "exit $failed"])
+    script = "\n".join([_UPDATE, "failed=0", *lines, "exit $failed"])
     done = await commands.run(script, changes=True, timeout=180, count=count)
     if never_sent(done) or done.status == 127:
         raise commands.failure(program, done)

@@ -12,7 +12,11 @@ from jobdash.model.tag import Tag
 
 _ID = re.compile(r"(\d{1,10})(?:_(\d{1,10})|_\[([\d,:%-]+)\]|\+(\d{1,4}))?", re.ASCII)
 _SPAN = re.compile(r"(\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?", re.ASCII)
-_SPANS_PER_TARGET = 2000
+_SPANS_PER_TARGET = 5000
+# scancel refuses a span of over 65,536.
+_LONGEST_SPAN = 60_000
+LONGEST_ARRAY_VALUE = 4080
+"""The controller refuses an --array of over 4,096 characters, throttle included."""
 
 
 class JobId(NamedTuple):
@@ -89,6 +93,22 @@ def narrowed(job: Job, tasks: Collection[int]) -> Job:
     return replace(job, index=None, **identity(JobId(job.batch, spans=to_spans(tasks)), job.tag))
 
 
+def array_value(tasks: Iterable[int]) -> str:
+    """A short value for --array, with strides where they help."""
+    spans: list[range] = []
+    for task in sorted(set(tasks)):
+        last = spans[-1] if spans else range(0)
+        if len(last) == 1 or (last and task == last[-1] + last.step):
+            spans[-1] = range(last[0], task + 1, task - last[-1])
+        elif len(last) == 2:
+            spans[-1:] = [range(last[0], last[0] + 1), range(last[1], task + 1, task - last[1])]
+        else:
+            spans.append(range(task, task + 1))
+    return ",".join(
+        ",".join(map(str, span)) if len(span) < 3 else format_spans((span,)) for span in spans
+    )
+
+
 def offset_of(job: Job) -> int:
     """`Job.index` minus Slurm's own task number."""
     return job.tag.offset if job.tag else 0
@@ -119,7 +139,11 @@ def targets(jobs: Iterable[Job]) -> list[str]:
         else:
             named.append(job.id)
     for batch, tasks in arrays.items():
-        spans = to_spans(tasks)
+        spans = tuple(
+            span[start : start + _LONGEST_SPAN]
+            for span in to_spans(tasks)
+            for start in range(0, len(span), _LONGEST_SPAN)
+        )
         named += [
             str(JobId(batch, spans=spans[start : start + _SPANS_PER_TARGET]))
             for start in range(0, len(spans), _SPANS_PER_TARGET)

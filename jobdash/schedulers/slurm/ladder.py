@@ -15,13 +15,10 @@ from jobdash.schedulers.slurm import doubts, rewrite, sacct, scripts, submitline
 from jobdash.schedulers.slurm.accounting import Accounting
 from jobdash.schedulers.slurm.commands import Commands
 from jobdash.schedulers.slurm.files import ScriptFile
-from jobdash.schedulers.slurm.ids import id_of, parse_spans
-from jobdash.schedulers.slurm.logs import is_interactive
-from jobdash.schedulers.slurm.resubmission import Resubmission
+from jobdash.schedulers.slurm.ids import LONGEST_ARRAY_VALUE, id_of, parse_spans
+from jobdash.schedulers.slurm.resubmission import Resubmission, array_of
 from jobdash.schedulers.slurm.states import was_refused
-
-# Every --array value has to fit in one argument, and in accounting's copy of the command line.
-_JOBS_PER_SUBMISSION = 5000
+from jobdash.schedulers.slurm.submitline import is_interactive
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +55,8 @@ class Ladder:
         steps = []
         for some in alike.values():
             step = await self._resubmit(some, saved)
-            steps += [
-                replace(step, jobs=tuple(some[start : start + _JOBS_PER_SUBMISSION]))
-                for start in range(0, len(some), _JOBS_PER_SUBMISSION)
-            ]
+            some.sort(key=lambda job: min(id_of(job).tasks, default=0))
+            steps += [replace(step, jobs=tuple(part)) for part in _submissions(some)]
         return steps
 
     async def first_attempt(self, job: Job) -> Job:
@@ -102,6 +97,8 @@ class Ladder:
             self._commands, job, saved.get(job.batch) or saved.get(first.batch)
         )
         line = _command_line(first, copy)
+        if file:
+            line = submitline.readings(line, first.workdir or "").get(file.path, line)
         script = (
             copy or scripts.from_wrap(line) or (file and scripts.from_file(file, first.submitted))
         )
@@ -139,6 +136,14 @@ class Ladder:
         return done.text.split()
 
 
+def _submissions(jobs: Sequence[Job]) -> list[Sequence[Job]]:
+    """As a rule one; more where the tasks are too scattered to name in one --array."""
+    if len(jobs) == 1 or len(array_of(jobs)) <= LONGEST_ARRAY_VALUE:
+        return [jobs]
+    half = len(jobs) // 2
+    return _submissions(jobs[:half]) + _submissions(jobs[half:])
+
+
 def _refusal(job: Job) -> str | None:
     if is_interactive(job):
         return "It is an interactive job, so there is no script to run again."
@@ -166,7 +171,7 @@ def _command_line(first: Job, copy: Script | None) -> submitline.SubmitLine:
     if line := first.details.get("line"):
         return submitline.parse(line, first.name, first.workdir or "", copy and copy.text)
     # Without accounting, all that is known is what the queue showed.
-    shown = submitline.parse(f"sbatch {first.details.get('command', '')}".strip(), first.name)
+    shown = submitline.command_of(first)
     counts = {"ntasks": first.details.get("tasks"), "nodes": first.details.get("nodes")}
     options = [(name, count) for name, count in counts.items() if count not in (None, "1")]
     return replace(

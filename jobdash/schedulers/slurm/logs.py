@@ -1,7 +1,7 @@
 """Where a job's logs are, and noticing that a waiting job has begun to write one."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from shlex import quote
 
 from jobdash.model.job import Job, State, Stream
@@ -9,6 +9,7 @@ from jobdash.schedulers.protocol import LogSource, News
 from jobdash.schedulers.slurm import filenames, options, submitline, values
 from jobdash.schedulers.slurm.files import read_scripts
 from jobdash.schedulers.slurm.ids import id_of
+from jobdash.schedulers.slurm.submitline import is_interactive, line_of
 from jobdash.transport.shell import Shell
 
 # The file server's clock may differ a little from the controller's.
@@ -20,13 +21,15 @@ _MOST_WATCHED = 50
 class LogFinder:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
-        self._directives: dict[tuple[str, str], dict[str, str | None]] = {}
+        self._directives: dict[str, dict[str, str | None]] = {}
         self._announced: set[tuple[str, float | None]] = set()
 
     async def sources(self, jobs: Sequence[Job], stream: Stream) -> list[LogSource]:
         if stream is Stream.EVENTS:
             return [LogSource(absent="Slurm keeps no event log for a job.")] * len(jobs)
-        await self._read_directives(job for job in jobs if job.started and not job.stdout)
+        await self._read_directives(
+            job for job in jobs if job.started and not (job.stdout and job.stderr)
+        )
         return [self._source(job, stream) for job in jobs]
 
     async def watch(self, jobs: Sequence[Job]) -> News:
@@ -85,9 +88,7 @@ class LogFinder:
 
     def _inferred(self, job: Job) -> tuple[str | None, str | None]:
         """Before 24.05 accounting has no log paths, so they are worked out as sbatch did."""
-        chosen = self._directives.get((job.batch, _script_path(job)), {}) | dict(
-            line_of(job).options
-        )
+        chosen = self._directives[job.batch] | dict(line_of(job).options)
         default = filenames.default_pattern("_" in job.id)
         out = job.details.get("out") or chosen.get("output") or default
         err = job.details.get("err") or chosen.get("error")
@@ -95,24 +96,12 @@ class LogFinder:
         return filenames.log_paths(out, err, _naming(job, id_of(job).task, raw_id))
 
     async def _read_directives(self, jobs: Iterable[Job]) -> None:
-        keys = {(job.batch, _script_path(job)) for job in jobs} - self._directives.keys()
-        paths = {path for _, path in keys if path}
-        files = await read_scripts(self._shell, paths, _HEADER_BYTES)
-        for batch, path in keys:
-            file = files.get(path)
-            self._directives[batch, path] = options.directives(file.text) if file else {}
-
-
-def line_of(job: Job) -> submitline.SubmitLine:
-    return submitline.parse(job.details.get("line", ""), job.name, job.workdir or "")
-
-
-def is_interactive(job: Job) -> bool:
-    return job.details.get("batch") == "0" or not line_of(job).is_batch
-
-
-def _script_path(job: Job) -> str:
-    return submitline.script_path(line_of(job), job.workdir or "") or ""
+        new = {job.batch: job for job in jobs if job.batch not in self._directives}
+        paths = {batch: submitline.script_paths(job) for batch, job in new.items()}
+        files = await read_scripts(self._shell, set(chain(*paths.values())), _HEADER_BYTES)
+        for batch, candidates in paths.items():
+            text = next((files[path].text for path in candidates if path in files), "")
+            self._directives[batch] = options.directives(text)
 
 
 def _attempt(job: Job) -> tuple[str, float | None]:

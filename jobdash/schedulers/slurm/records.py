@@ -7,8 +7,7 @@ from typing import Any
 
 from jobdash.errors import UnreachableError
 from jobdash.model.job import ENDED, Job, State
-from jobdash.model.spans import indices_in
-from jobdash.schedulers.slurm import submitline
+from jobdash.model.spans import Spans, indices_in
 from jobdash.schedulers.slurm.accounting import Accounting
 from jobdash.schedulers.slurm.commands import Commands
 from jobdash.schedulers.slurm.controller import MOST_NAMED, Controller
@@ -21,6 +20,7 @@ from jobdash.schedulers.slurm.ids import (
     without_tasks_of,
 )
 from jobdash.schedulers.slurm.states import was_refused
+from jobdash.schedulers.slurm.submitline import line_of
 
 _OF_A_RUN = "cause reason summary exit_code signal started nodes peak_memory_bytes stdout stderr"
 _NEVER_RAN: dict[str, Any] = dict.fromkeys([*_OF_A_RUN.split(), "expected_start"])
@@ -52,7 +52,12 @@ class Records:
 
     async def history(self, since: float) -> list[Job]:
         found = await self.accounting.ended_since(since)
-        return [job for job in found if job.state in ENDED and not _is_refused_attempt(job)]
+        arrays = {job.batch for job in (*found, *self._last_queue) if "_" in job.id}
+        return [
+            job
+            for job in found
+            if job.state in ENDED and job.id not in arrays and not _is_refused_attempt(job)
+        ]
 
     async def lookup(self, texts: Sequence[str]) -> list[Job]:
         ids = {job_id for text in texts if (job_id := parse_id(text))}
@@ -84,14 +89,13 @@ class Records:
         self, batches: Collection[str], live: Sequence[Job], recorded: Sequence[Job]
     ) -> Iterator[Job]:
         """The tasks that were submitted and are nowhere to be found."""
-        arrays = _by_batch(job for job in recorded if job.batch in batches and "_" in job.id)
+        arrays = _by_batch(job for job in recorded if job.batch in batches)
         queued = _by_batch(live)
         for batch, jobs in arrays.items():
-            line = submitline.parse(jobs[0].details.get("line", ""), jobs[0].name)
-            tasks = indices_in(parse_spans(line.value("array") or ""))
+            tasks = indices_in(_submitted_tasks(jobs[0]))
             for job in (*jobs, *queued[batch]):
                 tasks -= id_of(job).tasks
-            if tasks:
+            if tasks and not was_refused(jobs[0]):
                 rest = narrowed(jobs[0], tasks)
                 # Until the database has the whole array as ended, it may just be behind.
                 caught_up = all(job.state in ENDED for job in jobs)
@@ -100,24 +104,26 @@ class Records:
     def _merged(self, live: Sequence[Job], recorded: Sequence[Job]) -> list[Job]:
         groups = {job.batch for job in (*live, *recorded) if job.id != job.batch}
         groups.update(batch for batch, is_array in self._is_array.items() if is_array)
-        # A cancelled range in the queue, or a heterogeneous job in the database, has a plain id.
+        # A cancelled range, or a heterogeneous job that never ran, may show with a plain id.
         jobs = {job.id: job for job in live if job.id not in groups}
         waiting: dict[str, set[int]] = {job.batch: id_of(job).tasks for job in live if job.spans}
-        ranges = []
+        ended: list[Job] = []
+        lost: list[Job] = []
         for job in recorded:
-            if job.spans:
-                ranges.append(job)
-            elif job.id in jobs:
+            if job.id in jobs:
                 jobs[job.id] = reconcile(jobs[job.id], job)
-            elif job.id not in groups and id_of(job).task not in waiting.get(job.batch, ()):
-                jobs[job.id] = _as_lost(job) if job.active else job
+            elif job.id in groups or id_of(job).task in waiting.get(job.batch, ()):
+                continue
+            elif job.state not in ENDED:
+                lost.append(_as_lost(job) if job.active else job)
+            elif job.spans:
+                ended.append(job)
+            else:
+                jobs[job.id] = job
         merged = list(jobs.values())
         cancelled = [job for batch in groups for job in self._cancelled.get(batch, ())]
-        for layer in (
-            [job for job in ranges if job.state in ENDED],
-            *([job] for job in cancelled),
-            [_as_lost(job) for job in ranges if job.state not in ENDED],
-        ):
+        # Each layer keeps only the tasks that no surer one has.
+        for layer in (ended, *([job] for job in cancelled), lost):
             merged += list(without_tasks_of(merged, layer))
         return merged
 
@@ -132,7 +138,7 @@ class Records:
                 recorded = await self.accounting.jobs(sorted(unknown))
             except UnreachableError:
                 recorded = []
-            arrays = {job.batch for job in recorded if "_" in job.id}
+            arrays = {job.batch for job in recorded if "_" in job.id or _submitted_tasks(job)}
             self._is_array.update({batch: batch in arrays for batch in unknown})
 
     def _as_cancelled(self, job: Job) -> Job:
@@ -167,6 +173,10 @@ def _as_lost(job: Job) -> Job:
         job = replace(job, **_NEVER_RAN, ended=None, native_state="")
     summary = "no record; probably cancelled" if job.spans else "ended; result not recorded yet"
     return replace(job, state=State.UNKNOWN, cause=None, reason=None, summary=summary)
+
+
+def _submitted_tasks(job: Job) -> Spans:
+    return parse_spans(line_of(job).value("array") or "")
 
 
 def _may_be_cancelled_range(job: Job) -> bool:

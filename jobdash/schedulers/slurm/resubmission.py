@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from jobdash.model.job import Job
 from jobdash.model.resources import Resources
-from jobdash.model.spans import format_spans, to_spans
 from jobdash.schedulers.slurm import filenames, values
 from jobdash.schedulers.slurm.edit import mebibytes_each, minutes, node_count
-from jobdash.schedulers.slurm.ids import id_of
+from jobdash.schedulers.slurm.ids import array_value, id_of
 from jobdash.schedulers.slurm.options import Option, directives, to_words
 from jobdash.schedulers.slurm.rewrite import is_spent
 from jobdash.schedulers.slurm.submitline import SubmitLine
@@ -43,13 +42,13 @@ class Resubmission:
         job, chosen = jobs[0], self.chosen
         partition = chosen.get("partition") or ""
         seconds = resources.time_limit_seconds or job.time_limit_seconds
-        tasks = to_spans(task for each in jobs for task in id_of(each).tasks)
+        tasks = array_of(jobs)
         throttle = "".join((chosen.get("array") or "").partition("%")[1:])
         out, err = self._log_patterns(job)
         settled = {
             "job-name": job.name,
             "chdir": job.workdir,
-            "array": tasks and format_spans(tasks) + throttle,
+            "array": tasks and tasks + throttle,
             "partition": resources.partition
             or (partition if job.partition in partition.split(",") else job.partition),
             "account": resources.account or job.account,
@@ -75,6 +74,10 @@ class Resubmission:
             job.details.get("out") or chosen.get("output") or default,
             job.details.get("err") or chosen.get("error"),
         )
+
+
+def array_of(jobs: Sequence[Job]) -> str:
+    return array_value(task for job in jobs for task in id_of(job).tasks)
 
 
 def _size(job: Job, chosen: Chosen, resources: Resources) -> dict[str, object]:

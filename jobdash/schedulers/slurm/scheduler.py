@@ -15,9 +15,10 @@ from jobdash.schedulers.slurm import capacity, control, edit, reasons, scripts, 
 from jobdash.schedulers.slurm.commands import Commands
 from jobdash.schedulers.slurm.ids import narrowed, offset_of, parse_id
 from jobdash.schedulers.slurm.ladder import Ladder
-from jobdash.schedulers.slurm.logs import LogFinder, is_interactive
+from jobdash.schedulers.slurm.logs import LogFinder
 from jobdash.schedulers.slurm.records import Records, reconcile
 from jobdash.schedulers.slurm.restart import restart
+from jobdash.schedulers.slurm.submitline import is_interactive
 from jobdash.schedulers.submission import Submitter
 from jobdash.transport.shell import Shell
 

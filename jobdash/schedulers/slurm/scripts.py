@@ -1,8 +1,6 @@
 """Finding a job's script: in the controller, in accounting, or on disk."""
 
-import posixpath
 import re
-from collections.abc import Iterator
 from shlex import quote
 
 from jobdash.errors import JobdashError
@@ -11,7 +9,7 @@ from jobdash.schedulers.protocol import Script
 from jobdash.schedulers.slurm import submitline
 from jobdash.schedulers.slurm.commands import Commands, never_sent
 from jobdash.schedulers.slurm.files import LARGEST_SCRIPT, ScriptFile, read_scripts
-from jobdash.schedulers.slurm.logs import line_of
+from jobdash.schedulers.slurm.submitline import line_of
 
 CHANGED = ", which has changed since the job was submitted"
 
@@ -48,20 +46,9 @@ async def as_submitted(commands: Commands, job: Job, saved: str | None) -> Scrip
 
 
 async def on_disk(commands: Commands, job: Job) -> ScriptFile | None:
-    paths = list(dict.fromkeys(_possible_paths(job)))
+    paths = submitline.script_paths(job)
     files = await read_scripts(commands.shell, paths)
     return next((files[path] for path in paths if path in files), None)
-
-
-def _possible_paths(job: Job) -> Iterator[str]:
-    workdir = job.workdir or ""
-    # Before 23.02 the script's arguments follow its path.
-    words = job.details.get("command", "").split(" ")
-    if words[0] not in ("", submitline.STDIN):
-        for length in range(1, min(len(words), 8) + 1):
-            yield posixpath.join(workdir, " ".join(words[:length]))
-    if path := submitline.script_path(line_of(job), workdir):
-        yield path
 
 
 def from_file(file: ScriptFile, submitted: float | None) -> Script:
@@ -77,7 +64,7 @@ def from_wrap(line: submitline.SubmitLine) -> Script | None:
 
 
 def why_gone(job: Job) -> str:
-    path = next(_possible_paths(job), None)
+    path = next(iter(submitline.script_paths(job)), None)
     where = f"{path} is gone" if path else "it did not come from a file that Slurm has named"
     return f"Slurm has not kept the script, and {where}"
 

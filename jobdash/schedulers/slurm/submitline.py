@@ -2,13 +2,15 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from jobdash.model.job import Job
 from jobdash.schedulers.slurm.options import KNOWN, Option, take_option
 
 STDIN = "/dev/stdin"
 WRAP_HEADER = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\n"
+_MOST_SPACES = 5
 FREE_TEXT = ("export", "comment", "output", "error", "input", "job-name", "chdir", "extra")
 """The options whose values may hold spaces."""
 # Other programs have a -n or an --output too. These are sbatch's, as a rule.
@@ -74,6 +76,25 @@ def parse(line: str, name: str = "", workdir: str = "", script: str | None = Non
     )
 
 
+def line_of(job: Job) -> SubmitLine:
+    return parse(job.details.get("line", ""), job.name, job.workdir or "")
+
+
+def command_of(job: Job) -> SubmitLine:
+    """What the queue shows: the script's path, and before 23.02 its arguments."""
+    return parse(f"sbatch {job.details.get('command', '')}".strip(), job.name)
+
+
+def script_paths(job: Job) -> list[str]:
+    """Where its script may be, the likeliest first."""
+    workdir = job.workdir or ""
+    return list(readings(command_of(job), workdir) | readings(line_of(job), workdir))
+
+
+def is_interactive(job: Job) -> bool:
+    return job.details.get("batch") == "0" or not line_of(job).is_batch
+
+
 def _begins(whole: str, words: str) -> bool:
     return f"{whole} ".startswith(f"{words} ")
 
@@ -85,7 +106,7 @@ def _script_comes_later(words: Sequence[str], name: str) -> bool:
 
 def _path_length(words: Sequence[str], name: str) -> int:
     """How many words the script's path has. A job is by default named after its script."""
-    for length in range(1, min(len(words), 8) + 1):
+    for length in range(1, min(len(words), _MOST_SPACES + 1) + 1):
         if posixpath.basename(" ".join(words[:length])) == name:
             return length
     return 1
@@ -126,14 +147,22 @@ def _wrapped(
     )
 
 
-def script_path(line: SubmitLine, workdir: str) -> str | None:
-    """A relative path starts from where sbatch ran, which --chdir hides."""
+def readings(line: SubmitLine, workdir: str) -> dict[str, SubmitLine]:
+    """The line for each path that its script may have, as a path may hold spaces too."""
+    if not line.script:
+        return {}
     folder = submit_folder(line.value("chdir"), workdir) or workdir
-    return line.script and posixpath.join(folder, line.script)
+    found = {}
+    for taken in range(min(len(line.arguments), _MOST_SPACES) + 1):
+        script = " ".join([line.script, *line.arguments[:taken]])
+        found[posixpath.join(folder, script)] = replace(
+            line, script=script, arguments=line.arguments[taken:]
+        )
+    return found
 
 
 def submit_folder(chdir: str | None, workdir: str) -> str | None:
-    """Where sbatch ran, unless --chdir leaves no way to tell."""
+    """Where sbatch ran, which a relative script path starts from, unless --chdir hides it."""
     moved = posixpath.normpath(chdir or ".")
     if moved == ".":
         return workdir

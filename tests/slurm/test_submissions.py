@@ -1,0 +1,154 @@
+"""Reading an old submission: its command line, and what its script needs."""
+
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jobdash.model.job import Job, State
+from jobdash.model.resources import Resources
+from jobdash.model.units import MIB
+from jobdash.schedulers.slurm import doubts, options, rewrite, shellscript, submitline
+from jobdash.schedulers.slurm.resubmission import Resubmission
+
+WORDS = st.sampled_from(["-J", "--wrap", "--", "-o", "--mem=1", "-Hn2", "/dev/stdin", "a.sh", ""])
+SHELLISH = st.lists(
+    st.sampled_from(["#SBATCH ", "-H", "'", '"', "$", "{", "}", "\n", "<<", "A", "=", "f()", "\\"])
+).map("".join)
+JOB = Job(
+    cluster="hpc",
+    id="7",
+    batch="7",
+    origin="7",
+    state=State.FAILED,
+    name="j.sh",
+    workdir="/w",
+    started=1,
+    cpus=4,
+    memory_bytes=400 * MIB,
+)
+
+
+def again(line, body):
+    return Resubmission(
+        line=submitline.parse(line, JOB.name, "/w"), script=f"#!/bin/bash\n{body}\n", folder="/w"
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "words", "script", "arguments"),
+    [
+        (
+            "-Hn2 --part x -t 5 j.sh -t 9",
+            "j.sh",
+            "--hold --ntasks=2 --partition=x --time=5",
+            "j.sh",
+            2,
+        ),
+        ("--exclusive -J my job -- j.sh", "my job", "--exclusive '--job-name=my job'", "j.sh", 0),
+        ("/a b/my j.sh x", "my j.sh", "", "/a b/my j.sh", 1),
+        ("--output=a b.out /dev/stdin x", "j", "'--output=a b.out'", None, 1),
+        ("--mem=4G", "sbatch", "--mem=4G", None, 0),
+    ],
+)
+def test_command_lines(line, name, words, script, arguments):
+    read = submitline.parse(f"sbatch {line}", name)
+    assert options.to_words(read.options) == shlex.split(words)
+    assert (read.script, len(read.arguments), read.unsure) == (script, arguments, None)
+
+
+@pytest.mark.parametrize(
+    ("line", "copy", "command", "sure"),
+    [
+        ("-t5 --wrap python x.py --seed 3", None, "python x.py --seed 3", True),
+        ("--wrap=python x.py -n 3", None, "python x.py -n 3", False),
+        ("--wrap python x.py --mem=4G", None, "python x.py", False),
+        ("--wrap python x.py -n 3", "python x.py", "python x.py", True),
+    ],
+)
+def test_where_a_wrapped_command_ends(line, copy, command, sure):
+    read = submitline.parse(
+        f"sbatch {line}", "wrap", "/w", copy and f"{submitline.WRAP_HEADER}{copy}\n"
+    )
+    assert (read.wrapped, not read.unsure) == (command, sure)
+
+
+@pytest.mark.parametrize(
+    ("line", "body", "doubt"),
+    [
+        ("j.sh one", 'run "$@"', None),
+        ("j.sh a b", 'say() { echo "$3"; }\nrun $1 "${2}" | awk \'{ print $4, $NF }\'', None),
+        ("j.sh a b", "run", None),
+        ("j.sh a b", 'run "$@"', "quoted"),
+        ("j.sh a b", 'run "$1"', "quoted"),
+        ("j.sh a b", 'run "$1" "${2:-x}"', "quoted"),
+        ("j.sh", "# don't use $OLD\nn=1; for f in *; do run $n $f $HOME $SLURM_NTASKS; done", None),
+        ("j.sh", "cat <<'END'\n$TEXT\nEND\nread -r a b <in; echo \"it's $a\" \\$b ${#b}", None),
+        ("j.sh", "export PYTHONPATH=$PYTHONPATH:lib", None),
+        ("j.sh", "module load x\nrun $XROOT", None),
+        ("--export=ALL,RATE=3 j.sh", "run $RATE", None),
+        ("--export=ALL,RATE j.sh", "run $RATE", "$RATE"),
+        ("j.sh", "RATE=${RATE:-0.1}; run $RATE", "$RATE"),
+        ("j.sh", "run --RATE=$RATE", "$RATE"),
+        ("j.sh", "python <<END\nprint(os.environ['RATE'])\nEND", "$RATE"),
+        ("--export=A=x y j.sh", "run", "--export ends"),
+        ("--site-option j.sh", "run", "--site-option"),
+        ("-D /w j.sh", "cd $SLURM_SUBMIT_DIR", "where sbatch was run"),
+    ],
+)
+def test_doubts(line, body, doubt):
+    old = again(f"sbatch {line}", body)
+    found = list(doubts.doubts(old, JOB, doubts.unset_variables(old, ["HOME"]), on_disk=True))
+    assert [doubt in text for text in found] == ([True] if doubt else [])
+
+
+@pytest.mark.parametrize(
+    ("line", "directive", "resources", "wanted"),
+    [
+        (
+            "-c4",
+            "--mem-per-cpu=100",
+            {"memory_bytes": 800 * MIB},
+            "--cpus-per-task=4 --mem-per-cpu=200M",
+        ),
+        ("--mem=1G -d afterok:3", "-n4", {}, "--mem=400M"),
+        ("-n2", "--mem=400", {"cpus": 8}, "--ntasks=2 --cpus-per-task=4 --mem=400M"),
+        ("--exclusive --begin=now", "-c4", {}, "--exclusive"),
+    ],
+)
+def test_the_new_request(line, directive, resources, wanted):
+    words = again(f"sbatch {line} j.sh", f"#SBATCH {directive}").options(
+        [JOB], Resources(**resources)
+    )
+    assert set(words) == {"--job-name=j.sh", "--chdir=/w", "--output=slurm-%j.out", *wanted.split()}
+
+
+def test_a_script_loses_only_its_spent_directives():
+    script = (
+        "#!/bin/sh\n#SBATCH -H -J 'a b'\n#SBATCH -d afterok:3\n#SBATCH -t5 # short\nx\n#SBATCH -H\n"
+    )
+    new = rewrite.with_variables(rewrite.without_spent_directives(script), {"N": 3})
+    assert options.directives(new) == {"job-name": "a b", "time": "5"}
+    assert "# short\nexport N=3" in new and new.endswith("\nx\n#SBATCH -H\n")
+    assert rewrite.with_variables(new, {"N": 1}) == new
+
+
+@given(st.lists(WORDS | st.text(max_size=4), max_size=12))
+def test_any_command_line_can_be_read(words):
+    line = " ".join(["sbatch", *words])
+    read = submitline.parse(line, "a.sh")
+    assert line.endswith(" ".join(read.arguments)) and (read.wrapped or "") in line
+
+
+@given(st.dictionaries(st.sampled_from(["comment", "output"]), st.text("ab #'\"$-=", min_size=1)))
+def test_directives_read_back(chosen):
+    line = shlex.join(options.to_words(list(chosen.items())))
+    assert options.directives(f"#!/bin/sh\n\n#SBATCH {line}\ntrue\n") == chosen
+
+
+@given(SHELLISH | st.text())
+def test_any_script_can_be_read_and_keeps_its_body(body):
+    script = f"#!/bin/sh\n{body}"
+    assert all(name in body for name in shellscript.needs(script).variables)
+    assert rewrite.without_spent_directives(script).endswith(script[len(options.header(script)) :])
