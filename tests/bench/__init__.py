@@ -1,0 +1,1 @@
+"""Benchmarks beside the peers, on the testbed. See docs/performance.md."""

@@ -1,0 +1,130 @@
+"""The Markdown tables: each figure beside its target."""
+
+from statistics import median, quantiles
+from typing import NamedTuple
+
+from tests.bench.programs import FLOOR, JOBDASH, PEERS, PYTHON_PEERS, TURM
+
+LARGE, HUGE = 10_000, 100_000
+_SCALES = {"ms": 1000}
+_PROGRAMS = (JOBDASH, *PEERS, FLOOR)
+
+
+class Row(NamedTuple):
+    title: str
+    figure: str
+    unit: str
+    target: str = ""
+    limit: float | None = None
+    """For the ratio to the best of `rivals`; with none, for the figure itself."""
+    rivals: tuple[str, ...] = ()
+    summary: object = median
+
+
+_BESIDE_PEERS = (
+    Row("First row, stored", "stored start", "ms", "1.5 × empty app", 1.5, (FLOOR,)),
+    Row("First row with a cursor", "first cursor", "ms"),
+    Row("First row, cold", "cold start", "ms", "¼ best Python peer", 0.25, PYTHON_PEERS),
+    Row("Key, median", "key", "ms", "below every peer", 1, PEERS),
+    Row("Key, worst", "key", "ms", "2 × turm", 2, (TURM,), max),
+    Row("Idle CPU", "idle", "%", "¼ turm", 0.25, (TURM,)),
+    Row("… of it behind sshd", "idle on cluster", "%"),
+    Row("Memory", "memory", "MB", "below Python peers", 1, PYTHON_PEERS),
+    Row("End of a 500 MB log", "large-log", "ms", "¼ best peer", 0.25, PEERS),
+    Row("… memory then", "log memory", "MB"),
+    Row("End of a 5 KB log", "small-log", "ms"),
+    Row("Appended line, worst", "appended", "ms", "1 s", 1, summary=max),
+    Row("Commands a minute", "commands", "", "4", 4),
+)
+# "No slower" and "at the cost of" allow for this much noise.
+_SAME = 1.2
+
+
+def render(results, sizes):
+    tables = [(f"{size:,} jobs", _beside_peers(results, size)) for size in reversed(sizes)]
+    tables.append(("Other targets", _other_targets(results)))
+    return "\n".join(_table(title, *rows) for title, rows in tables)
+
+
+def _table(title, header, *rows):
+    lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
+    return "\n".join([f"### {title}", "", *lines, ""]) if rows else ""
+
+
+def _beside_peers(results, size):
+    yield "", *_PROGRAMS, "Target", "Result"
+    for row in _BESIDE_PEERS:
+        samples = [results.samples(row.figure, size, program) for program in _PROGRAMS]
+        if any(samples):
+            ours = results.best(row.figure, size, JOBDASH, summary=row.summary)
+            theirs = row.rivals and results.best(row.figure, size, *row.rivals, summary=row.summary)
+            cells = (_cell(each, row.unit, row.summary) for each in samples)
+            title = ", ".join(filter(None, (row.title, row.unit)))
+            yield title, *cells, row.target, _verdict(ours, theirs, row.limit)
+
+
+def _other_targets(results):
+    yield "", "Measured", "Against", "Target", "Result"
+    for title, unit, ours, theirs, limit, summary in _comparisons():
+        if samples := results.samples(*ours):
+            others = results.samples(*theirs) if theirs else []
+            against = (summary(others) if others else None) if theirs else ()
+            yield (
+                ", ".join(filter(None, (title, unit))),
+                _cell(samples, unit, summary),
+                _cell(others, unit, summary),
+                f"{limit:g}{' ×' if theirs else ''}" if limit else "",
+                _verdict(summary(samples), against, limit),
+            )
+
+
+def _comparisons():
+    def ours(figure, size=LARGE):
+        return figure, size, JOBDASH
+
+    def compare(title, unit, first, second, limit, summary=median):
+        return title, unit, first, second, limit, summary
+
+    yield compare("Commands a minute while jobs churn", "", ours("churn", 0), None, 12, max)
+    yield compare("Filter key against cursor key", "ms", ours("filter key"), ours("key"), 3)
+    yield compare("500 MB log against 5 KB", "ms", ours("large-log"), ours("small-log"), _SAME)
+    empty_app = ("stored start", LARGE, FLOOR)
+    yield compare("`--help` against the empty app", "ms", ours("help"), empty_app, 0.5)
+    for figure, what in (("large file", "one 200 MiB file"), ("small files", "10,000 of 4 KiB")):
+        rsync = (figure, 0, "rsync")
+        yield compare(f"Fetch {what} against rsync", "s", ours(figure, 0), rsync, 1.2)
+    yield compare("Map of 10,000 against 10", "ms", ours("map"), ours("map", 10), 3)
+    for scheduler in ("Slurm", "HTCondor"):
+        for what, figure, unit, limit, summary in (
+            ("poll", "poll", "s", HUGE / LARGE, median),
+            ("memory", "scale memory", "MB", HUGE / LARGE, median),
+            ("key", "scale key", "ms", _SAME, median),
+            ("worst key", "scale key", "ms", None, max),
+        ):
+            sides = (figure, HUGE, scheduler), (figure, LARGE, scheduler)
+            title = f"{scheduler}, 100,000 jobs against 10,000: {what}"
+            yield compare(title, unit, *sides, limit, summary)
+
+
+def _verdict(ours, theirs, limit):
+    """`theirs` is () for an absolute limit, and None if it was not measured."""
+    if None in (ours, theirs, limit) or theirs == 0:
+        return ""
+    ratio = ours / (theirs or 1)
+    word = "met" if ratio <= limit else "**missed**"
+    return f"{ratio:.2f} ×, {word}" if theirs else word
+
+
+def _cell(samples, unit, summary):
+    """The spread is the range, or of many samples the 10th to the 90th percentile."""
+    if not samples:
+        return ""
+    values = [value * _SCALES.get(unit, 1) for value in samples]
+    low, *_, high = quantiles(values, n=10) if len(values) > 20 else sorted(values * 2)
+    text = _number(summary(values))
+    spread = summary is median and _number(low) != _number(high)
+    return f"{text} ({_number(low)}–{_number(high)})" if spread else text
+
+
+def _number(value):
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
