@@ -12,7 +12,8 @@ PartOf = Callable[[Job, Spans], Job]
 
 def _rank(job: Job) -> tuple[object, ...]:
     # Within one second, a later batch has the higher number.
-    return (job.active, job.submitted or 0, len(job.batch), job.batch, not job.spans)
+    age = (job.submitted or 0, len(job.batch), job.batch)
+    return (job.active, age, not job.vanished, not job.spans)
 
 
 def task_order(job: Job) -> tuple[object, ...]:

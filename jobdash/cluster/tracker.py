@@ -13,6 +13,8 @@ from jobdash.store.memory import Coverage
 
 # Accounting lags the queue, so each history query reaches back into the last.
 _OVERLAP_SECONDS = 300
+# A failed job that is still not in the history by then stays in the queue instead.
+_LAG_SECONDS = 120
 _LOOKUP_LIMIT = 500
 _PRUNE_SECONDS = 600
 
@@ -58,6 +60,7 @@ class Tracker:
             if not self._loaded_window:
                 self.coverage = coverage
                 self._live = {job.id: job for job in stored if job.queued or job.active}
+                self._recorded = {id: job for id, job in self._live.items() if job.state in ENDED}
             self._loaded_window = self.window_seconds
             self._known = {job.id: job for job in stored} | self._known
             self._changed = True
@@ -159,7 +162,12 @@ class Tracker:
                 job = self._site.scheduler.reconcile(job, recorded)
             self._learn(job)
         # The history knows more about a failure than the queue does.
-        failed = any(job.state is State.FAILED and job.id not in self._recorded for job in queue)
+        lately = self._site.shell.now() - _LAG_SECONDS
+        failed = any(
+            (job.ended or 0) > lately or before.get(job.id) != job
+            for job in queue
+            if job.state is State.FAILED and job.id not in self._recorded
+        )
         left = [self._known[id] for id in before.keys() - self._live.keys() if id in self._known]
         for job in left:
             self._recorded.pop(job.id, None)

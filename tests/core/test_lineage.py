@@ -40,6 +40,11 @@ def test_a_cancelled_range_loses_the_tasks_that_ran_after_all():
     assert latest(cancelled, retry("9_2", "8_2", "completed")) == ["8_[1,3-5]", "9_2"]
 
 
+def test_a_task_that_vanished_gives_way_to_its_cancelled_range():
+    cancelled = waiting("8", range(1, 6), state="cancelled")
+    assert latest(job("8_3", "pending").gone(now=9), cancelled) == ["8_[1-5]"]
+
+
 def test_a_deleted_runs_jobs_stay_out_of_its_namesake():
     def task(id, created):
         tag = Tag(run="fit", created=created)
