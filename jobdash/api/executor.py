@@ -178,6 +178,10 @@ class _Follower:
             if selection and self._news.empty():
                 self._drop_cancelled(selection)
                 self._settle(selection, over=False)
+                if self._dropped and all(task.future.done() for task in self._tasks):
+                    # A scheduler can take a minute to account for a job that never started.
+                    waiting.cancel()
+                    return
         self._settle(self._loop.result(waiting), over=True)
         with suppress(JobdashError):
             self._loop.call(self._cluster.runs.discard_if_asked(self._run))

@@ -13,6 +13,7 @@ from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.job import Job, Selection, State, Stream
 from jobdash.model.resources import Change
 from jobdash.model.text import plural, printable
+from jobdash.present.labels import note
 from jobdash.runs.manifest import StoredRun
 from jobdash.runs.runs import KILLS
 from jobdash.runs.values import Value
@@ -163,7 +164,7 @@ async def failure_of(
     if jobs and "Traceback" not in (first.error or ""):
         job = jobs[0]
         (log,) = await cluster.logs.tails([job], Stream.STDERR)
-        parts += [f"{job.ref}: {job.cause or job.state}. {job.reason or ''}".strip(), log]
+        parts += [f"{job.ref} is {job.state}: {note(job)}".rstrip(": "), log]
     parts.append("`restart()` redoes what failed; `results(partial=True)` returns the rest.")
     text = "\n".join(part.rstrip() for part in parts if part)
     return TaskError(printable(text), [each.number for each in failed])

@@ -17,7 +17,7 @@ from jobdash.model.text import printable
 from jobdash.model.units import format_size
 from jobdash.runs.request import Request, variables
 from jobdash.runs.runs import KILLS
-from jobdash.runs.work.program import Work
+from jobdash.runs.work.program import Kind, Work
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -125,5 +125,8 @@ async def send(cluster: Cluster, request: Request, *, dry_run: bool) -> str | No
 async def deliver(cluster: Cluster, name: str, retries: int) -> int:
     """Wait for the run, print its values, and return the exit status."""
     (selection,) = await wait_with_progress([(cluster, name)], retries, tuple(KILLS))
-    await print_values(cluster, await cluster.runs.require(name))
-    return int(overall_state(selection.jobs) is not State.COMPLETED)
+    succeeded = overall_state(selection.jobs) is State.COMPLETED
+    run = await cluster.runs.require(name)
+    if succeeded or run.manifest.kind is not Kind.JOB:
+        await print_values(cluster, run)
+    return int(not succeeded)

@@ -15,6 +15,8 @@ from jobdash.runs.manifest import Manifest, StoredRun
 from jobdash.runs.request import Request
 from jobdash.runs.work.program import Kind
 
+_INTERRUPTED = 143
+
 
 def run_here(request: Request, matlab: str | None, on_input: Callable[[int], None]) -> list[int]:
     """In the current folder, by the same runner as on a node. Returns the inputs that failed."""
@@ -41,9 +43,9 @@ def run_here(request: Request, matlab: str | None, on_input: Callable[[int], Non
         for number in range(manifest.count):
             on_input(number)
             result = Path(folder, "results", f"{number}.json")
-            if _call(folder, number):
+            if status := _call(folder, number):
                 failed.append(number)
-                if request.stop_on_error:
+                if request.stop_on_error or status < 0 or status == _INTERRUPTED:
                     break
             elif program.kind is not Kind.COMMAND:
                 print(result.read_text("utf-8", "replace"), end="", flush=True)

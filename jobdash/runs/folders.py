@@ -14,7 +14,7 @@ NAME = re.compile(r"[A-Za-z0-9_][\w.-]{0,79}", re.ASCII)
 
 _TAKEN = 17
 # With the manifest last, so that a deletion that was cut short can be repeated.
-_OURS = "job.sh code inputs logs results state work submissions"
+_OURS = "job.sh _code _state inputs logs results work submissions"
 _READ = """\
 for name in {names}; do
   [ -f "$name/manifest.json" ] && [ ! -h "$name" ] || continue
@@ -76,12 +76,11 @@ class Folders:
     ) -> None:
         """Making the folder claims the name. Only its owner may look inside."""
         path, work = quote(run.path), quote(run.workdir)
-        link = f"&& ln -s {work} work" if run.manifest.workdir else ""
         done = await archive.send(
             self._site.shell,
             f"(umask 077; mkdir -p {quote(await self._root())}) || exit 1\n"
             f"mkdir -m 700 {path} || {{ [ ! -e {path} ] || exit {_TAKEN}; exit 1; }}\n"
-            f"cd {path} && tar -xmof - && [ -f job.sh ] && mkdir -p {work} {link} ||\n"
+            f"cd {path} && tar -xmof - && [ -f job.sh ] && mkdir -p {work} ||\n"
             f"{{ rm -rf {path}; exit 1; }}",
             files,
             on_progress,
@@ -111,7 +110,7 @@ class Folders:
         script = "".join(
             f"ls {quote(run.path)}/{part}/ 2>/dev/null; printf '\\0'\n"
             for run in runs
-            for part in ("results", "logs", "state")
+            for part in ("results", "logs", "_state")
         )
         listings = iter((await self._site.shell.run(script, timeout=300)).text.split("\0"))
         traces = []

@@ -30,8 +30,8 @@ jd_task() {{
 }}
 jd_collect() {{ exec "$(command -v bash || echo sh)" -c {collect}; }}
 
-[ ! -f code/jobdash.sh ] || jd_run=$PWD
-. "$jd_run/code/jobdash.sh"
+if [ -f _code/jobdash.sh ]; then jd_run=$PWD jd_away=yes; else jd_away=; fi
+. "$jd_run/_code/jobdash.sh"
 """
 # `job_setup` is written for a login shell: it may use `source`, and the function `module`.
 _PREFER_BASH = '[ -n "$BASH_VERSION" ] || ! command -v bash >/dev/null || exec bash "$0" "$@"\n'
@@ -57,12 +57,12 @@ def run_files(
     step = run.manifest.shard_size * run.manifest.per_job
     return {
         "manifest.json": run.manifest.model_dump_json().encode() + b"\n",
-        **dict.fromkeys(("logs", "results", "state", "submissions")),
-        "code/jobdash.sh": node_file("jobdash.sh"),
-        "code/env.sh": _exports(request.env).encode(errors="surrogateescape"),
-        **{f"code/{name}": content for name, content in program.files.items()},
+        **dict.fromkeys(("logs", "results", "_state", "submissions")),
+        "_code/jobdash.sh": node_file("jobdash.sh"),
+        "_code/env.sh": _exports(request.env).encode(errors="surrogateescape"),
+        **{f"_code/{name}": content for name, content in program.files.items()},
         **{
-            f"inputs/{start // step}": b"\n".join(program.lines[start : start + step]) + b"\n"
+            f"inputs/_part{start // step}": b"\n".join(program.lines[start : start + step]) + b"\n"
             for start in range(0, len(program.lines), step)
         },
         "job.sh": script.encode(errors="surrogateescape"),
@@ -89,7 +89,7 @@ def job_script(
         "stop_on_error": "yes" if manifest.stop_on_error else "",
         "collects": "yes" if manifest.collects and not manifest.finale else "",
     }
-    prepare = [f"export JOBDASH_RUN={manifest.name}", '. "$jd_run/code/env.sh"']
+    prepare = [f"export JOBDASH_RUN={manifest.name}", '. "$jd_run/_code/env.sh"']
     if config.job_setup:
         # Again afterwards, so that what the user passed wins.
         prepare += [_SETUP.format(setup=quote(config.job_setup)), prepare[-1]]

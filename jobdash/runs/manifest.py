@@ -163,10 +163,13 @@ class StoredRun:
             max_running=None if finale else manifest.max_running,
             own=manifest.own,
             cargo=Cargo(
-                folder=self.path,
-                inputs=["code", "state", *(f"work/{name}" for name in manifest.uploads)],
-                outputs=["results", "state", "work"],
-                shard_prefix=None if manifest.kind is Kind.JOB else "inputs/",
+                inputs=[f"{self.path}/_code", f"{self.path}/_state", *manifest.uploads],
+                outputs={
+                    "_results": f"{self.path}/results",
+                    "_state": f"{self.path}/_state",
+                    "_work": self.workdir,
+                },
+                shard_prefix=None if manifest.kind is Kind.JOB else f"{self.path}/inputs/_part",
                 shard_size=manifest.shard_size,
             ),
             finale=finale,

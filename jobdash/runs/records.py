@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from jobdash.model.job import ENDED, Cause, Job, State
 from jobdash.model.spans import indices_in
+from jobdash.model.words import CAUSES
 from jobdash.runs.folders import Folders, Traces
 from jobdash.runs.manifest import Batch, Note, StoredRun
 from jobdash.runs.sending import find_batch
@@ -16,6 +16,10 @@ from jobdash.site import Site
 _IN_FLIGHT_SECONDS = 600
 """For so long after it was noted, a submit may still be on its way."""
 _UPLOAD_SECONDS = 86400
+_FROM_THE_FOLDER = (
+    "The scheduler has forgotten this job. Its state is read from the run's folder, "
+    "and it may have started later than shown."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +99,7 @@ def _fill_gaps(
             # A restart that never arrived leaves the attempt before it the latest.
             earlier = (old.batch.indices for old in sent if old.note.number < each.note.number)
             missing.difference_update(superseded, *earlier)
-            each.jobs = [_never_sent(site, run, each, slot) for slot in sorted(missing)]
+            each.jobs = [_unheard_of(site, run, each, slot, traces) for slot in sorted(missing)]
             superseded |= missing
             continue
         if missing:
@@ -105,10 +109,7 @@ def _fill_gaps(
             each.jobs = [job for job in each.jobs if job.state is not State.UNKNOWN] + [
                 seen[place.id]
                 if place.id in seen and seen[place.id].tag == tag
-                else replace(
-                    _record(site, run, each, slot, place),
-                    **({} if slot in superseded else _verdict(run, slot, place, traces)),
-                )
+                else _judged(run, _record(site, run, each, slot, place), traces, slot in superseded)
                 for slot, place in zip(indices, places, strict=True)
                 if slot in missing
             ]
@@ -141,22 +142,29 @@ def _record(site: Site, run: StoredRun, sent: _Sent, slot: int, place: Place) ->
     )
 
 
-def _verdict(run: StoredRun, slot: int, place: Place, traces: Traces) -> dict[str, Any]:
-    manifest = run.manifest
-    inputs = manifest.inputs_of(slot)
+def _judged(run: StoredRun, job: Job, traces: Traces, superseded: bool) -> Job:
+    """The results tell only of a slot's last attempt."""
+    inputs = run.manifest.inputs_of(job.index or 0)
+    logged = (job.stdout or "").rpartition("/")[2] in traces.logs
+    # When it started is lost. A job with no start has no log, so the earliest time stands in.
+    ran = replace(job, started=job.submitted, reason=_FROM_THE_FOLDER)
+    if superseded:
+        return ran if logged else job
     if traces.succeeded.issuperset(inputs) if inputs else "collected" in traces.state:
-        return {"state": State.COMPLETED, "exit_code": 0, "reason": None}
+        return replace(ran, state=State.COMPLETED, exit_code=0)
     if not traces.failed.isdisjoint(inputs):
-        reason = "The run's folder shows that it failed; the scheduler has forgotten it."
-        return {"state": State.FAILED, "cause": Cause.EXIT_CODE, "reason": reason}
-    if place.stdout and place.stdout.rpartition("/")[2] in traces.logs:
-        reason = "It started, and ended without a result; the scheduler has forgotten why."
-        return {"state": State.FAILED, "cause": Cause.OTHER, "reason": reason}
-    return {}
+        cause = Cause.EXIT_CODE
+        return replace(ran, state=State.FAILED, cause=cause, summary=CAUSES[cause])
+    if logged:
+        return replace(ran, state=State.FAILED, cause=Cause.OTHER, summary="ended with no result")
+    return job
 
 
-def _never_sent(site: Site, run: StoredRun, sent: _Sent, slot: int) -> Job:
+def _unheard_of(site: Site, run: StoredRun, sent: _Sent, slot: int, traces: Traces) -> Job:
+    """A job whose id was never noted, and whose token the scheduler does not know."""
     job = _record(site, run, sent, slot, Place(f"{run.name}+{slot}", None, None))
+    if (judged := _judged(run, job, traces, superseded=False)).state is not State.UNKNOWN:
+        return judged
     if site.shell.now() - sent.note.sent < _IN_FLIGHT_SECONDS:
         reason = "Its submit has not reached the scheduler. After ten minutes it can be restarted."
         return replace(job, reason=reason)

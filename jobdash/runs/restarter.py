@@ -22,8 +22,8 @@ from jobdash.site import Site
 # `done` is for nodes that cannot see the results. Errors go, since they told of the last attempt.
 _REOPEN = """\
 cd {path} || exit 1
-rm -f state/stop
-ls results >code/.done && mv code/.done code/done
+rm -f _state/stop
+ls results >_code/.done && mv _code/.done _code/done
 printf 'results/%s.err\\n' {inputs} | xargs rm -f"""
 
 

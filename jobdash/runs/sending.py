@@ -83,6 +83,9 @@ async def noted(
                 f"{lost} Do not submit it again before `jobdash runs` shows what became of "
                 f"{site.name}:{run.name}."
             ) from None
+    except JobdashError:
+        await settle([])
+        raise
     await settle(ids)
     return ids
 

@@ -111,7 +111,7 @@ def describe(site: Site, draft: Draft) -> str:
     ]
     sections = {
         plural(len(listing), "file"): "\n".join(listing),
-        "variables in code/env.sh": " ".join(draft.request.env),
+        "variables in _code/env.sh": " ".join(draft.request.env),
         "job.sh": draft.script,
         "to the scheduler": site.scheduler.submitter.describe(draft.submissions),
     }

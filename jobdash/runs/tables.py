@@ -1,22 +1,30 @@
 """CSV and TSV, as spreadsheets and people save them."""
 
 import csv
+import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
 from jobdash.errors import UsageError
+from jobdash.model.text import plural
 
 _SAMPLE_LINES = 200
 _DELIMITERS = "\t;,|"
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-# With a leading zero, or too long for a double, it is an identifier.
+# With a leading zero, it is an identifier.
 _WHOLE = re.compile(r"[+-]?(?:0|[1-9]\d*)", re.ASCII)
 _REAL = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,2})?", re.ASCII)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,. \xa0\u202f']\d{3})+(?:[.,]\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,. ']\d{3})+(?:[.,]\d+)?", re.ASCII)
 _LONGEST_NUMBER = 400
+_NO_NUMBER = {
+    **dict.fromkeys(("", "na", "n/a", "#n/a", "null")),
+    **{"nan": math.nan, "inf": math.inf, "+inf": math.inf, "-inf": -math.inf},
+}
+_SUM_LABELS = ("total", "totals", "grand total", "sum")
 
 _Row = tuple[int, list[str]]
 
@@ -47,26 +55,41 @@ def read_table(file: Iterable[str], source: str) -> Table:
 
 
 def as_numbers(cells: Sequence[str], where: str, decimal_comma: bool) -> Sequence[Any]:
-    """The cells as numbers if all that are filled are numbers, with None for an empty one."""
-    filled = [cell.strip().replace("\u2212", "-") for cell in cells]
-    words = [word for word in filled if word]
-    if not words or max(map(len, words)) > _LONGEST_NUMBER:
+    """The cells as numbers if the column holds numbers, with None where one is missing."""
+    words = [unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-") for cell in cells]
+    given = [word for word in words if word.lower() not in _NO_NUMBER]
+    if not given or max(map(len, given)) > _LONGEST_NUMBER:
         return cells
-    if not all(map(_REAL.fullmatch, words)):
-        pointed = [word.replace(",", ".") for word in words]
-        unclear = [word for word in words if not _REAL.fullmatch(word)]
-        if not all(_REAL.fullmatch(w.replace(",", ".")) or _GROUPED.fullmatch(w) for w in unclear):
+    plain = list(filter(_REAL.fullmatch, given))
+    commas = [w for w in given if decimal_comma and "," in w and _REAL.fullmatch(_pointed(w))]
+    numbers = {*plain, *commas}
+    strays = [word for word in given if word not in numbers]
+    unclear = [word for word in strays if _GROUPED.fullmatch(word)]
+    if len(unclear) < len(strays):
+        # Whole numbers among words are names, like the chromosomes 1 and X. Fractions are not.
+        if len(strays) * 2 > len(given) or all(map(_WHOLE.fullmatch, numbers)):
             return cells
-        if all(map(_GROUPED.fullmatch, unclear)) or not all(map(_REAL.fullmatch, pointed)):
-            raise UsageError(
-                f"{next(filter(_GROUPED.fullmatch, unclear))!r} in {where} could be several "
-                "numbers. Write numbers with a decimal point and no thousands separator, "
-                "or use JSON lines."
-            )
-        if not decimal_comma:
-            return cells
-        filled = [word.replace(",", ".") for word in filled]
-    return [(int if _WHOLE.fullmatch(word) else float)(word) if word else None for word in filled]
+        raise UsageError(
+            f"{strays[0][:40]!r} in {where} is no number, unlike the rest. Mend or empty it; "
+            "to pass the column as text, use JSON lines."
+        )
+    if all(map(_GROUPED.fullmatch, commas)):
+        unclear += commas
+    unclear += [word for word in plain if commas and _GROUPED.fullmatch(word)]
+    if unclear:
+        raise UsageError(
+            f"{unclear[0]!r} in {where} could be several numbers. Write numbers with a decimal "
+            "point and no thousands separator, or use JSON lines."
+        )
+    return [_NO_NUMBER[w.lower()] if w.lower() in _NO_NUMBER else _number(w) for w in words]
+
+
+def _pointed(word: str) -> str:
+    return word.replace(",", ".")
+
+
+def _number(word: str) -> float:
+    return int(word) if _WHOLE.fullmatch(word) else float(_pointed(word))
 
 
 def _fit(sample: list[str], delimiter: str) -> tuple[float, bool]:
@@ -129,14 +152,20 @@ def _records(rows: Iterable[_Row], head: _Row, source: str) -> Iterator[dict[str
     named = [(at, name) for at, name in enumerate(header) if name]
     # An unnamed first column holds the row numbers that pandas and R write.
     unnamed = [at for at, name in enumerate(header) if at and not name]
+    line, cells = head
     for line, cells in rows:
         if cells == header:
             continue
         stray = any(cells[len(header) :]) or any(cells[at : at + 1] > [""] for at in unnamed)
         if stray or len(cells) <= named[-1][0]:
             raise UsageError(
-                f"Line {line} of {source} has {len(cells)} cells, but the header on line "
+                f"Line {line} of {source} has {plural(len(cells), 'cell')}, but the header on line "
                 f"{header_line} names {len(named)} columns. Give every row a cell for each column, "
                 "and put quotes around a cell that holds the delimiter."
             )
         yield {name: cells[at] for at, name in named}
+    if cells is not header and len(named) > 1 and cells[0].lower().rstrip(":") in _SUM_LABELS:
+        raise UsageError(
+            f"Line {line} of {source} looks like a row of totals. Remove it, or if it is an "
+            "input, move it up from the end."
+        )

@@ -1,6 +1,6 @@
 """Handing work to a scheduler."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -34,10 +34,10 @@ class OwnFile:
 class Cargo:
     """What must travel with each job where the nodes cannot see the run's folder."""
 
-    folder: str
     inputs: Sequence[str]
-    outputs: Sequence[str]
-    """Names in the job's first folder, which merge into `folder`."""
+    """An absolute path arrives under its last name, and one in the work folder keeps its place."""
+    outputs: Mapping[str, str]
+    """Folders that the job makes where it starts, and the folder that each merges into."""
     shard_prefix: str | None = None
     """A job also needs the file named by this and `index // shard_size`."""
     shard_size: int = 1

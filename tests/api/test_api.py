@@ -151,7 +151,7 @@ def test_commands_and_scripts_work_while_another_loop_runs(cluster, here):
         return [run.results() for run in [*runs, runs[0]]]
 
     assert asyncio.run(cell()) == [["bb"], ["$A"], ["script 1"], ["bb"]]
-    with pytest.raises(jobdash.TaskError, match="(?s)status 3.*oh no"):
+    with pytest.raises(jobdash.TaskError, match="(?s)exit code 3.*oh no"):
         cluster.submit("echo oh no >&2; exit 3").results()
 
 

@@ -52,6 +52,9 @@ def test_a_table_reads_the_same_however_it_was_saved(here, text):
         ("t.csv", "a,a\n1,2\n", "'a' twice"),
         ("t.csv", "Doses\n\nx\n1\n2\n", "title or the header"),
         ("t.csv", "a;b\n1,234;2\n", "'1,234' in column 'a'"),
+        ("t.csv", "a;b\n1,5;2\n1.300;2\n", "'1.300' in column 'a'"),
+        ("t.csv", "a\n1.5\n#DIV/0!\n2\n", "'#DIV/0!' in column 'a' .* is no number"),
+        ("t.csv", "a,b\nx,1\nTotal,1\n", "Line 3 .* totals"),
         ("t.csv", "a,b\n", "no inputs"),
         ("t.txt", " \n\n", "no inputs"),
         ("t.txt", "a\n".encode("utf-16"), "not UTF-8"),
@@ -78,6 +81,8 @@ def test_lines_lose_only_their_ends_and_identifiers_stay_text(here):
     assert read(here, "t.txt", "\ufeff a,b \r\n\r\n#c\u2028d\n").values == [" a,b", "#c\u2028d"]
     assert read(here, "t.txt", "1\n2.5\n").typed(None) == [1, 2.5]
     assert read(here, "t.txt", "1\n007\n").typed(None) == ["1", "007"]
+    assert read(here, "t.txt", "1\n2\nX\n").typed(None) == ["1", "2", "X"]
+    assert read(here, "t.txt", "1\nNA\ninf\n").typed(None) == [1, None, float("inf")]
 
 
 def test_a_range_includes_its_end():

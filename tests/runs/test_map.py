@@ -126,7 +126,7 @@ def test_a_failed_collect_is_repaired_without_redoing_inputs(local):
 
 
 def test_scratch_setup_and_search_paths(local, here, tmp_path):
-    place = local(node_temp_dir=f"{tmp_path}/scratch/$GREETING", job_setup="source ~/setup")
+    place = local(node_temp_dir=f"{tmp_path}/scratch/$HOME", job_setup="source ~/setup")
     (tmp_path / "home" / "setup").write_text("export GREETING=hello")
     (here / "bin").mkdir()
     (here / "bin" / "greet").write_text('#!/bin/sh\npwd; echo "$GREETING" >"made $1"')
@@ -202,7 +202,7 @@ def test_octave_takes_several_arguments_and_outputs_and_waits_for_its_licence(re
 
 
 def test_the_first_format_still_opens_and_a_newer_one_is_left_alone(remote):
-    """The sample was made on Slurm, whose ids it holds; this controller has never seen them."""
+    """The sample is a real run on Slurm, less `_code`, which only its own jobs read."""
     place = remote("slurm")
     shutil.copytree(FIXTURES / "runs" / "format-1", place.folder("sample"))
     assert place.results("sample") == [1, None, [3, 9]]

@@ -91,9 +91,7 @@ async def test_a_submit_that_never_arrived_keeps_its_folder_and_can_be_restarted
 def test_another_machine_repairs_a_run_that_the_scheduler_has_forgotten(remote, configure):
     place = remote("slurm", "bookworm")
     wrap(place, configure, "sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
-    flaky = (
-        'echo {} >>"$CALLS"; [ {} != 2 ] || [ -e ~/ok ] || { echo no disk >&2; exit 4; }; echo {}'
-    )
+    flaky = 'echo {} >>"$CALLS"; [ {} != 2 ] || [ -e ~/ok ] || { echo error: no disk >&2; exit 4; }; echo {}'
     place.map("--range=1:3", "--", "sh", "-c", flaky)
     until(lambda: not place.account.sh("sleep 3; squeue --me -h -t all"), timeout=140)
     shutil.rmtree(state_dir(), ignore_errors=True)

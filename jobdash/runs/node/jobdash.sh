@@ -3,14 +3,17 @@
 
 jd_slot=$1 jd_status=0 jd_child='' jd_ending='' jd_scratch='' jd_newline='
 '
-jd_out=$jd_run/results jd_tally=$jd_run/state/$1.tries
 jd_first=$((jd_slot * jd_per_job)) jd_end=$(((jd_slot + 1) * jd_per_job))
 [ "$jd_end" -le "$jd_count" ] || jd_end=$jd_count
 jd_shard=$((jd_slot / jd_shard_size))
 
-# Without a shared file system, jd_run is a partial copy whose new files travel back.
-jd_away=
-[ -f "$jd_run/manifest.json" ] || jd_away=1 jd_work=$jd_run/work
+if [ -z "$jd_away" ]; then
+  jd_inputs=$jd_run/inputs jd_uploaded=$jd_work jd_results=$jd_run/results
+else
+  # With no shared file system, jd_run holds what was sent, and these two folders travel back.
+  jd_inputs=$jd_run jd_uploaded=$jd_run jd_results=$jd_run/_results jd_work=$jd_run/_work
+fi
+jd_out=$jd_results jd_tally=$jd_run/_state/$jd_slot.tries
 
 jd_die() { echo "jobdash: $*" >&2; exit 1; }
 
@@ -29,8 +32,9 @@ jd_enter_scratch() {
   mkdir "$jd_out" "$jd_scratch/work" && cd "$jd_scratch/work" || exit 1
   eval "set -- $jd_uploads"
   for jd_name; do
-    mkdir -p "./$(dirname "./$jd_name")" && cp -RL "$jd_work/$jd_name" "./$jd_name" || exit 1
-    [ -z "$jd_away" ] || rm -rf "${jd_work:?}/$jd_name"
+    mkdir -p "$(dirname "./$jd_name")" || exit 1
+    if [ -n "$jd_away" ]; then mv "$jd_uploaded/$jd_name" "./$jd_name"
+    else cp -RL "$jd_uploaded/$jd_name" "./$jd_name"; fi || exit 1
   done
   # With everything backdated, whatever is newer is the job's own.
   find .. -exec touch -t 200001010000 {} +
@@ -42,19 +46,22 @@ jd_leave_scratch() {
   [ -n "$jd_scratch" ] && cd "$jd_scratch/work" || return 0
   find . ! -type d -newer ../stamp -exec sh -c '
     for file; do mkdir -p "$0/${file%/*}" && cp -Pp "$file" "$0/$file" || exit 1; done
-  ' "$jd_work" {} + || jd_die "cannot copy the files back from $jd_scratch; they stay there"
+  ' "$jd_work" {} + || {
+    jd_kept=$jd_scratch jd_scratch=
+    jd_die "cannot copy the files back from $jd_kept; they stay there"
+  }
   for jd_file in "$jd_out"/*.e?? "$jd_out"/*.mat "$jd_out"/*.pkl "$jd_out"/*."$jd_suffix"; do
-    [ ! -f "$jd_file" ] || jd_write "${jd_file##*/}" "$jd_run/results" <"$jd_file" || exit 1
+    [ ! -f "$jd_file" ] || jd_write "${jd_file##*/}" "$jd_results" <"$jd_file" || exit 1
   done
   cd "$jd_work" && rm -rf "$jd_scratch"
-  jd_scratch='' jd_out=$jd_run/results
+  jd_scratch='' jd_out=$jd_results
 }
 
 jd_write() { cat >"$2/.$1.$$" && mv -f "$2/.$1.$$" "$2/$1"; }
 jd_note_failure() { echo "$2" | jd_write "$1.err" "$jd_out"; }
 jd_done() {
-  [ -f "$jd_out/$1.$jd_suffix" ] || [ -f "$jd_run/results/$1.$jd_suffix" ] ||
-    { [ -n "$jd_away" ] && grep -qsx "$1.$jd_suffix" "$jd_run/code/done"; }
+  [ -f "$jd_out/$1.$jd_suffix" ] || [ -f "$jd_results/$1.$jd_suffix" ] ||
+    { [ -n "$jd_away" ] && grep -qsx "$1.$jd_suffix" "$jd_run/_code/done"; }
 }
 jd_list_undone() {
   jd_next=$1
@@ -140,18 +147,18 @@ jd_all_done() {
 
 # Whoever makes the link collects. Only that slot's next attempt may take over from it.
 jd_collect_once() {
-  ln -s "$jd_slot" "$jd_run/state/collector" 2>/dev/null
-  [ "$(readlink "$jd_run/state/collector")" = "$jd_slot" ] || return 0
-  [ ! -f "$jd_run/state/collected" ] || return 0
-  export JOBDASH_RESULTS="$jd_run/results"
+  ln -s "$jd_slot" "$jd_run/_state/collector" 2>/dev/null
+  [ "$(readlink "$jd_run/_state/collector")" = "$jd_slot" ] || return 0
+  [ ! -f "$jd_run/_state/collected" ] || return 0
+  export JOBDASH_RESULTS="$jd_results"
   jd_call jd_collect
   [ "$jd_status" = 0 ] || jd_die "the collect command exited with status $jd_status"
-  : >"$jd_run/state/collected"
+  : >"$jd_run/_state/collected"
 }
 
 # Watch the folder, and ask JOBDASH_OTHERS ever less often whether any job is left to fill it.
 jd_await_others() {
-  jd_waited=0 jd_ask_at=10 jd_seen=1
+  jd_waited=0 jd_ask_at=4 jd_seen=1
   until jd_all_done; do
     [ -z "$jd_ending" ] || exit 143
     sleep 2
@@ -159,23 +166,23 @@ jd_await_others() {
     [ "$jd_waited" -ge "$jd_ask_at" ] || continue
     if jd_others=$(eval "$JOBDASH_OTHERS") && [ -z "$jd_others" ]; then
       [ -n "$jd_seen" ] || jd_all_done || jd_die "not collected: some inputs have not succeeded"
-      jd_seen='' jd_ask_at=$((jd_waited + 6))
+      jd_seen='' jd_ask_at=$((jd_waited + 4))
     else
-      jd_seen=1 jd_ask_at=$((jd_waited + (jd_waited < 600 ? 10 + jd_waited / 2 : 300)))
+      jd_seen=1 jd_ask_at=$((jd_waited + (jd_waited < 600 ? 4 + jd_waited / 2 : 300)))
     fi
   done
 }
 
-mkdir -p "$jd_run/results" "$jd_run/state" "$jd_work" && cd "$jd_work" || exit 1
-[ ! -f "$jd_run/state/stop" ] || jd_die "not run: an input failed, and this run stops on errors"
+mkdir -p "$jd_results" "$jd_run/_state" "$jd_work" && cd "$jd_work" || exit 1
+[ ! -f "$jd_run/_state/stop" ] || jd_die "not run: an input failed, and this run stops on errors"
 JOBDASH_TEMP=$(mktemp -d) && mkfifo "$JOBDASH_TEMP/pipe" || exit 1
 exec 3<&0
-trap 'rm -rf "$JOBDASH_TEMP"' EXIT
+trap 'rm -rf "$JOBDASH_TEMP" ${jd_scratch:+"$jd_scratch"}' EXIT
 trap 'jd_ending=1; jd_pass_on TERM' TERM INT HUP
 trap 'jd_pass_on USR1' USR1
 trap 'jd_pass_on USR2' USR2
 export JOBDASH_TEMP JOBDASH_TASK="$jd_slot" JOBDASH_WORKDIR="$jd_work"
-export JOBDASH_INPUTS="$jd_run/inputs/$jd_shard"
+export JOBDASH_INPUTS="$jd_inputs/_part$jd_shard"
 export JOBDASH_FIRST=$((jd_shard * jd_shard_size * jd_per_job))
 
 if [ -n "$JOBDASH_OTHERS" ]; then
@@ -193,7 +200,7 @@ if [ "$jd_suffix" = ok ]; then jd_single; else jd_map; fi
 jd_exit=$?
 jd_leave_scratch
 if [ "$jd_exit" != 0 ]; then
-  [ -z "$jd_stop_on_error" ] || [ -n "$jd_ending" ] || : >"$jd_run/state/stop"
+  [ -z "$jd_stop_on_error" ] || [ -n "$jd_ending" ] || : >"$jd_run/_state/stop"
   exit "$jd_exit"
 fi
 [ -z "$jd_collects" ] || ! jd_all_done || jd_collect_once

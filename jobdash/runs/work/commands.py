@@ -62,7 +62,7 @@ class Script:
             kind=Kind.JOB,
             title=self.path.stem,
             about=text,
-            task=f'{interpreter}"$jd_run/code/script" {shlex.join(self.arguments)}'.rstrip(),
+            task=f'{interpreter}"$jd_run/_code/script" {shlex.join(self.arguments)}'.rstrip(),
             files={"script": text.encode()},
             own_file=self.path,
             launches_itself=bool(_LAUNCHER.search(text)),

@@ -21,7 +21,7 @@ set -- $(command -v matlab || command -v octave-cli || command -v octave)
 [ $# != 0 ] || jd_die "no matlab or octave on the PATH: set matlab or job_setup in the config"
 """
 _START = """\
-jd_path=$jd_run/code:$jd_run/code/modules
+jd_path=$jd_run/_code:$jd_run/_code/modules
 export MATLABPATH="$jd_path${{MATLABPATH:+:$MATLABPATH}}"
 export OCTAVE_PATH="$jd_path${{OCTAVE_PATH:+:$OCTAVE_PATH}}"
 case $* in

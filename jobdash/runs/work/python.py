@@ -52,7 +52,7 @@ class PythonFile:
 
 
 def runner_task(config: ClusterConfig, target: str) -> str:
-    return f'{config.python} -B -u "$jd_run/code/runner.py" {shlex.quote(target)}'
+    return f'{config.python} -B -u "$jd_run/_code/runner.py" {shlex.quote(target)}'
 
 
 def module_files(names: Iterable[str], roots: Sequence[Path]) -> dict[str, bytes]:

@@ -21,7 +21,7 @@ import site
 import sys
 import sysconfig
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -50,7 +50,7 @@ class LiveFunction:
     """Pickles when it is made, so that later changes to the arguments do not travel."""
 
     def __init__(
-        self, function: Callable[..., Any], calls: Iterable[Call], there: Version | None
+        self, function: Callable[..., Any], calls: Sequence[Call], there: Version | None
     ) -> None:
         if there and there < _OLDEST:
             raise UsageError(
@@ -59,6 +59,7 @@ class LiveFunction:
             )
         if not callable(function):
             raise UsageError(f"{function!r} is not a function. Pass it without calling it.")
+        check_size(sum(_bulk(each) for args, named in calls for each in (*args, *named.values())))
         inner = function
         while isinstance(inner, functools.partial):
             inner = inner.func
@@ -87,7 +88,6 @@ class LiveFunction:
 
     def _line(self, call: Call) -> bytes:
         args, kwargs = call
-        check_size(sum(_bulk(each) for each in (*args, *kwargs.values())))
         if not kwargs and all(type(each) in _SIMPLE for each in args):
             with contextlib.suppress(ValueError):
                 return json.dumps(call).encode()
@@ -138,18 +138,20 @@ class _Packer:
         return runner.load_code, self._reduced[key]
 
     def _require_portable(self, code: CodeType, source: str | None) -> None:
-        problem = "its source is not at hand, or has changed since it was loaded"
+        problem = (
+            "its source is not at hand, or has changed since it was loaded. "
+            "Define it in a file or a notebook cell"
+        )
         if source:
             try:
                 ast.parse(source, feature_version=min(self.there or _HERE, _HERE))
                 return
             except SyntaxError as error:
-                problem = f"line {error.lineno} of {code.co_filename} is too new ({error.msg})"
+                problem = f"{error.msg}. Rewrite line {error.lineno} of {code.co_filename}"
         theirs = _dotted(self.there) if self.there else "of an unknown version"
         raise UsageError(
             f"{code.co_name} cannot go from Python {_dotted(_HERE)} to the cluster's Python, "
-            f"{theirs}: {problem}. Define it in a file or a notebook cell, or set `python` in the "
-            f"config to a Python {_dotted(_HERE)}."
+            f"{theirs}: {problem}, or set `python` in the config to a Python {_dotted(_HERE)}."
         )
 
 

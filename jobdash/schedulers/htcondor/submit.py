@@ -82,14 +82,14 @@ class HTCondorSubmitter(Submitter):
 
     def describe(self, submissions: Sequence[Submission]) -> str:
         return "\n".join(
-            f"# condor_submit, in {_folder(each)}\n{description(each)}" for each in submissions
+            f"# condor_submit, in {each.workdir}\n{description(each)}" for each in submissions
         )
 
     async def submit(self, submissions: Sequence[Submission]) -> list[str]:
         batches: list[str] = []
         for each in submissions:
             try:
-                made = await submitting.submit(self._commands, description(each), _folder(each))
+                made = await submitting.submit(self._commands, description(each), each.workdir)
             except JobdashError as error:
                 unreached = isinstance(error, UnreachableError) and not batches
                 if unreached or isinstance(error, OutcomeUnknownError):
@@ -126,7 +126,7 @@ def description(submission: Submission) -> str:
     lines = [
         f"executable = {literal(submission.script)}",
         "arguments = $INT(jobdash_index)",
-        f"initialdir = {literal(_folder(submission))}",
+        f"initialdir = {literal(submission.workdir)}",
         "getenv = PATH, HOME, USER, LOGNAME, LANG",
         *defaults,
     ]
@@ -135,12 +135,6 @@ def description(submission: Submission) -> str:
     else:
         lines += [*_transfer(submission.cargo), *submission.options, *asked]
     return "\n".join([*lines, tag, *_queue(submission), ""])
-
-
-def _folder(submission: Submission) -> str:
-    """Transferred files come back to the folder that a job is submitted from."""
-    theirs = submission.own and submission.own.description
-    return submission.cargo.folder if submission.cargo and not theirs else submission.workdir
 
 
 def _requests(resources: Resources, ranks: int) -> Iterator[str]:
@@ -162,19 +156,23 @@ def _requests(resources: Resources, ranks: int) -> Iterator[str]:
 def _transfer(cargo: Cargo | None) -> list[str]:
     if cargo is None:
         return []
-    # A list cannot hold every name. Such a file travels with its whole folder.
-    listable = (
-        name if re.fullmatch(r"[\w./+-]+", name) else name.split("/")[0] for name in cargo.inputs
-    )
-    inputs = list(dict.fromkeys(listable))
+    for name in cargo.inputs:
+        if "," in name or name != name.strip():
+            raise UsageError(
+                f"HTCondor cannot transfer {name!r}, for its comma or its outer space. "
+                "Rename it, or upload the folder that it is in."
+            )
+    inputs = list(map(literal, cargo.inputs))
     if cargo.shard_prefix:
-        inputs.append(f"{cargo.shard_prefix}$INT(jobdash_shard)")
+        inputs.append(f"{literal(cargo.shard_prefix)}$INT(jobdash_shard)")
+    remaps = (f"{name}=" + re.sub(r"([;=])", r"\\\1", to) for name, to in cargo.outputs.items())
     return [
         "should_transfer_files = IF_NEEDED",
         "preserve_relative_paths = true",
         f"jobdash_shard = ($(jobdash_index)) / {cargo.shard_size}",
         f"transfer_input_files = {', '.join(inputs)}",
         f"transfer_output_files = {', '.join(cargo.outputs)}",
+        f'transfer_output_remaps = "{literal(";".join(remaps))}"',
     ]
 
 
