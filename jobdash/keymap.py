@@ -74,6 +74,7 @@ EVERYWHERE = (
     Key("palette", ":", "Find any action by name"),
     Key("help", "?", "All keys", "help"),
     Key("back", "escape", "Back: pane, marks, filter", "back"),
+    Key("suspend", "ctrl+z", "To the shell; fg returns"),
     Key("quit", "q", "Quit; jobs go on", "quit"),
 )
 MOVES = (

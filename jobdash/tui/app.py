@@ -76,12 +76,15 @@ class JobdashApp(App[str], inherit_bindings=False):
             self.set_keymap(config.keys)
             await dashboard.open(await_rows=bool(self._first.lines))
         except JobdashError as error:
-            self.failure = error
-            self.exit()
+            self.give_up(error)
             return
         self.dashboard = dashboard
         for key in self._typed_ahead:
             self.post_message(events.Key(key.key, key.character))
+
+    def give_up(self, error: JobdashError) -> None:
+        self.failure = error
+        self.exit()
 
     async def on_event(self, event: events.Event) -> None:
         """Keys are dealt with here, in the order typed, even when they arrive in one burst."""
@@ -95,7 +98,7 @@ class JobdashApp(App[str], inherit_bindings=False):
                 self._typed_ahead.append(event)
                 return
             self.app_focus = True
-            if self.screen is self.dashboard and self.dashboard.controls.press(event):
+            if await self.dashboard.press(event):
                 return
         await super().on_event(event)
 

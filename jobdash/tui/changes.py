@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from rich.console import Group as Stack
@@ -10,27 +11,29 @@ from rich.text import Text
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.control import applies_to, editable
-from jobdash.errors import JobdashError
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.job import Job, Selection, State
-from jobdash.model.resources import Change, Resources
-from jobdash.model.tally import count_tasks
+from jobdash.model.resources import Change
 from jobdash.model.text import one_line, plural
-from jobdash.model.units import format_duration, format_size
 from jobdash.model.words import describe_counts
 from jobdash.present.labels import describe_outcomes, name_jobs
-from jobdash.present.plan import render_plan
-from jobdash.repair.plan import RestartPlan
 from jobdash.tui.browser import Browser
 from jobdash.tui.dialogs.plan import PlanDialog, Proposal
 from jobdash.tui.dialogs.question import Question
+from jobdash.tui.dialogs.requests import (
+    FIELDS,
+    TRUST,
+    Plans,
+    describe_fields,
+    propose_restart,
+    read_change,
+)
 from jobdash.tui.feed import Feed
 from jobdash.tui.table.rows import Group, Row, jobs_of
 from jobdash.tui.table.widget import JobTable
 from jobdash.tui.toasts import tell
 from jobdash.tui.workers import in_background
 
-_FIELDS = ("mem", "time", "cpus", "partition")
 _DONE = {
     "cancel": "cancelled",
     "hold": "held",
@@ -39,6 +42,7 @@ _DONE = {
     "restart": "restarted",
 }
 _NAMED_ROWS = 200
+_LAST_WAIT_SECONDS = 1.5
 _Work = TypeVar("_Work")
 
 
@@ -56,6 +60,16 @@ class Changes:
         self._feed, self._table, self._browser = feed, table, browser
         self.under_way: list[str] = []
         """The verbs of the changes that the scheduler has not confirmed yet."""
+
+    async def let_finish(self) -> str | None:
+        """Before quitting, so that a change just confirmed is not lost. Says what is still open."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_WAIT_SECONDS):
+                while self.under_way:
+                    await asyncio.sleep(0.05)
+        if not self.under_way:
+            return None
+        return f"The {self.under_way[0]} was not confirmed yet. `jobdash ls` shows how it stands."
 
     def action_cancel(self) -> None:
         self._control(Action.CANCEL, "only jobs that wait or run can be cancelled")
@@ -98,12 +112,12 @@ class Changes:
         jobs = [job for row in rows for job in jobs_of(row) if applies("edit", job)]
 
         async def propose(values: Mapping[str, str]) -> Proposal[Change]:
-            change = _change(values)
-            new = _described([change.applied_to(job) for job in jobs])
+            change = read_change(values)
+            new = describe_fields([change.applied_to(job) for job in jobs])
             words = ", ".join(f"{name} {value}" for name, value in new.items())
             prompt = Text(f"New request: {words}", "bold") if change else _HOW_TO_ADJUST
             body = Stack(_listed("edit", rows), Text(), prompt)
-            return Proposal(change, body, {"y": "edit"} if change else {}, _described(jobs))
+            return Proposal(change, body, {"y": "edit"} if change else {}, describe_fields(jobs))
 
         def confirmed(answer: tuple[Change, str] | None) -> None:
             if answer:
@@ -112,15 +126,15 @@ class Changes:
                 )
 
         title = f"Edit {plural(_tasks(jobs), 'job')}"
-        dialog = PlanDialog(title, _FIELDS, propose, start_in_fields=True)
+        dialog = PlanDialog(title, FIELDS, propose, start_in_fields=True)
         self._table.app.push_screen(dialog, confirmed)
 
     def action_restart(self) -> None:
         if not (rows := self._rows("restart", "a restart reruns only what failed")):
             return
 
-        async def propose(values: Mapping[str, str]) -> Proposal[dict[str, RestartPlan]]:
-            change = _change(values)
+        async def propose(values: Mapping[str, str]) -> Proposal[Plans]:
+            change = read_change(values)
             selections: dict[Cluster, list[Selection]] = {}
             for row in rows:
                 cluster, selection = await self._feed.select(row)
@@ -128,16 +142,16 @@ class Changes:
             plans = await asyncio.gather(
                 *(to.plan_restart(some, change, propose=True) for to, some in selections.items())
             )
-            return _restart_proposal({to.name: p for to, p in zip(selections, plans, strict=True)})
+            return propose_restart({to.name: p for to, p in zip(selections, plans, strict=True)})
 
-        def confirmed(answer: tuple[dict[str, RestartPlan], str] | None) -> None:
+        def confirmed(answer: tuple[Plans, str] | None) -> None:
             if answer:
-                plans, trust = answer[0], answer[1] == "a"
+                plans, trust = answer[0], answer[1] == TRUST
                 self._browser.note_restarted(job for plan in plans.values() for job in plan.jobs)
                 self._carry_out("restart", plans, lambda to, plan: to.restart(plan, trust=trust))
 
         what = f"{rows[0].cluster}:{rows[0].id}" if len(rows) == 1 else "the marked jobs"
-        self._table.app.push_screen(PlanDialog(f"Restart {what}", _FIELDS, propose), confirmed)
+        self._table.app.push_screen(PlanDialog(f"Restart {what}", FIELDS, propose), confirmed)
 
     def _carry_out(
         self,
@@ -151,7 +165,6 @@ class Changes:
 
         def start(name: str) -> None:
             async def on_cluster() -> None:
-                self.under_way.append(verb)
                 try:
                     outcomes = await do(monitor.cluster(name), work[name])
                 finally:
@@ -161,6 +174,7 @@ class Changes:
                 told = "\n".join(describe_outcomes(_DONE[verb], outcomes))
                 tell(table, told, "information" if well else "error")
 
+            self.under_way.append(verb)
             in_background(table, on_cluster)
 
         for name in work:
@@ -172,10 +186,6 @@ _HOW_TO_ADJUST = Text("Type a value, such as 8G or 4h, or a factor, such as 2x."
 
 def _tasks(jobs: Sequence[Job]) -> int:
     return sum(job.count for job in jobs) or len(jobs)
-
-
-def _change(values: Mapping[str, str]) -> Change:
-    return Change(**{name: value for name, value in values.items() if value})
 
 
 def _by_cluster(jobs: Sequence[Job]) -> dict[str, list[Job]]:
@@ -199,35 +209,3 @@ def _listed(verb: str, rows: Sequence[Row]) -> RenderableType:
     if len(rows) > _NAMED_ROWS:
         lines.append(Text(f"and {len(rows) - _NAMED_ROWS:,} more of the marked rows"))
     return Stack(*lines)
-
-
-def _described(requests: Sequence[Job | Resources]) -> dict[str, str]:
-    """For each field, the values that occur."""
-    values = {
-        "mem": (format_size(each.memory_bytes) for each in requests if each.memory_bytes),
-        "time": (format_duration(n) for each in requests if (n := each.time_limit_seconds)),
-        "cpus": (str(each.cpus) for each in requests if each.cpus),
-        "partition": (one_line(each.partition) for each in requests if each.partition),
-    }
-    distinct = {name: list(dict.fromkeys(found)) for name, found in values.items()}
-    return {name: " or ".join(found[:4]) for name, found in distinct.items() if found}
-
-
-def _restart_proposal(plans: dict[str, RestartPlan]) -> Proposal[dict[str, RestartPlan]]:
-    steps = [each for plan in plans.values() for each in plan.steps if not each.step.refusal]
-    everything = sum(count_tasks(each.step.jobs) for each in steps)
-    certain = sum(count_tasks(each.step.jobs) for each in steps if not each.step.doubt)
-    answers = {"y": f"restart {certain:,}"} if certain else {}
-    if everything > certain:
-        answers["a"] = f"accept the doubt and restart {everything:,}"
-    assumed = {
-        name: f"{value}, as before"
-        for name, value in _described([job for each in steps for job in each.step.jobs]).items()
-    } | {
-        name: f"{value}, proposed where it was short"
-        for name, value in _described([each.resources for each in steps]).items()
-    }
-    plans = {name: plan for name, plan in plans.items() if plan.steps}
-    if not plans:
-        raise JobdashError("Nothing to restart: by now the scheduler shows none of it as failed.")
-    return Proposal(plans, Stack(*map(render_plan, plans.values())), answers, assumed)

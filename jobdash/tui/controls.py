@@ -25,6 +25,7 @@ from jobdash.tui.lookups import Lookups
 from jobdash.tui.panes.panes import Panes
 from jobdash.tui.table.rows import Group
 from jobdash.tui.toasts import tell
+from jobdash.tui.workers import in_background
 
 if TYPE_CHECKING:
     from jobdash.tui.app import JobdashApp
@@ -92,7 +93,13 @@ class Controls:
                 return
 
     def action_quit(self) -> None:
-        self._app.exit()
+        async def leave() -> None:
+            self._app.exit(message=await self._changes.let_finish())
+
+        in_background(self._app, leave)
+
+    def action_suspend(self) -> None:
+        self._app.action_suspend_process()
 
     def action_back(self) -> None:
         if not self._panes.back():

@@ -12,11 +12,14 @@ from textual.app import ComposeResult
 from textual.screen import Screen
 
 from jobdash.config.models import LOCAL, Config
+from jobdash.errors import JobdashError
 from jobdash.model.job import Job
 from jobdash.monitor.view import ClusterView
+from jobdash.tui.bindings import key_name
 from jobdash.tui.browser import Browser
 from jobdash.tui.controls import Controls
 from jobdash.tui.dialogs.login import DialogPrompter
+from jobdash.tui.dialogs.question import Dialog
 from jobdash.tui.dialogs.welcome import welcome
 from jobdash.tui.feed import Feed
 from jobdash.tui.first_screen import FirstScreen
@@ -73,7 +76,7 @@ class Dashboard(Screen[None], inherit_bindings=False):
     async def open(self, *, await_rows: bool) -> None:
         """With `await_rows`, the first screen stays until the stored rows can take its place."""
         app = self._app
-        in_background(app, self.feed.monitor.run)
+        in_background(app, self._poll)
         with suppress(TimeoutError):
             async with asyncio.timeout(_STORE_PATIENCE_SECONDS):
                 while await_rows and not self.feed.remembered:
@@ -86,6 +89,12 @@ class Dashboard(Screen[None], inherit_bindings=False):
         in_background(app, self._log_notes.run)
         self.set_interval(1, self._tick)
         self._ready.set()
+
+    async def _poll(self) -> None:
+        try:
+            await self.feed.monitor.run()
+        except JobdashError as error:  # Rows that nobody polls must not pass for live ones.
+            self._app.give_up(error)
 
     async def on_unmount(self) -> None:
         self._keep_first_screen()
@@ -145,6 +154,15 @@ class Dashboard(Screen[None], inherit_bindings=False):
     def on_descendant_focus(self) -> None:
         self.footer.redraw()
         self.panes.details.rule.redraw()
+
+    async def press(self, event: events.Key) -> bool:
+        """False if the key is left to the focused widget."""
+        top = self._app.screen
+        return (
+            await top.press(key_name(event))
+            if isinstance(top, Dialog)
+            else self.controls.press(event)
+        )
 
     def on_paste(self, event: events.Paste) -> None:
         self.controls.paste(event.text)

@@ -14,7 +14,7 @@ from jobdash.errors import JobdashError, UsageError
 from jobdash.fetch.plan import FetchPlan, FetchProgress
 from jobdash.model.job import Selection
 from jobdash.model.text import one_line, plural
-from jobdash.model.units import format_duration, format_size
+from jobdash.model.units import format_size
 from jobdash.tui.dialogs.plan import PlanDialog, Proposal
 from jobdash.tui.feed import Feed
 from jobdash.tui.lines import Line, piece
@@ -39,13 +39,8 @@ class Fetching:
     def status(self) -> Line:
         if not self._queue:
             return []
-        words = ["↓ fetching" if len(self._queue) == 1 else f"↓ {len(self._queue)} to fetch"]
-        if progress := self._progress:
-            words.append(f"{format_size(progress.done_bytes)}/{format_size(progress.total_bytes)}")
-            words.append(f"{format_size(progress.rate)}/s")
-            if progress.eta_seconds is not None:
-                words.append(f"ETA {format_duration(progress.eta_seconds)}")
-        return [piece("  ".join(words), "cyan")]
+        what = "↓ fetching" if len(self._queue) == 1 else f"↓ {len(self._queue)} to fetch"
+        return [piece(f"{what}  {self._progress or ''}".strip(), "cyan")]
 
     def action_fetch(self) -> None:
         if not (rows := self._table.targets()):

@@ -45,11 +45,11 @@ class Header(Lines):
         views = [view for view in self._clusters.values() if view.jobs or view.name != LOCAL]
         views = views or list(self._clusters.values())
         short = short_names([view.name for view in views])
-        parts = [[piece("jobdash", "bold blue")] if brevity < 4 else []]
+        parts = [[piece("jobdash", "bold blue")] if brevity < 3 else []]
         if self._read_only:
             parts.append([piece("read-only", "reverse")])
         for view in views:
-            name = one_line(short[view.name] if brevity >= 3 else view.name)
+            name = one_line(short[view.name] if brevity >= 5 else view.name)
             kind = view.kind if brevity < 1 and view.kind != view.name else None
             age = _age(view, brevity) if brevity < 6 or view.stale else None
             notes = " ".join(filter(None, (kind, age)))
@@ -59,17 +59,13 @@ class Header(Lines):
         return [piece(" "), *joined(parts)]
 
     def _totals(self, brevity: int) -> Line:
-        totals = (
-            [
-                piece(
-                    f"{count:,} {state}" if brevity < 5 else f"{GLYPHS[state]}{count:,}",
-                    COLOURS[state],
-                )
-            ]
-            for state in _TOTALLED
-            if (count := self.counts[state])
-        )
-        return [*joined(totals, "  " if brevity < 5 else " "), piece(" ")]
+        totals = []
+        for state in _TOTALLED:
+            if count := self.counts[state]:
+                in_words = brevity < 4 or (state is State.FAILED and brevity < 6)
+                text = f"{count:,} {state}" if in_words else f"{GLYPHS[state]} {count:,}"
+                totals.append([piece(text, COLOURS[state])])
+        return [*joined(totals), piece(" ")]
 
     def _errors(self, width: int) -> list[Line]:
         """Clusters that fail alike, as those on one host do, share a message."""

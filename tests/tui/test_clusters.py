@@ -46,7 +46,7 @@ async def test_failed_slurm_tasks_are_found_understood_restarted_and_fetched(
         await user.sees("'lots' is not a size")
         await user.press("y", "tab", "ctrl+e", "ctrl+u", *"2x", "enter")
         await user.sees("memory 20 MB → 40 MB")
-        await user.press("y" if user.shows("y restart") else "a")
+        await user.press("y")
         await user.sees("Restarted 2 jobs")
         await user.sees(f"hpc:{array} +sweep +■+ 4/4", refreshing=True)
         assert executions(account) == [1, 2, 1, 2]
@@ -54,12 +54,29 @@ async def test_failed_slurm_tasks_are_found_understood_restarted_and_fetched(
 
         await user.press("escape", "escape", "g", "j", "f")
         await user.sees(f"Fetch hpc:{array}", "result.3", "y fetch")
-        await user.press("tab", "tab", "tab", *"runs.*", "enter")
+        user.send("tab", "tab", "tab", *"any* runs.*", "enter")
+        await user.no_longer_sees(r"B  runs\.")
         await user.sees("y fetch")
         await user.press("y")
         await user.sees(r"Fetched \d+ files")
     fetched = {path.name for path in (tmp_path / "results").rglob("*.[0-9]")}
     assert fetched == {f"result.{task}" for task in range(4)}
+
+
+async def test_a_doubt_needs_its_own_answer_and_a_mended_script_can_be_chosen(account, configure):
+    account.write("job.sh", '#!/bin/bash\necho "rate $RATE"; exit 1\n')
+    account.sh("RATE=3 sbatch --mem=20 job.sh")
+    configure(hpc=account.settings("slurm"))
+    async with dashboard() as user:
+        await user.sees("✗ failed", refreshing=True)
+        account.write("job.sh", '#!/bin/bash\necho "rate $RATE" >mended\n')
+        user.send("r", "tab", *"2x", "enter")
+        await user.sees(r"doubt .*\$RATE", "a restart 1 despite the doubt", "e edited script")
+        await user.press("y", "e")
+        await user.sees("e script as submitted")
+        await user.press("a")
+        await user.sees("✓ completed", refreshing=True)
+    assert account.path("mended").exists()
 
 
 async def test_two_schedulers_share_a_table_and_marks_act_on_both(account, configure):
@@ -73,7 +90,7 @@ async def test_two_schedulers_share_a_table_and_marks_act_on_both(account, confi
         await user.sees("3 marked")
         await user.press("r")
         await user.sees("restart 3")
-        await user.press("y" if user.shows("y restart 3") else "a")
+        await user.press("y")
         await user.sees("4/4", "lone +✓ completed", refreshing=True)
         assert executions(account) == [1, 2, 1, 2]
         await user.press("i")
@@ -158,7 +175,7 @@ async def test_a_fetch_shows_its_progress_and_can_be_stopped(account, configure,
         await user.press("f")
         await user.sees("8 GB +big.bin")
         await user.press("y")
-        await user.sees(r"↓ fetching .*/8 GB .*/s", "F stop")
+        await user.sees(r"↓ fetching .* of 8 GB .*/s", "F stop")
         await user.press("F")
         await user.sees("Stopped")
         await eventually(lambda: sum(path.stat().st_size for path in results.rglob("*")) < 2**20)

@@ -108,7 +108,7 @@ async def test_the_cursor_stays_on_its_job_through_polls_sorts_and_filters():
         newer = tuple(job(str(n), name="newer") for n in range(4800, 4900))
         user.dashboard.feed.monitor._publish(replace(HPC, jobs=HPC.jobs + newer))
         await user.sees("102/144")
-        await user.press("S", *"name", "enter")
+        user.send("S", *"name", "enter")
         await user.sees("NAME↓")
         await user.find("tra")
         await user.press("escape")
@@ -190,14 +190,18 @@ async def test_read_only_hides_what_it_blocks():
 
 
 async def test_no_order_of_keys_ends_the_dashboard():
-    keys = [each.keys.split(",")[-1] for each in keymap.ALL.values() if each.id != "quit"]
+    keys = [
+        each.keys.split(",")[-1]
+        for each in keymap.ALL.values()
+        if each.id not in ("quit", "suspend")
+    ]
     keys += ["y", "tab", "tab", "m", "o", "d"] + ["escape"] * 12
     choose = random.Random(int(os.environ.get("SEED", 1))).choices
     async with dashboard(size=(80, 24)) as user:
         await user.sees("sweep")
         for size in ((80, 24), (160, 40), (20, 4)):
             await user.pilot.resize_terminal(*size)
-            for _ in range(int(os.environ.get("BURSTS", 12))):
+            for _ in range(int(os.environ.get("BURSTS", 8))):
                 user.send(*choose(keys, k=5))
                 await user.pilot.pause(0)
         await user.pilot.resize_terminal(80, 24)

@@ -15,8 +15,6 @@ from jobdash.tui.sheet import Sheet
 
 
 class LoginDialog(Dialog[str]):
-    AUTO_FOCUS = "Input"
-
     def __init__(self, host: str, prompt: str, *, echo: bool) -> None:
         super().__init__(f"Log in to {host}")
         self._prompt = Sheet(leave_rows=9)
@@ -25,6 +23,9 @@ class LoginDialog(Dialog[str]):
 
     def parts(self) -> Iterable[Widget]:
         return [self._prompt, self._entry]
+
+    def first_focus(self) -> Widget:
+        return self._entry
 
     def choices(self) -> Mapping[str, str]:
         return {"enter": "send", "escape": "not now"}

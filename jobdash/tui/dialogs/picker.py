@@ -24,6 +24,7 @@ class Picker(Dialog[str]):
     def __init__(self, title: str, items: Sequence[Item], chosen: str | None = None) -> None:
         super().__init__(title, classes="picker")
         self._items, self._chosen = items, chosen
+        self._query: str | None = None
         self._search = Input(placeholder="type to narrow", compact=True)
         self._list = OptionList(compact=True)
         self._list.can_focus = False
@@ -36,6 +37,7 @@ class Picker(Dialog[str]):
 
     def take(self, key: str) -> bool:
         moves: dict[str, Callable[[], None]] = {
+            "enter": self._choose,
             "up": self._list.action_cursor_up,
             "down": self._list.action_cursor_down,
             "pageup": self._list.action_page_up,
@@ -49,18 +51,24 @@ class Picker(Dialog[str]):
         self.on_input_changed()
 
     def on_input_changed(self) -> None:
-        items = _matching(self._items, self._search.value.strip().lower())
+        query = self._search.value.strip().lower()
+        if query == self._query:
+            return
+        self._query = query
+        items = _matching(self._items, query)
         width = max(len(item.text) for item in self._items) + 2
         self._list.set_options(
             Option(Content.assemble(item.text.ljust(width), (item.aside, "dim")), item.id)
             for item in items
         )
         ids = [item.id for item in items]
-        unsearched = self._chosen in ids and not self._search.value
+        unsearched = self._chosen in ids and not query
         self._list.highlighted = ids.index(self._chosen or "") if unsearched else 0
 
-    def on_input_submitted(self) -> None:
-        self._list.action_select()
+    def _choose(self) -> None:
+        self.on_input_changed()
+        if option := self._list.highlighted_option:
+            self.answer(option.id)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.answer(event.option.id)

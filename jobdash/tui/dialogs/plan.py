@@ -1,7 +1,7 @@
 """A plan to look at, adjust and confirm. What is confirmed is exactly what is shown."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -19,6 +19,7 @@ from jobdash.tui.sheet import Sheet
 from jobdash.tui.workers import in_background
 
 Plan = TypeVar("Plan")
+_SWITCH = "e"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,10 @@ class Proposal(Generic[Plan]):
     """The keys that carry it out, with a word for each."""
     assumed: Mapping[str, str] = field(default_factory=dict)
     """What each field comes to if it is left empty."""
+    other: "Proposal[Plan] | None" = None
+    """A second way to do it, which the user may look at instead."""
+    switch: str = ""
+    """A few words for the way that this is not."""
 
 
 class PlanDialog(Dialog[tuple[Plan, str]]):
@@ -48,7 +53,8 @@ class PlanDialog(Dialog[tuple[Plan, str]]):
         self._sheet = Sheet(leave_rows=8 + len(self._fields))
         self._proposal: Proposal[Plan] | None = None
         self._planned_for: Mapping[str, str] | None = None
-        self.AUTO_FOCUS = "Input" if start_in_fields else "Sheet"  # type: ignore[misc]
+        self._switched = False
+        self._start_in_fields = start_in_fields
 
     def parts(self) -> Iterable[Widget]:
         yield self._sheet
@@ -58,21 +64,34 @@ class PlanDialog(Dialog[tuple[Plan, str]]):
     def choices(self) -> Mapping[str, str]:
         if isinstance(self.focused, Input):
             return {"enter": "use these", "tab": "next", "escape": "close"}
-        answers = self._proposal.answers if self._proposal else {}
-        return {**answers, "tab": "adjust", "n": "no" if answers else "close"}
+        if self._proposal is None:
+            return {"tab": "adjust", "n": "close"}
+        answers, switch = self._proposal.answers, self._proposal.switch
+        other = {_SWITCH: switch} if switch else {}
+        return {**answers, **other, "tab": "adjust", "n": "no" if answers else "close"}
 
     def take(self, key: str) -> bool:
-        if self._proposal and key in self._proposal.answers and not self._replan():
-            self.answer((self._proposal.plan, key))
-            return True
-        return super().take("escape" if key == "n" else key)
+        shown = self._proposal
+        if isinstance(self.focused, Input):
+            if key != "enter":
+                return super().take(key)
+            self.set_focus(self._sheet)
+            self._replan()
+        elif shown and key in shown.answers:
+            if not self._replan():
+                self.answer((shown.plan, key))
+        elif shown and shown.other and key == _SWITCH:
+            self._switched = not self._switched
+            self._show(replace(shown.other, other=shown))
+        else:
+            return super().take("escape" if key == "n" else key)
+        return True
+
+    def first_focus(self) -> Widget:
+        return next(iter(self._fields.values())) if self._start_in_fields else self._sheet
 
     def on_mount(self) -> None:
         self._replan()
-
-    def on_input_submitted(self) -> None:
-        self._replan()
-        self.set_focus(self._sheet)
 
     def on_input_blurred(self) -> None:
         if self.focused is self._sheet:
@@ -91,12 +110,18 @@ class PlanDialog(Dialog[tuple[Plan, str]]):
 
     async def _plan(self, values: Mapping[str, str]) -> None:
         try:
-            self._proposal = await self._propose(values)
+            first = await self._propose(values)
         except JobdashError as error:
             self._sheet.show(Text(printable(str(error)), "red"))
-            return
-        self._sheet.show(self._proposal.body)
+        else:
+            self._show(
+                replace(first.other, other=first) if first.other and self._switched else first
+            )
+
+    def _show(self, proposal: Proposal[Plan]) -> None:
+        self._proposal = proposal
+        self._sheet.show(proposal.body)
         for name, entry in self._fields.items():
             if not entry.value:
-                entry.placeholder = one_line(self._proposal.assumed.get(name, ""))
+                entry.placeholder = one_line(proposal.assumed.get(name, ""))
         self.keys.redraw()

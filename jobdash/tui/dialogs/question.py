@@ -1,20 +1,19 @@
 """A question with one-key answers, and the frame that all dialogs share."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 from rich.console import RenderableType
-from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widget import Widget
+from textual.widgets import Input
 
 from jobdash.keymap import label
 from jobdash.model.text import one_line
-from jobdash.tui.bindings import key_name
 from jobdash.tui.footer import Footer, Hint, Offer
 from jobdash.tui.sheet import Sheet
 
@@ -24,15 +23,13 @@ Answer = TypeVar("Answer")
 class Dialog(ModalScreen[Answer | None], inherit_bindings=False):
     """Esc declines, with None."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        ("tab", "app.focus_next"),
-        ("shift+tab", "app.focus_previous"),
-    ]
+    AUTO_FOCUS = ""
 
     def __init__(self, title: str, *, classes: str = "") -> None:
         super().__init__(classes=classes)
         self._heading = title
         self._answered = False
+        self._ready = asyncio.Event()
         self.keys = Footer(self._offer, self.take)
 
     def parts(self) -> Iterable[Widget]:
@@ -42,11 +39,33 @@ class Dialog(ModalScreen[Answer | None], inherit_bindings=False):
         """The keys on offer, with a word for each."""
         raise NotImplementedError
 
+    def first_focus(self) -> Widget:
+        return self.focus_chain[0]
+
     def take(self, key: str) -> bool:
-        """Whether the key meant something."""
+        """Whether the key meant something to the dialog; if not, the focused widget gets it."""
         if key == "escape":
             self.answer(None)
-        return key == "escape"
+        elif key == "tab":
+            self.focus_next()
+        elif key == "shift+tab":
+            self.focus_previous()
+        else:
+            return False
+        return True
+
+    async def press(self, key: str) -> bool:
+        """Like `take`, but after the dialog has opened and the field has had the earlier keys."""
+        await self._ready.wait()
+        if isinstance(field := self.focused, Input):
+            caught_up = asyncio.Event()
+            if field.call_later(caught_up.set):
+                await caught_up.wait()
+        return self.take(key)
+
+    def on_mount(self) -> None:
+        self.set_focus(self.first_focus())
+        self._ready.set()
 
     def answer(self, answer: Answer | None) -> None:
         if not self._answered and self.is_active:
@@ -60,11 +79,6 @@ class Dialog(ModalScreen[Answer | None], inherit_bindings=False):
 
     def _offer(self) -> Offer:
         return Offer([], [Hint(key, label(key), word) for key, word in self.choices().items()])
-
-    def on_key(self, event: events.Key) -> None:
-        if self.take(key_name(event)):
-            event.stop()
-            event.prevent_default()
 
     def on_descendant_focus(self) -> None:
         self.keys.redraw()

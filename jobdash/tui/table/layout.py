@@ -1,6 +1,6 @@
 """Sharing the table's width among its columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from jobdash.keymap import COLUMNS
@@ -12,17 +12,7 @@ from jobdash.tui.table.rows import Row
 
 GUTTER = 3
 _RIGHT = ("time", "cpus", "gpus", "memory")
-_WIDTHS = {
-    "user": 10,
-    "time": 11,
-    "partition": 10,
-    "cpus": 5,
-    "gpus": 5,
-    "memory": 7,
-    "nodes": 12,
-    "submitted": 10,
-    "progress": 0,
-}
+_WIDTHS = {"user": 10, "partition": 10, "memory": 7, "nodes": 12}
 _FROM_WIDTH = {"partition": 140, "cpus": 140, "memory": 140, "nodes": 170, "submitted": 170}
 _ROOMY = 120
 
@@ -75,31 +65,41 @@ def lay_out(listing: Listing, chosen: Sequence[str], width: int) -> Layout:
         and name != "gpus"
         and (name != "user" or several_users)
     ]
-    clusters = list(listing.shares)
-    aliases = dict(zip(clusters, clusters, strict=True)) if width >= 160 else short_names(clusters)
-    prefixes = {
-        name: f"{alias}:" if len(clusters) > 1 or len(name) <= 8 else ""
-        for name, alias in aliases.items()
-    }
     count_width = max((length(group_counts(group)) for group in listing.groups), default=0)
-    ids = (max(2, len(prefixes[name])) + each.id_length for name, each in listing.shares.items())
+    most_tasks = max((len(f" ×{group.count:,}") for group in listing.groups), default=0)
     wanted = _WIDTHS | {
-        "job": min(max(ids, default=0), 36),
         "name": min(max((share.name_length for share in shares), default=0), 40),
-        "state": max(11, count_width and count_width + (13 if roomy else 7)),
+        "state": max(11, 9 + most_tasks, count_width and count_width + (13 if roomy else 7)),
         "time": 14 if roomy else 10,
+        "progress": width * 2 // 7,
     }
-    columns = {name: max(wanted[name], len(name) + 1) for name in names}
+    columns = {name: max(wanted.get(name, 0), len(name) + 1) for name in names}
     gap = "  " if width >= 100 else " "
 
     def spare() -> int:
         return width - GUTTER - sum(columns.values()) - len(gap) * (len(columns) - 1)
 
-    if "progress" in columns:
-        columns["progress"] = width * 2 // 7
-    for name, least in (("name", 20), ("job", 18), ("name", 11), ("job", 14), ("progress", 9)):
+    def give_way(name: str, least: int) -> None:
         if name in columns and spare() < 0:
             columns[name] = min(columns[name], max(least, columns[name] + spare()))
+
+    for prefixes in _prefixes(list(listing.shares)):
+        if "job" in columns:
+            ids = (
+                max(2, len(prefixes[name])) + share.id_length
+                for name, share in listing.shares.items()
+            )
+            columns["job"] = min(max(ids, default=4), 48)
+        if spare() + max(0, columns.get("name", 0) - 20) >= 0:
+            break
+    for name, least in (("name", 20), ("job", 18), ("name", 11), ("job", 14), ("progress", 9)):
+        give_way(name, least)
     if "progress" in columns:
         columns["progress"] += max(0, spare())
     return Layout(width, columns, gap, prefixes, count_width)
+
+
+def _prefixes(clusters: Sequence[str]) -> Iterator[dict[str, str]]:
+    """In full, and then for where that does not fit. With one cluster, an id alone is a ref."""
+    yield {name: f"{name}:" for name in clusters}
+    yield {name: f"{short}:" * (len(clusters) > 1) for name, short in short_names(clusters).items()}

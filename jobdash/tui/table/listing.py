@@ -99,6 +99,11 @@ def _share(jobs: Sequence[Job], before: _Share | None) -> _Share:
         tally(jobs),
         broken=sum(job.count for job in jobs if job.broken),
         users={job.user for job in jobs if job.user},
-        id_length=max(map(len, chain((job.id for job in jobs if not job.spans), groups))),
+        id_length=max(
+            chain(
+                (min(len(job.id), 18) if job.spans else len(job.id) for job in jobs),
+                map(len, groups),
+            )
+        ),
         name_length=max(len(job.name) for job in jobs),
     )
