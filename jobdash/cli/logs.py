@@ -173,6 +173,8 @@ class _Printer:
             text = splitter.feed(update.data)
             live = self._is_terminal and not self._labelled
             self._write(job.id, text, splitter.unfinished if live else "")
+        if not (update.more or job.active):
+            self.finish(job)
 
     def finish(self, job: Job) -> None:
         if splitter := self._splitters.pop(job.id, None):

@@ -32,9 +32,10 @@ class Folder:
         self._draft = os.path.join(self._root, f".jobdash-{secrets.token_hex(6)}.part")
         self._ledger = Ledger(Path(self._root))
         self._checked_folders: set[str] = set()
-        self._written: dict[str, str] = {}
+        self._local_names: dict[str, str] = {}
+        self._written: dict[str, int] = {}
+        """The size of each file that came."""
         self._skipped = dict(plan.skipped)
-        self._fetched_bytes = 0
         self._unchanged = 0
         self._ok = True
 
@@ -85,19 +86,18 @@ class Folder:
 
     def duplicate(self, file: PlannedFile, original: PlannedFile, modified: float) -> None:
         """For a second name of a file that has just come."""
-        if original.path not in self._written:
+        if original.path not in self._local_names:
             self.skip(file, f"the same file as {original.path}")
             return
         with self._drafting(file):
-            shutil.copy(self._local(self._written[original.path]), self._draft)
+            shutil.copy(self._local(self._local_names[original.path]), self._draft)
             os.utime(self._draft, (modified, modified))
             self._publish(file)
 
     def withdraw(self, file: PlannedFile, why: str) -> None:
         """For a file that turned out to be damaged after it was written."""
-        if name := self._written.pop(file.path, None):
-            self._fetched_bytes -= os.path.getsize(self._local(name))
-            os.unlink(self._local(name))
+        if self._written.pop(file.path, None) is not None:
+            os.unlink(self._local(self._local_names[file.path]))
         self.skip(file, why)
 
     def skip(self, file: PlannedFile, why: str, *, failed: bool = True) -> None:
@@ -111,7 +111,7 @@ class Folder:
         return FetchResult(
             destination=self._plan.destination,
             fetched=len(self._written),
-            fetched_bytes=self._fetched_bytes,
+            fetched_bytes=sum(self._written.values()),
             unchanged=self._unchanged,
             skipped=tuple(sorted(self._skipped.items())),
             ok=self._ok,
@@ -141,8 +141,7 @@ class Folder:
             if local is None or self._own_copy(file, name, local):
                 local = os.lstat(self._draft)
                 os.replace(self._draft, self._local(name))
-                self._written[file.path] = name
-                self._fetched_bytes += local.st_size
+                self._written[file.path] = local.st_size
             elif _same_content(self._draft, self._local(name), local):
                 os.unlink(self._draft)
                 self._unchanged += 1
@@ -189,6 +188,7 @@ class Folder:
         copy = Copy(
             self._source(file), remote.size, remote.modified, local.st_size, local.st_mtime_ns
         )
+        self._local_names[file.path] = name
         if copy != self._ledger.get(name):
             self._ledger.add(name, copy)
         if name != file.path:

@@ -147,6 +147,8 @@ def _notes(request: _Request, found: Findings, guessed: bool) -> Iterator[str]:
         yield f"{selection.ref} has not finished, so files may be missing or incomplete."
     if not search.folders:
         yield "The work folder is not known, so only logs and declared outputs are fetched."
+    if gone := [folder for folder in search.folders if folder not in found.named]:
+        yield f"The work folder {gone[0]} is gone, or closed to you."
     if request.in_home and guessed:
         yield (
             "The work folder is your home folder, so files that other work wrote there "

@@ -43,7 +43,7 @@ class Search:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Findings:
     named: dict[str, Entry]
-    """The logs and declared paths that exist, links followed."""
+    """The logs, declared paths and work folders that exist, links followed."""
     in_declared: list[Entry]
     recent: list[Entry]
     """Roughly within the period; and the folders that lay too deep to be searched."""
@@ -56,7 +56,7 @@ def survey_script(search: Search, mark: str) -> str:
     # The final slash makes `find` enter a link to a folder, and pass over a plain file.
     declared = join(path + "/" for path in search.declared)
     sections = [
-        f"{print_paths({*search.logs, *search.declared})} | describe -L",
+        f"{print_paths({*search.logs, *search.declared, *search.folders})} | describe -L",
         f'set --; for f in {declared}; do [ ! -d "$f" ] || set -- "$@" "$f"; done\n'
         '[ $# = 0 ] || walk "$@" ! -type d -print0',
         _recent(search),

@@ -20,7 +20,6 @@ PEEK_SECONDS = 30
 _MOST_PEEKS = 3
 _READS_PER_TRIP = 1000
 _REMEMBERED_JOBS = 1000
-_SEARCH_SECONDS = 300
 
 
 class Logs:
@@ -111,9 +110,14 @@ class Logs:
 
     async def find(self, path: str, query: Query, offset: int, *, backward: bool) -> int | None:
         """The offset of the first match from `offset` on, or of the last one before it."""
-        script = search_script(path, query, offset, backward=backward)
-        answer = (await self._site.shell.run(script, timeout=_SEARCH_SECONDS)).text.strip()
-        return int(answer) if answer else None
+        while True:
+            done = await self._site.shell.run(search_script(path, query, offset, backward=backward))
+            if not done.stdout:
+                return None
+            word, number = done.text.split()
+            offset = int(number)
+            if word == "found":
+                return offset
 
     async def renamed(self, file: LogFile) -> str | None:
         """The name that this file now has in its folder."""

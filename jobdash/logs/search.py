@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from shlex import quote
 
-_BLOCK_BYTES = 16 * 2**20
+BLOCKS = (2**18, 2**21, *[2**24] * 6)
 _OVERLAP_BYTES = 4096
 
 
@@ -39,27 +39,29 @@ ERRORS = Query(
 
 
 def search_script(path: str, query: Query, offset: int, *, backward: bool) -> str:
-    """Prints the offset of the first match from `offset` on, or of the last one before it.
+    """Looks for the first match from `offset` on, or the last one before it.
 
-    The file is taken in blocks that grow: a near match is found at once, and `grep` never holds
-    more than a block, however long a line is.
+    Prints `found OFFSET`, `resume OFFSET` so that no call holds a lane for long, or nothing. The
+    file is taken in blocks that grow: a near match is found at once, and `grep` never holds more
+    than a block, however long a line is.
     """
     grep = f"grep -a -b -o -E {'-i' if query.ignore_case else ''} -e {quote(query.expression)}"
     if backward:
-        step = f"""
-  from=$((at > block ? at - block : 0)) count=$((at - from))
+        step = f"""from=$((at > block ? at - block : 0)); count=$((at - from))
   at=$((from > 0 ? from + {_OVERLAP_BYTES} : 0))"""
         more, pick = '[ "$at" -gt 0 ]', "tail -n 1"
     else:
-        step = f"from=$at count=$((block + {_OVERLAP_BYTES})) at=$((at + block))"
+        step = f"from=$at; count=$((block + {_OVERLAP_BYTES})); at=$((at + block))"
         more, pick = '[ "$at" -lt "$size" ]', "head -n 1"
     return f"""
 export LC_ALL=C
-f={quote(path)} at={offset} block=262144
+f={quote(path)} at={offset}
 [ -f "$f" ] && size=$(($(wc -c <"$f"))) || exit
-while {more}; do {step}
+for block in {" ".join(map(str, BLOCKS))}; do
+  {more} || exit
+  {step}
   hit=$(tail -c "+$((from + 1))" <"$f" | head -c "$count" | {grep} | {pick})
-  [ -z "$hit" ] || {{ echo $((from + ${{hit%%:*}})); exit; }}
-  block=$((block < {_BLOCK_BYTES} ? block * 4 : block))
+  [ -z "$hit" ] || {{ echo found $((from + ${{hit%%:*}})); exit; }}
 done
+echo resume "$at"
 """

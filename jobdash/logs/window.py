@@ -11,6 +11,7 @@ MOST_BYTES = 2**21
 LONGEST_LINE = 4096
 
 _MERGE_BYTES = 2**16
+_REMEMBERED_LINES = 1000
 _OVERWRITTEN = re.compile(rb"^[^\n]{512,}(?=\r[^\r\n])", re.MULTILINE)
 
 _Piece = tuple[int, bytes]
@@ -62,6 +63,13 @@ class Window:
 
     def line_at(self, offset: int) -> Line:
         """A very long line comes in parts, cut at places that do not depend on the window."""
+        if offset not in self._lines:
+            if len(self._lines) > _REMEMBERED_LINES:
+                self._lines.clear()
+            self._lines[offset] = self._find_line(offset)
+        return self._lines[offset]
+
+    def _find_line(self, offset: int) -> Line:
         data, index = self._data, self._index(offset)
         first = data.rfind(b"\n", 0, index) + 1
         after = data.find(b"\n", index) + 1 or len(data)
@@ -98,6 +106,7 @@ class Window:
 
     def _keep(self, pieces: list[_Piece]) -> None:
         self._pieces = pieces
+        self._lines: dict[int, Line] = {}
         self._data = b"".join(data for _, data in pieces)
         self._indices = [0, *accumulate(len(data) for _, data in pieces)][:-1]
 

@@ -305,3 +305,21 @@ async def test_pieces_of_two_versions_are_never_joined(work, single_lane):
     work.put("big", b"1" * 120_000, when=DURING + 1)
     result = await work.cluster.fetcher.fetch(plan)
     assert "changed" in dict(result.skipped)["big"] and set(work.local()) == {"job.out"}
+
+
+async def test_a_file_that_shrinks_while_it_is_read_is_not_kept_padded(work):
+    big = work.put("big", "")
+    os.truncate(big, 20 * 2**20)
+    os.utime(big, (DURING, DURING))
+    shell, plan = work.cluster.site.shell, await work.plan(exclude=["job.out"])
+
+    async def stream(script, sink):
+        async def shrinking(chunk):
+            os.truncate(big, 10)
+            await sink(chunk)
+
+        return await type(shell).stream(shell, script, shrinking)
+
+    shell.stream = stream
+    result = await work.cluster.fetcher.fetch(plan)
+    assert "changed" in dict(result.skipped)["big"] and work.local() == {}

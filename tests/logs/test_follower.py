@@ -166,7 +166,8 @@ async def test_many_logs_take_few_round_trips(cluster, tmp_path):
     assert host.round_trips - before == 4
 
 
-async def test_search_finds_offsets_anywhere_in_the_file(cluster, log):
+async def test_search_finds_offsets_anywhere_in_the_file(cluster, log, monkeypatch):
+    monkeypatch.setattr("jobdash.logs.search.BLOCKS", (2**18, 2**19))
     needle = b"-n a.b[1] $(x) \\ 'q'"
     # One match straddles the end of the first block.
     data = b"\x00" * (2**18 - 5) + needle + b"\nValueError: x\n" + b"y\n" * 2**20 + needle.upper()

@@ -15,6 +15,7 @@ from jobdash.model.job import Selection, State, Stream
 from jobdash.schedulers.protocol import LogSource
 from jobdash.tui.logs.pane import LogPane
 from tests.logs.conftest import append, job_with, numbered
+from tests.support import eventually
 from tests.tui.driver import User
 
 
@@ -130,8 +131,13 @@ async def test_search_and_the_last_error(cluster, tmp_path):
         await user.sees("paused", "x needle b")
         await user.press("n")
         await user.sees("went on from the start.*\nNeedle a")
-        await user.press("N")
-        await user.sees("x needle b")
+        user.send("N", "n", "N")
+        await eventually(
+            lambda: (
+                not [w for w in user.app.workers if w.group == "search"]
+                and user.shows("x needle b")
+            )
+        )
         await user.answer("/", "[none")
         await user.sees("no match", "x needle b")
         await user.press("e")

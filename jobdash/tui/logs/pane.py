@@ -29,6 +29,7 @@ from jobdash.tui.logs.view import View
 if TYPE_CHECKING:
     from jobdash.tui.app import JobdashApp
 
+_MOST_QUEUED = 4
 _WHEEL_ROWS = 3
 _SIDEWAYS_COLUMNS = 16
 
@@ -167,7 +168,7 @@ class LogPane(Widget, can_focus=True):
 
     def action_log_error(self) -> None:
         if view := self._view:
-            self._start(view, "search", partial(find_error, view))
+            self._start(view, "search", partial(find_error, view), queued=True)
 
     def action_log_stream(self) -> None:
         if (view := self._view) and view.port:
@@ -229,16 +230,24 @@ class LogPane(Widget, can_focus=True):
         for view in self._canvas.views:
             view.moved()
 
-    def _start(self, view: View, group: str, work: Callable[[], Awaitable[None]]) -> None:
+    def _start(
+        self, view: View, group: str, work: Callable[[], Awaitable[None]], *, queued: bool = False
+    ) -> None:
+        """It replaces the group's work, or with `queued` comes after it."""
+        before = [w for w in self.workers if w.node is self and w.group == group and queued]
+        if len(before) > _MOST_QUEUED:
+            return
+
         async def reporting() -> None:
             try:
+                await asyncio.gather(*(worker.wait() for worker in before), return_exceptions=True)
                 await work()
             except JobdashError as error:
                 view.say("")
                 self.notify(one_line(str(error)), severity="error", markup=False)
 
         # Not a coroutine yet: one that is replaced before it starts would warn on the screen.
-        self.run_worker(cast(Any, reporting), group, group=group, exclusive=True)
+        self.run_worker(cast(Any, reporting), group, group=group, exclusive=not queued)
 
     def _wheel(self, event: events.MouseEvent, rows: int) -> None:
         event.stop()
@@ -282,7 +291,8 @@ class LogPane(Widget, can_focus=True):
 
     def _search_again(self, *, backward: bool) -> None:
         if (view := self._view) and view.port and (query := view.port.query):
-            self._start(view, "search", partial(search, view, query, backward=backward, again=True))
+            again = partial(search, view, query, backward=backward, again=True)
+            self._start(view, "search", again, queued=True)
         elif view:
             self.action_log_search()
 
