@@ -33,6 +33,12 @@ def settled(jobs):
 
 
 @pytest.fixture
+def account(request, new_account):
+    """A noisy one has a time zone that the event logs are not written in."""
+    return new_account(kind=getattr(request, "param", "plain"))
+
+
+@pytest.fixture
 async def pool(account):
     async with Fleet(Config(clusters={"pool": account.config("htcondor")})) as fleet:
         yield await fleet.cluster("pool")

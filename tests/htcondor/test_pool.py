@@ -22,6 +22,7 @@ def running(jobs):
     return jobs[0].state is State.RUNNING
 
 
+@pytest.mark.parametrize("account", ["noisy"], indirect=True)
 async def test_a_factory_is_followed_to_its_end_by_its_log_alone(account, pool):
     body = f"{gated(account)}; exit $(($1 == 3))"
     cluster = account.condor_submit(body, "max_materialize = 2", count=6)

@@ -81,7 +81,9 @@ async def test_a_thousand_tasks_go_in_one_submission_and_only_once(account, pool
     assert account.sh(f"condor_q {outcomes[777].new_id} -af Args") == "777"
 
     account.sh("touch -d '1 hour' job.sh")
-    assert "has changed" in (await scheduler.plan_restart(jobs[:1], {}))[0].doubt
+    (step,) = await scheduler.plan_restart(jobs[:1], {})
+    assert "has changed" in step.doubt
+    assert (step.edited.jobs, step.edited.doubt) == (step.jobs, None)
     account.sh("rm job.sh")
     assert "is gone" in (await scheduler.plan_restart(jobs[:1], {}))[0].refusal
 

@@ -62,9 +62,10 @@ class Dags:
         Once it has ended, it stands for the nodes that never ran: resuming the DAG replaces it.
         """
         total = int(manager.details["nodes_total"])
-        seen = self._nodes.get((manager.family, self.nodes_log(manager)), {})
+        # A copy, since another thread may be noting nodes.
+        seen = list(self._nodes.get((manager.family, self.nodes_log(manager)), {}).values())
         counted_at = int(manager.details["nodes_counted_at"])
-        since = sum(submitted > counted_at for submitted in seen.values())
+        since = sum(submitted > counted_at for submitted in seen)
         by_own_count = int(manager.details["nodes_unsubmitted"]) - since
         future = max(0, min(total - len(seen), by_own_count))
         own = 0 if seen or future or manager.batch != manager.family else 1

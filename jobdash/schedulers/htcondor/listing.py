@@ -23,6 +23,7 @@ from jobdash.schedulers.htcondor.queries import (
 from jobdash.schedulers.htcondor.records import ATTRIBUTES, job_from_ad
 
 ID = re.compile(rf"([1-9]\d{{0,8}})(?:\.(0|[1-9]\d{{0,8}}|{ranges.REST}))?", re.ASCII)
+_FEW = 20
 
 
 class Listing:
@@ -70,8 +71,9 @@ class Listing:
 
     async def lookup(self, ids: Sequence[str]) -> list[Job]:
         named = [match for match in map(ID.fullmatch, ids) if match]
-        found: dict[str, Job] = {}
-        for clusters in in_portions(sorted({match[1] for match in named})):
+        found = await self._few_procs(named)
+        missing = {match[1] for match in named if match[0] not in found}
+        for clusters in in_portions(sorted(missing)):
             found |= {job.id: job for job in await self._clusters(clusters)}
         managers = [job for job in found.values() if manages_dag(job)]
         if managers:
@@ -94,6 +96,16 @@ class Listing:
         for ids in in_portions([job.id for job in ended]):
             ads |= await _by_id(await self._queries.history(exactly(ids), attributes, since=since))
         return ads
+
+    async def _few_procs(self, named: Sequence[re.Match[str]]) -> dict[str, Job]:
+        """Spares reading a cluster of 100,000 for the sake of one job."""
+        if not 0 < len(named) <= _FEW or not all((match[2] or "").isdigit() for match in named):
+            return {}
+        ids = {match[0] for match in named}
+        jobs = await self._read(await self._queries.queue(exactly(ids), ATTRIBUTES), queued=True)
+        if ended := ids - {job.id for job in jobs}:
+            jobs += await self._read(await self._queries.history_of(sorted(ended), ATTRIBUTES))
+        return {job.id: job for job in jobs}
 
     async def _clusters(self, clusters: Sequence[str]) -> list[Job]:
         # In this order, a job that ends between the two queries is still seen.

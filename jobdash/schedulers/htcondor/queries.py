@@ -90,9 +90,9 @@ class Queries:
             ]
         return await self._history(words, attributes)
 
-    async def history_of(self, clusters: Sequence[str], attributes: Sequence[str]) -> bytes:
+    async def history_of(self, ids: Sequence[str], attributes: Sequence[str]) -> bytes:
         """Given ids, condor_history skips other ads unparsed and stops once it has them all."""
-        return await self._history(clusters, attributes)
+        return await self._history(ids, attributes)
 
     async def _history(self, words: Sequence[str], attributes: Sequence[str]) -> bytes:
         done = await self._commands.run(

@@ -122,7 +122,7 @@ class Restarter:
                     step = _refused((), f"A submit file cannot hold one of its values. {_OWN_FILE}")
             # A cluster has one executable.
             alike[step, ad.text("Cmd")].append(job)
-        return [replace(step, jobs=tuple(each), recipe=recipe) for (step, _), each in alike.items()]
+        return [_filled(step, tuple(each), recipe) for (step, _), each in alike.items()]
 
     async def _plan_resume(self, jobs: Sequence[Job]) -> RestartStep:
         family = jobs[0].family
@@ -171,6 +171,11 @@ def _refused(jobs: Sequence[Job], why: str) -> RestartStep:
     return RestartStep(jobs=tuple(jobs), method="none", refusal=why)
 
 
+def _filled(step: RestartStep, jobs: tuple[Job, ...], recipe: _Rebuilt) -> RestartStep:
+    edited = step.edited and _filled(step.edited, jobs, recipe)
+    return replace(step, jobs=jobs, recipe=recipe, edited=edited)
+
+
 def _release_step(jobs: Sequence[Job]) -> RestartStep:
     by_policy = any(job.cause is Cause.TIMEOUT and not job.time_limit_seconds for job in jobs)
     caveat = "A hold policy sets its time limit, and a new time does not change that policy."
@@ -193,9 +198,11 @@ def _judge(job: Job, ad: Ad, sources: dict[str, Source]) -> RestartStep:
     doubt = None
     if "Environment" not in ad and "Env" not in ad:
         doubt = "This site's history leaves out the environment, so the job would run without it."
-    elif program and program.modified > submitted + 1:
-        doubt = f"{program.path} has changed since the job was submitted."
     caveats = ["It reads its input files as they are now."]
     if "JobdashTag" not in ad and not any(path in sources for path in submit_file_paths(ad)):
         caveats.append("Its submit file is gone, so only well-known +attributes are kept.")
-    return RestartStep(jobs=(), method=_REBUILD, caveats=tuple(caveats), doubt=doubt)
+    step = RestartStep(jobs=(), method=_REBUILD, caveats=tuple(caveats), doubt=doubt)
+    if program and program.modified > submitted + 1:
+        changed = f"{program.path} has changed since the job was submitted."
+        return replace(step, doubt=f"{doubt} {changed}" if doubt else changed, edited=step)
+    return step

@@ -120,7 +120,8 @@ class HTCondor:
         return None
 
     async def outputs(self, jobs: Sequence[Job]) -> list[str]:
-        transferring = [job for job in jobs if job.details.get("transfer") != "NO"]
+        """A run declares its own."""
+        transferring = [job for job in jobs if not job.run and job.details.get("transfer") != "NO"]
         ads = await self._listing.ads(transferring, output.RESULT_ATTRIBUTES)
         return sorted({path for ad in ads.values() for path in output.declared_results(ad)})
 

@@ -46,7 +46,7 @@ class Folder:
     async def checked_journal(self) -> Journal:
         """Like `journal`, after making sure that what it calls running does run."""
         journal = await self.journal()
-        if not journal.active:
+        if not journal.busy:
             return journal
         await self.tell("check", changes=False)
         return await self.journal()

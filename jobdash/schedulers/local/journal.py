@@ -72,6 +72,10 @@ class Journal:
         self._cluster = cluster
         self._jobs: dict[tuple[int, int], Job] = {}
 
+    @property
+    def busy(self) -> bool:
+        return any(self.batches[number].tasks[i].word != "held" for number, i in self.active)
+
     def feed(self, data: bytes) -> None:
         """Take the bytes from `offset` on. A line that a crash or a full disk tore is skipped."""
         whole = data[: data.rfind(b"\n") + 1]

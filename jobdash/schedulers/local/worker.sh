@@ -8,7 +8,7 @@ here=$PWD
 
 note() { echo "$1 $2 $(date +%s) ${3:-}" >>journal; }
 # Line by line, so that what the workers append meanwhile falls between lines.
-note_all() { now=$(date +%s); ls "$2" | while read -r each; do echo "$1 $each $now"; done >>journal; }
+note_all() { now=$(date +%s); while read -r each; do echo "$1 $each $now"; done >>journal; }
 move_all() { (cd "$1" && xargs sh -c 'mv -- "$@" "$0"' "$here/$2" 2>/dev/null); }
 cores() { (unset OMP_NUM_THREADS OMP_THREAD_LIMIT; nproc 2>/dev/null || getconf _NPROCESSORS_ONLN); }
 
@@ -92,9 +92,8 @@ work() {
   done
 }
 
-# Clear up after workers that were killed, or lost in a reboot. Fails if there was none.
+# Clear up after workers that were killed, or lost in a reboot.
 sweep() {
-  swept=1
   for claim in running/*@*; do
     owner=${claim#*@} ticket=${claim%%@*}
     [ -e "$claim" ] && ! alive "${owner%@*}" "${owner#*@}" || continue
@@ -104,17 +103,18 @@ sweep() {
   done
   for link in slots/*; do
     owner=$(readlink "$link") && ! alive "${owner%@*}" "${owner#*@}" &&
-      [ "$(readlink "$link")" = "$owner" ] && rm -f "$link" && swept=0
+      [ "$(readlink "$link")" = "$owner" ] && rm -f "$link"
   done
-  return $swept
 }
 
 start_workers() {
-  slots=$(cores) waiting=$(($(ls waiting | wc -l))) slot=0
-  while [ $((slot += 1)) -le "$slots" ] && [ "$waiting" -gt 0 ]; do
-    [ -L "slots/$slot" ] && continue
+  set -- waiting/*
+  [ -e "$1" ] || [ $# -gt 1 ] || return 0
+  slots=$(cores) wanted=$# slot=0
+  while [ $((slot += 1)) -le "$slots" ] && [ "$wanted" -gt 0 ]; do
+    [ ! -L "slots/$slot" ] && work_waits || continue
     detach /bin/sh "$here/worker.sh" work $slot
-    waiting=$((waiting - 1))
+    wanted=$((wanted - 1))
   done
 }
 
@@ -137,28 +137,30 @@ submit() {
   set +e
   ls "$folder/tickets" | move_all "$folder/tickets" waiting
   rm -rf "$folder/tickets" "$folder/record" "$2"
-  sweep
-  start_workers
+  check
   echo $number
 }
 
-# pass EVENT FROM [TO]: take those of the tickets on stdin that are still in FROM.
+# take FOLDER: those of the tickets on stdin that are still there.
+take() { mkdir -p "taken.$$" && move_all "$1" "taken.$$"; }
+
+# pass EVENT FROM TO
 pass() {
-  mkdir "taken.$$" || exit
-  move_all "$2" "taken.$$"
-  note_all "$1" "taken.$$"
-  [ -z "${3:-}" ] || ls "taken.$$" | move_all "taken.$$" "$3"
-  rm -rf "taken.$$"
+  take "$2"
+  ls "taken.$$" | note_all "$1"
+  ls "taken.$$" | move_all "taken.$$" "$3"
+  rmdir "taken.$$"
 }
 
 cancel() {
   tickets=$(cat)
-  for folder in waiting held; do echo "$tickets" | pass cancel $folder; done
+  for folder in waiting held; do echo "$tickets" | take $folder; done
+  echo "$tickets" | note_all cancel
+  rm -rf "taken.$$"
   for claim in running/*@*; do
     ticket=${claim%%@*} ticket=${ticket#*/}
     case $tickets in *"$ticket"*)
       : >"cancelled/$ticket"
-      note cancel "$ticket"
       stop "$claim" &
     esac
   done
@@ -166,7 +168,7 @@ cancel() {
 }
 
 hold() { pass hold waiting held; }
-release() { pass release held waiting; sweep; start_workers; }
-check() { ! sweep || start_workers; }
+release() { pass release held waiting && check; }
+check() { sweep; start_workers; }
 
 "$@"
