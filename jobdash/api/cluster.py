@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from jobdash.api.executor import ClusterExecutor
+from jobdash.api.job import Job, public_job
 from jobdash.api.loop import Loop
 from jobdash.api.run import Run
 from jobdash.api.settings import AnyPath, Settings, check_settings, request_for
@@ -16,7 +17,6 @@ from jobdash.cluster.fleet import Fleet
 from jobdash.config.load import load_config
 from jobdash.errors import UsageError
 from jobdash.model.filter import Filter
-from jobdash.model.job import Job
 from jobdash.options import Options
 from jobdash.runs.inputs import at_most
 from jobdash.runs.work.commands import Command, Script
@@ -60,7 +60,7 @@ class Cluster:
     def jobs(self, filter: str = "") -> list[Job]:
         """As `jobdash ls FILTER` lists them."""
         wanted = Filter.parse(filter)
-        return wanted.apply(self._loop.call(self._core.refresh()))
+        return [public_job(job) for job in wanted.apply(self._loop.call(self._core.refresh()))]
 
     def submit(
         self,

@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from jobdash.api.job import Job, public_job
 from jobdash.api.loop import Loop
 from jobdash.api.settings import AnyPath
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError
 from jobdash.model.actions import Action, Outcome, Result
-from jobdash.model.job import Job, Selection, State, Stream
+from jobdash.model.job import Selection, State, Stream
 from jobdash.model.resources import Change
 from jobdash.model.text import plural, printable
 from jobdash.present.labels import note
@@ -43,8 +44,8 @@ class Run:
         return f"<jobdash.Run {self.ref}>"
 
     def jobs(self) -> list[Job]:
-        """The latest attempt of each job. Tasks that wait together are one Job with a `count`."""
-        return list(self._select().jobs)
+        """The latest attempt of each job."""
+        return [public_job(job) for job in self._select().jobs]
 
     def wait(self, timeout: float | None = None) -> bool:
         """Until nothing can go on by itself. Returns whether all has succeeded.
@@ -90,7 +91,7 @@ class Run:
 
     def cancel(self) -> int:
         """Cancel the jobs that have not ended. Returns how many."""
-        active = [job for job in self.jobs() if job.active]
+        active = [job for job in self._select().jobs if job.active]
         return _count_done("cancel", self._loop.call(self._cluster.control(Action.CANCEL, active)))
 
     def fetch(self, to: AnyPath | None = None) -> Path:

@@ -65,6 +65,8 @@ class Inputs:
                 inputs = cls(rows, source, table.columns, True, table.delimiter != ",")
             elif form == "jsonl":
                 values = at_most(_json_values(file, source))
+                if path.suffix.lower() == ".json" and len(values) == 1 and type(values[0]) is list:
+                    values = at_most(values[0])
                 tabular = all(isinstance(value, dict) for value in values)
                 keys = dict.fromkeys(key for row in values for key in row) if tabular else ()
                 inputs = cls(values, source, tuple(keys))

@@ -14,6 +14,7 @@ from jobdash.runs.records import Census, take_census
 from jobdash.runs.request import Request
 from jobdash.runs.restarter import RunRestarter
 from jobdash.runs.values import Value, read_values
+from jobdash.runs.work.program import Kind
 from jobdash.schedulers.protocol import Restarter
 from jobdash.site import Site
 
@@ -64,13 +65,14 @@ class Runs:
         return RunRestarter(self._site, name)
 
     async def outputs(self, name: str) -> list[str]:
-        """The results, and the work folder if it is the run's own."""
+        """The logs, the results, and the work folder if it is the run's own."""
         run = await self.find(name)
         if run is None:
             return []
-        manifest = run.manifest
-        results = [] if manifest.kind.suffix == "ok" else [f"{run.path}/results"]
-        return results + ([] if manifest.workdir else [run.workdir])
+        parts = ["logs", *(() if run.manifest.kind is Kind.JOB else ("results",))]
+        return [f"{run.path}/{part}" for part in parts] + (
+            [] if run.manifest.workdir else [run.workdir]
+        )
 
     async def values(
         self, run: StoredRun, numbers: Sequence[int] | None = None, *, pickles: bool = False

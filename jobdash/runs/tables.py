@@ -22,7 +22,10 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,. ']\d{3})+(?:[.,]\d+)?", re.ASCII
 _LONGEST_NUMBER = 400
 _NO_NUMBER = {
     **dict.fromkeys(("", "na", "n/a", "#n/a", "null")),
-    **{"nan": math.nan, "inf": math.inf, "+inf": math.inf, "-inf": -math.inf},
+    "nan": math.nan,
+    "inf": math.inf,
+    "+inf": math.inf,
+    "-inf": -math.inf,
 }
 _SUM_LABELS = ("total", "totals", "grand total", "sum")
 

@@ -122,12 +122,14 @@ def test_a_run_is_picked_up_repaired_and_fetched(cluster, here):
     with jobdash.connect() as again:
         run = again.run(ref)
         with pytest.raises(
-            jobdash.TaskError, match="(?s)1 of 3 inputs.*Traceback.*KeyError"
+            jobdash.TaskError, match=r"(?s)1 of 3 inputs.*Traceback.*KeyError"
         ) as bad:
             run.results()
         assert bad.value.failed == (1,)
         assert run.results(partial=True) == [0.5, None, 1.5]
-        assert [job.index for job in again.jobs("state:failed")] == [1]
+        (failed,) = again.jobs("state:failed")
+        assert (failed.index, failed.group, failed.cause) == (1, "c:halves", "exit_code")
+        assert failed.submitted.tzinfo and failed.submitted <= failed.ended
         (here / "fixed").touch()
         assert run.restart() == 1
         assert run.results() == [0.5, 1, 1.5]
@@ -151,7 +153,7 @@ def test_commands_and_scripts_work_while_another_loop_runs(cluster, here):
         return [run.results() for run in [*runs, runs[0]]]
 
     assert asyncio.run(cell()) == [["bb"], ["$A"], ["script 1"], ["bb"]]
-    with pytest.raises(jobdash.TaskError, match="(?s)exit code 3.*oh no"):
+    with pytest.raises(jobdash.TaskError, match=r"(?s)exit code 3.*oh no"):
         cluster.submit("echo oh no >&2; exit 3").results()
 
 

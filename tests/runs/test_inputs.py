@@ -99,7 +99,7 @@ def test_limits_refuse_without_reading_it_all(here):
         Inputs.from_range("0:999999999999999999")
     with (here / "huge.txt").open("wb") as sparse:
         sparse.truncate(limits.MAX_BYTES + 1)
-    with pytest.raises(UsageError, match="over 2 GB.*--upload"):
+    with pytest.raises(UsageError, match=r"over 2 GB.*--upload"):
         Inputs.from_file(here / "huge.txt")
 
 
@@ -111,6 +111,7 @@ def test_limits_refuse_without_reading_it_all(here):
         ("row", "t.csv", "a,b\n1,2\n", [[{"a": 1, "b": 2}], {}]),
         ("**row", "t.csv", "a,b\n1,\n", [[], {"a": 1, "b": ""}]),
         ("x, y", "t.jsonl", "[1, 2]\n", [[1, 2], {}]),
+        ("x", "t.json", "[7]", [[7], {}]),
         ("xs", "t.jsonl", "[1, 2]\n", [[[1, 2]], {}]),
         ("a, b=0", "t.jsonl", '{"a": "1"}\n', [[], {"a": "1"}]),
     ],

@@ -115,6 +115,14 @@ def test_retries_do_not_multiply_and_only_success_deletes_the_run(local):
     assert not place.folder().exists()
 
 
+def test_a_killed_input_is_retried_by_the_waiter_and_not_by_its_job_as_well(local):
+    place = local()
+    killed = 'echo {} >>"$CALLS"; kill -KILL $$'
+    done = place.map("--range=1:1", "--retries=2", "--wait", "--", "sh", "-c", killed, status=1)
+    assert place.calls() == {"1": 3}
+    assert done.stderr.count("Restarted") == 2
+
+
 def test_a_failed_collect_is_repaired_without_redoing_inputs(local):
     place = local()
     collect = 'echo collect >>"$CALLS"; [ -e "$CALLS.ok" ]'

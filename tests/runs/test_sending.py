@@ -1,6 +1,7 @@
 """Large maps, lost answers, and picking a run up when only its folder is left."""
 
 import json
+import random
 import shutil
 
 import pytest
@@ -91,7 +92,7 @@ async def test_a_submit_that_never_arrived_keeps_its_folder_and_can_be_restarted
 def test_another_machine_repairs_a_run_that_the_scheduler_has_forgotten(remote, configure):
     place = remote("slurm", "bookworm")
     wrap(place, configure, "sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
-    flaky = 'echo {} >>"$CALLS"; [ {} != 2 ] || [ -e ~/ok ] || { echo error: no disk >&2; exit 4; }; echo {}'
+    flaky = 'echo {} >>"$CALLS"; [ {} != 2 -o -e ~/ok ] && echo {} || ! echo error: no disk >&2'
     place.map("--range=1:3", "--", "sh", "-c", flaky)
     until(lambda: not place.account.sh("sleep 3; squeue --me -h -t all"), timeout=140)
     shutil.rmtree(state_dir(), ignore_errors=True)
@@ -102,3 +103,11 @@ def test_another_machine_repairs_a_run_that_the_scheduler_has_forgotten(remote, 
     cli("wait", "c:r")
     assert json.loads(cli("results", "r", "--json").stdout) == list("123")
     assert place.calls() == {"1": 1, "2": 2, "3": 1}
+
+
+def test_scattered_tasks_are_split_to_fit_in_sbatchs_option(remote, here):
+    place = remote("slurm")
+    sizes = random.Random(0).choices(["1M", "2M"], k=4000)
+    (here / "t.csv").write_text("\n".join(["mem", *sizes]))
+    place.map("--inputs=t.csv", "--mem={mem}", "--partition=parked", "--", "true")
+    assert place.counts() == {"pending": 4000}

@@ -201,6 +201,8 @@ jd_exit=$?
 jd_leave_scratch
 if [ "$jd_exit" != 0 ]; then
   [ -z "$jd_stop_on_error" ] || [ -n "$jd_ending" ] || : >"$jd_run/_state/stop"
+  # The scheduler should see a kill as one: a restart can answer it with more memory.
+  [ "$jd_exit" != 137 ] || { rm -rf "$JOBDASH_TEMP"; kill -s KILL $$; }
   exit "$jd_exit"
 fi
 [ -z "$jd_collects" ] || ! jd_all_done || jd_collect_once

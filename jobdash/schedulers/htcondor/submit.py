@@ -32,7 +32,7 @@ _SETTING = re.compile(r"^[ \t]*([+\w.]+)[ \t]*=[ \t]*(.*?)[ \t]*$", re.MULTILINE
 _MACRO = re.compile(r"\$\w*\([^()]*\)")
 _RESOURCES = {
     "memory_bytes": "request_memory",
-    "time_limit_seconds": "allowed_execute_duration",
+    "time_limit_seconds": "allowed_job_duration",
     "cpus": "request_cpus",
     "gpus": "request_gpus",
     "account": "accounting_group",

@@ -5,32 +5,31 @@ import secrets
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count, pairwise
+from itertools import count, filterfalse, pairwise
 
 from jobdash.errors import OutcomeUnknownError, UsageError
-from jobdash.model.spans import format_spans, indices_in, to_spans
+from jobdash.model.spans import indices_in
 from jobdash.model.tag import Tag
-from jobdash.model.units import MIB
 from jobdash.schedulers.slurm import dependants, sbatch
 from jobdash.schedulers.slurm.commands import Commands, complaint, never_sent, reply_lost
+from jobdash.schedulers.slurm.edit import mebibytes_each, minutes
 from jobdash.schedulers.slurm.filenames import Naming, log_paths
-from jobdash.schedulers.slurm.ids import parse_spans
+from jobdash.schedulers.slurm.ids import LONGEST_ARRAY_VALUE, array_value, parse_spans
 from jobdash.schedulers.slurm.options import directives, header, take_option, to_words
+from jobdash.schedulers.slurm.resubmission import MEMORY_OPTIONS
+from jobdash.schedulers.slurm.rewrite import array_shape, is_spent
 from jobdash.schedulers.submission import OwnFile, Place, RefusedError, Submission, Submitter
 
 _Options = dict[str, str | None]
 
-_MOST_GAPS = 5000
-_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _SPELLINGS = {
-    "memory_bytes": _MEMORY,
+    "memory_bytes": MEMORY_OPTIONS,
     "time_limit_seconds": ("time",),
     "cpus": ("cpus-per-task", "cpus-per-gpu"),
     "gpus": ("gpus", "gres", "gpus-per-node", "gpus-per-task"),
     "partition": ("partition",),
     "account": ("account",),
 }
-_FIRST_ATTEMPT_ONLY = ("dependency", "begin", "hold")
 _UNSUPPORTED = ("wrap", "wait", "test-only", "clusters", "cluster")
 _ID_IN_OUTPUT = r"sed -n 's/^\(Submitted batch job \)*\([0-9][0-9]*\).*/\2/p' | tail -n 1"
 
@@ -73,7 +72,8 @@ class SlurmSubmitter(Submitter):
 
     async def split(self, submission: Submission) -> list[Submission]:
         """MaxArraySize bounds the task's number, so each further array starts again from 0."""
-        if (submission.own and submission.own.indices) or submission.indices[-1] == 0:
+        own_array = submission.own and submission.own.indices and not submission.replaces
+        if own_array or submission.indices[-1] == 0:
             return [submission]
         limit = max(1, int(await self._setting("MaxArraySize") or 1001))
         tasks = re.search(r"max_array_tasks=(\d+)", await self._setting("SchedulerParameters"))
@@ -172,7 +172,7 @@ def _parse(options: Sequence[str]) -> _Options:
 
 def _merged(under: _Options, over: _Options) -> _Options:
     """Two ways to ask for memory are fatal together, so the later one takes the other's place."""
-    hidden = _MEMORY if over.keys() & _MEMORY else ()
+    hidden = MEMORY_OPTIONS if over.keys() & MEMORY_OPTIONS else ()
     return {name: value for name, value in under.items() if name not in hidden} | over
 
 
@@ -183,13 +183,13 @@ def _tasks(submission: Submission) -> list[int]:
 def _options(submission: Submission) -> _Options:
     own = submission.own or OwnFile()
     theirs = _merged(_parse([shlex.join(own.options)]), _parse(submission.options))
-    for name in _FIRST_ATTEMPT_ONLY if submission.replaces else ():
-        theirs.pop(name, None)
+    if submission.replaces:
+        theirs = dict(filterfalse(is_spent, theirs.items()))
     ours: _Options = {"job-name": submission.name, "chdir": submission.workdir}
     tasks = _tasks(submission)
     if tasks != [0] or own.indices:
         throttle = submission.max_running or (theirs.get("array") or "").partition("%")[2]
-        ours["array"] = format_spans(to_spans(tasks)) + (f"%{throttle}" if throttle else "")
+        ours["array"] = array_value(tasks) + (f"%{throttle}" if throttle else "")
     if "output" not in theirs:
         logs = submission.log_prefix.replace("%", "%%") + ("%A_%a" if "array" in ours else "%j")
         ours |= {"output": f"{logs}.out", "error": theirs.get("error") or f"{logs}.err"}
@@ -202,12 +202,13 @@ def _requests(submission: Submission, theirs: _Options) -> Iterator[tuple[str, s
         yield "ntasks", str(ranks)
     if asked.memory_bytes and ranks > 1:
         # --mem is for each node, and the ranks may land on any number of them.
-        yield "mem-per-cpu", f"{-(-asked.memory_bytes // (MIB * ranks * (asked.cpus or 1)))}M"
+        yield "mem-per-cpu", f"{mebibytes_each(asked.memory_bytes, ranks * (asked.cpus or 1))}M"
     elif asked.memory_bytes:
+        # A repair's figure is for the whole job.
         nodes = re.fullmatch(r"\d+", theirs.get("nodes") or "") if submission.replaces else None
-        yield "mem", f"{-(-asked.memory_bytes // (MIB * int(nodes[0] if nodes else 1)))}M"
+        yield "mem", f"{mebibytes_each(asked.memory_bytes, int(nodes[0] if nodes else 1))}M"
     if asked.time_limit_seconds:
-        yield "time", str(-(-asked.time_limit_seconds // 60))
+        yield "time", str(minutes(asked.time_limit_seconds))
     if asked.gpus:
         yield ("gpus", str(asked.gpus)) if ranks > 1 else ("gres", f"gpu:{asked.gpus}")
     for name, value in (
@@ -233,21 +234,20 @@ def _script(submission: Submission) -> str:
     whole = submission.own and submission.own.indices
     if whole and submission.replaces:
         # A script that shards its work by these must see the first array's, not the repair's.
-        lines.append(
-            f"export SLURM_ARRAY_TASK_COUNT={len(whole)} SLURM_ARRAY_TASK_MIN={whole[0]}"
-            f" SLURM_ARRAY_TASK_MAX={whole[-1]}"
-        )
+        shape = array_shape(parse_spans(array_value(whole)))
+        lines += [f"export {name}={value}" for name, value in shape.items()]
     index = f"$((${{SLURM_ARRAY_TASK_ID:-0}} + {submission.tag.offset}))"
     lines.append(f"exec /bin/sh {shlex.quote(submission.script)} {index}")
     return f"#!/bin/sh\n# jobdash runs this, by way of job.sh:\n{about}" + "\n".join(lines) + "\n"
 
 
 def _pieces(indices: Sequence[int], limit: int, most: int) -> Iterator[Sequence[int]]:
-    """Each spans less than `limit`, has at most `most` tasks, and fits on a command line."""
-    start = gaps = 0
+    """Each spans less than `limit`, has at most `most` tasks, and fits in one --array."""
+    widest_span = 2 * len(str(indices[-1])) + 2
+    start, length = 0, widest_span
     for at, (before, index) in zip(count(1), pairwise(indices)):
-        gaps += index != before + 1
-        if index - indices[start] >= limit or at - start >= most or gaps > _MOST_GAPS:
+        length += widest_span * (index != before + 1)
+        if index - indices[start] >= limit or at - start >= most or length > LONGEST_ARRAY_VALUE:
             yield indices[start:at]
-            start, gaps = at, 0
+            start, length = at, widest_span
     yield indices[start:]
