@@ -42,3 +42,20 @@ def test_an_array_with_three_kinds_of_failure(slurm_account, configure):
     assert ran == dict.fromkeys(range(1, 101), 1) | dict.fromkeys((1, 2, 3, 40, 77, 5, 100), 2)
     assert "ValueError" in account.path("sweep-5.log.attempt1").read_text()
     assert "100 completed" in jobdash("report", array).stdout
+
+
+def test_a_typo_is_fixed_in_the_script_and_only_the_failed_task_reruns(slurm_account, configure):
+    account = slurm_account
+    configure(hpc=account.settings("slurm", poll_seconds=3))
+    script = (
+        "#SBATCH --mem={mem} --time={time}\n"
+        "echo $SLURM_ARRAY_TASK_ID $SLURM_MEM_PER_NODE >>ran\n[ $SLURM_ARRAY_TASK_ID = 1 ] || {word}"
+    )
+    array = account.sbatch(script.format(mem=50, time=5, word="ture"), "--array=1-2", "--time=7")
+    jobdash("wait", array, status=1)
+    account.write("job.sh", "#!/bin/bash\n" + script.format(mem=90, time=9, word="true"))
+    account.sh("touch -d '1 minute' job.sh")
+    jobdash("restart", array, "--edited", "--yes")
+    jobdash("wait", array)
+    assert sorted(account.path("ran").read_text().splitlines()) == ["1 50", "2 50", "2 90"]
+    assert jobdash_json("show", f"{array}_2")["time_limit_seconds"] == 7 * 60

@@ -34,7 +34,7 @@ async def test_a_requeue_keeps_everything_and_frees_the_dependant_at_the_end(ben
     after = await bench.sbatch("cp ran collected", f"--dependency=afterok:{array}")
     three, six = failed(await bench.ended(array))
     await bench.when(lambda job: job.cause is Cause.DEPENDENCY, after)
-    await bench.sh("touch fixed3 fixed6; touch -d '1 minute' sweep.sh")
+    await bench.sh("touch fixed3 fixed6; echo '#' >>sweep.sh; touch -d '1 minute' sweep.sh")
 
     step = await bench.plan(three)
     assert (step.method, step.doubt, step.overwrites_logs) == ("requeue", None, True)
@@ -67,7 +67,8 @@ async def test_long_after_the_controller_has_forgotten(bench):
 
     doubt = (await bench.plan(jobs[vague])).doubt
     assert "[a] [b]" in doubt and "$RATE" in doubt
-    assert "edited.sh has changed" in (await bench.plan(jobs[edited])).doubt
+    step = await bench.plan(jobs[edited])
+    assert "edited.sh has changed" in step.doubt and step.edited.doubt is None
     assert not (await bench.slurm.script(jobs[edited], None)).exact
     assert "deleted.sh is gone" in (await bench.plan(jobs[deleted])).refusal
     step = await bench.plan(jobs[deleted], saved=saved)
@@ -114,9 +115,9 @@ async def test_the_script_that_accounting_stores(new_account, hosts):
 async def test_a_thousand_cancelled_tasks_are_one_submission(bench):
     body = "#SBATCH --hold --mem=70\n#SBATCH --array=1-3000:3%10\ntrue"
     array = await bench.sbatch(body, "-p", "parked")
+    await eventually(lambda: bench.sh(f"sacct -n -j {array}"), every=1)
     await bench.slurm.control(Action.CANCEL, await bench.slurm.lookup([array]))
     jobs = await bench.when(lambda job: job.state is State.CANCELLED, array)
-    await eventually(lambda: bench.sh(f"sacct -n -j {array}"), every=1)
     step = await bench.plan(*jobs.values())
     assert step.doubt is None
     (batch,) = await bench.take(step)

@@ -7,6 +7,7 @@ submitted again, from a copy of its script if there is one, else from the script
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from jobdash.errors import UnreachableError
 from jobdash.model.job import Job, State
@@ -14,11 +15,13 @@ from jobdash.schedulers.protocol import RestartStep, Script
 from jobdash.schedulers.slurm import doubts, rewrite, sacct, scripts, submitline
 from jobdash.schedulers.slurm.accounting import Accounting
 from jobdash.schedulers.slurm.commands import Commands
-from jobdash.schedulers.slurm.files import ScriptFile
 from jobdash.schedulers.slurm.ids import LONGEST_ARRAY_VALUE, id_of, parse_spans
+from jobdash.schedulers.slurm.options import directives
 from jobdash.schedulers.slurm.resubmission import Resubmission, array_of
 from jobdash.schedulers.slurm.states import was_refused
 from jobdash.schedulers.slurm.submitline import is_interactive
+
+_RUNS_OLD_SCRIPT = "The script's file has changed since; this runs the script as it was submitted."
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,31 +35,24 @@ class Ladder:
         self._commands = commands
         self._accounting = accounting
 
-    async def plan(self, jobs: Sequence[Job], saved: Mapping[str, str]) -> list[RestartStep]:
-        refused: defaultdict[str, list[Job]] = defaultdict(list)
-        queued: list[Job] = []
-        others: list[Job] = []
-        for job in jobs:
-            if refusal := _refusal(job):
-                refused[refusal].append(job)
-            else:
-                (queued if _can_requeue(job) else others).append(job)
-        steps = [_refuse(some, refusal) for refusal, some in refused.items()]
-        if queued:
-            steps.append(await self._requeue(queued, saved))
-        return steps + await self.resubmissions(others, saved)
-
-    async def resubmissions(
-        self, jobs: Sequence[Job], saved: Mapping[str, str]
+    async def plan(
+        self, jobs: Sequence[Job], saved: Mapping[str, str], *, requeue: bool = True
     ) -> list[RestartStep]:
-        alike: defaultdict[object, list[Job]] = defaultdict(list)
-        for job in jobs:
-            alike[job.batch, job.memory_bytes, job.time_limit_seconds, job.cpus].append(job)
+        alike: defaultdict[tuple[object, ...], list[Job]] = defaultdict(list)
+        for job in sorted(jobs, key=lambda job: min(id_of(job).tasks, default=0)):
+            request = job.memory_bytes, job.time_limit_seconds, job.cpus, job.partition
+            alike[job.batch, _can_requeue(job), job.state is State.HELD, request].append(job)
         steps = []
         for some in alike.values():
-            step = await self._resubmit(some, saved)
-            some.sort(key=lambda job: min(id_of(job).tasks, default=0))
-            steps += [replace(step, jobs=tuple(part)) for part in _submissions(some)]
+            if refusal := _refusal(some[0]):
+                step = _refuse(some, refusal)
+            elif requeue and _can_requeue(some[0]):
+                step = await self._requeue(some, saved)
+            else:
+                step = await self._resubmit(some, saved)
+            for part in map(tuple, _submissions(some)):
+                edited = step.edited and replace(step.edited, jobs=part)
+                steps.append(replace(step, jobs=part, edited=edited))
         return steps
 
     async def first_attempt(self, job: Job) -> Job:
@@ -75,12 +71,20 @@ class Ladder:
         return job
 
     async def _requeue(self, jobs: Sequence[Job], saved: Mapping[str, str]) -> RestartStep:
-        file = await scripts.on_disk(self._commands, jobs[0])
-        changed = file and not scripts.from_file(file, jobs[0].submitted).exact
+        job = jobs[0]
+        if job.state is State.HELD:
+            return RestartStep(jobs=tuple(jobs), method="release", recipe=Requeue(saved))
+        # The submit time is when the script was copied, unless the job has been restarted since.
+        file = await scripts.on_disk(self._commands, job)
+        changed = file and (
+            job.details.get("restarts") != "0" or not scripts.from_file(file, job.submitted).exact
+        )
+        edited = (await self._resubmit(jobs, saved)).edited if changed or job.tag else None
         return RestartStep(
             jobs=tuple(jobs),
-            method="release" if all(job.state is State.HELD for job in jobs) else "requeue",
-            caveats=(_runs_old_script(file),) if file and changed else (),
+            method="requeue",
+            caveats=(_RUNS_OLD_SCRIPT,) if edited else (),
+            edited=edited,
             recipe=Requeue(saved),
         )
 
@@ -93,43 +97,68 @@ class Ladder:
                 raise
             first = job
         file = await scripts.on_disk(self._commands, first)
-        copy = await scripts.as_submitted(
-            self._commands, job, saved.get(job.batch) or saved.get(first.batch)
-        )
+        copy = await scripts.as_submitted(self._commands, job, saved.get(job.batch))
+        inherited = not copy and first.batch in saved
+        if inherited:
+            copy = await scripts.as_submitted(self._commands, first, saved[first.batch])
         line = _command_line(first, copy)
-        if file:
-            line = submitline.readings(line, first.workdir or "").get(file.path, line)
-        script = (
-            copy or scripts.from_wrap(line) or (file and scripts.from_file(file, first.submitted))
-        )
-        if not script:
-            return _refuse(jobs, f"{scripts.why_gone(first)}. Submit it again with sbatch.")
+        if not file:
+            script = copy or scripts.from_wrap(line)
+            if not script:
+                return _refuse(jobs, f"{scripts.why_gone(first)}. Submit it again with sbatch.")
+            return await self._step(jobs, line, script, on_disk=False)
 
+        line = submitline.readings(line, first.workdir or "").get(file.path, line)
+        current = Script(file.text, f"the file {file.path}")
+        step = from_file = await self._step(jobs, line, current, on_disk=True, is_file=True)
+        if copy:
+            step = await self._step(jobs, line, copy, on_disk=True)
+            if _script_of(step) == _script_of(from_file):
+                return step
+            step = replace(step, caveats=(*step.caveats, _RUNS_OLD_SCRIPT))
+            if inherited:
+                step = _doubted(step, "the last attempt may have run the edited script")
+        elif scripts.from_file(file, first.submitted).exact:
+            return step
+        else:
+            step = _doubted(step, f"{file.path} has changed since the job was submitted")
+        before, now = directives(copy.text if copy else ""), directives(file.text)
+        changed = {name for name in {*before, *now} if before.get(name) != now.get(name)}
+        edited = frozenset(changed - dict(line.options).keys())
+        return replace(
+            step, edited=await self._step(jobs, line, current, True, is_file=True, edited=edited)
+        )
+
+    async def _step(
+        self,
+        jobs: Sequence[Job],
+        line: submitline.SubmitLine,
+        script: Script,
+        on_disk: bool,
+        *,
+        is_file: bool = False,
+        edited: frozenset[str] = frozenset(),
+    ) -> RestartStep:
+        job = jobs[0]
         workdir = job.workdir or "."
-        again = Resubmission(line=line, script=script.text, folder=workdir)
+        again = Resubmission(line=line, script=script.text, folder=workdir, edited=edited)
         unset = doubts.unset_variables(again, ())
         if unset:
             unset = doubts.unset_variables(again, await self._environment())
-        unsure = list(doubts.doubts(again, job, unset, file is not None))
-        caveats = list(doubts.caveats(again, job, unset))
-        if file and not copy and line.wrapped is None:
-            unsure += _doubts_about_file(again, job, file, script)
-        elif file and not job.tag and file.text.strip() != script.text.strip():
-            caveats.append(_runs_old_script(file))
-
         text = rewrite.without_spent_directives(script.text)
         if "_" in job.id and (spans := parse_spans(again.chosen.get("array") or "")):
             text = rewrite.with_variables(text, rewrite.array_shape(spans))
-        folder = submitline.submit_folder(again.chosen.get("chdir"), workdir) or workdir
-        doubt = "; ".join(unsure)
-        return RestartStep(
+        folder = submitline.submit_folder(again.chosen.get("chdir"), workdir)
+        step = RestartStep(
             jobs=tuple(jobs),
-            method=f"resubmit {script.source.partition(scripts.CHANGED)[0]}",
-            caveats=tuple(caveats),
-            doubt=f"{doubt[0].upper()}{doubt[1:]}." if doubt else None,
+            method=f"resubmit {script.source}",
+            caveats=tuple(doubts.caveats(again, job, unset)),
             overwrites_logs=again.overwrites_logs(job),
-            recipe=replace(again, script=text, folder=folder),
+            recipe=replace(again, script=text, folder=folder or workdir),
         )
+        if is_file and not folder and not (line.script or "").startswith("/"):
+            step = _doubted(step, "where sbatch was run is not known, so this may be another file")
+        return reduce(_doubted, doubts.doubts(again, job, unset, on_disk), step)
 
     async def _environment(self) -> list[str]:
         done = await self._commands.shell.run("awk 'BEGIN { for (name in ENVIRON) print name }'")
@@ -163,8 +192,13 @@ def _can_requeue(job: Job) -> bool:
     return job.queued and allowed and not job.spans and not was_refused(job)
 
 
-def _runs_old_script(file: ScriptFile) -> str:
-    return f"{file.path} has changed since. This runs it as it was; use sbatch for the new one."
+def _doubted(step: RestartStep, doubt: str) -> RestartStep:
+    sentence = f"{doubt[0].upper()}{doubt[1:]}."
+    return replace(step, doubt=f"{step.doubt} {sentence}" if step.doubt else sentence)
+
+
+def _script_of(step: RestartStep) -> str | None:
+    return step.recipe.script.strip() if isinstance(step.recipe, Resubmission) else None
 
 
 def _command_line(first: Job, copy: Script | None) -> submitline.SubmitLine:
@@ -177,12 +211,3 @@ def _command_line(first: Job, copy: Script | None) -> submitline.SubmitLine:
     return replace(
         shown, options=tuple(options), unsure="the options and arguments that sbatch was given"
     )
-
-
-def _doubts_about_file(
-    again: Resubmission, job: Job, file: ScriptFile, script: Script
-) -> Iterator[str]:
-    if not script.exact:
-        yield f"{file.path} has changed since the job was submitted, and would run as it is now"
-    if not (again.line.script or "").startswith("/") and not doubts.knows_submit_folder(again, job):
-        yield f"where sbatch was run is not known, so {file.path} may be another script"

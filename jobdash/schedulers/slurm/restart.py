@@ -16,6 +16,7 @@ from jobdash.schedulers.slurm.ladder import Ladder, Requeue
 from jobdash.schedulers.slurm.resubmission import MEMORY_OPTIONS, Resubmission
 from jobdash.schedulers.submission import RefusedError
 
+_CLEAN_UP_SECONDS = 4
 _JUST_FORGOTTEN = "Slurm has just forgotten it, so it cannot be requeued. Restart it again."
 
 
@@ -42,8 +43,13 @@ async def restart(
 async def _requeue(commands: Commands, jobs: Sequence[Job], resources: Resources) -> list[Outcome]:
     outcomes = []
     for settings, some in (await edit.by_settings(commands, jobs, resources)).items():
-        # A requeued job would otherwise sit out a pause of two minutes.
-        outcomes += await control.requeue(commands, some, [*settings, "StartTime=now"])
+        # Without a start time, a requeued job sits out two minutes. It does need a few seconds:
+        # a node turns away a job whose last attempt it has only just cleaned up.
+        just_ended = any(
+            (job.ended or 0) > commands.shell.now() - _CLEAN_UP_SECONDS for job in some
+        )
+        start = f"now+{_CLEAN_UP_SECONDS}" if just_ended else "now"
+        outcomes += await control.requeue(commands, some, [*settings, f"StartTime={start}"])
     return outcomes
 
 
@@ -57,7 +63,7 @@ async def _resubmit_instead(
 ) -> list[Outcome]:
     """Others of the step are requeued by now, so no failure here may hide their outcomes."""
     try:
-        steps = await ladder.resubmissions([replace(j, queued=False) for j in jobs], recipe.saved)
+        steps = await ladder.plan(jobs, recipe.saved, requeue=False)
         again = steps[0].recipe
         # The tag is good for one submission, and the user has not seen any doubt.
         if len(steps) == 1 and not steps[0].doubt and isinstance(again, Resubmission):

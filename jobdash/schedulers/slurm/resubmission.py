@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from jobdash.model.job import Job
 from jobdash.model.resources import Resources
@@ -23,6 +24,8 @@ _ALSO_SET_CPUS = (
     "ntasks-per-gpu",
     "ntasks-per-socket",
 )
+_SHAPE = ("cpus-per-task", "nodes", "ntasks", "ntasks-per-node", "tasks-per-node")
+_FIELDS = {"time": "time_limit_seconds", "partition": "partition", "account": "account"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +35,8 @@ class Resubmission:
     script: str
     folder: str
     """Where to run sbatch."""
+    edited: frozenset[str] = frozenset()
+    """The directives that the user has changed since. They win over the old jobs' records."""
 
     @property
     def chosen(self) -> Chosen:
@@ -41,6 +46,8 @@ class Resubmission:
         """The jobs' own records have the last word: they show every change since that line."""
         job, chosen = jobs[0], self.chosen
         partition = chosen.get("partition") or ""
+        superseded: dict[str, Any] = {_FIELDS[name]: None for name in self.edited & _FIELDS.keys()}
+        job = replace(job, **superseded)
         seconds = resources.time_limit_seconds or job.time_limit_seconds
         tasks = array_of(jobs)
         throttle = "".join((chosen.get("array") or "").partition("%")[1:])
@@ -55,7 +62,7 @@ class Resubmission:
             "time": seconds and minutes(seconds),
             "output": out,
             "error": err,
-            **_size(job, chosen, resources),
+            **_size(job, chosen, resources, self.edited),
         }
         new: list[Option] = [(name, str(value)) for name, value in settled.items() if value]
         replaced = {"comment", "parsable", *dict(new)}
@@ -70,9 +77,10 @@ class Resubmission:
     def _log_patterns(self, job: Job) -> tuple[str, str | None]:
         chosen = self.chosen
         default = filenames.default_pattern("_" in job.id)
+        known = {} if self.edited & {"output", "error"} else job.details
         return (
-            job.details.get("out") or chosen.get("output") or default,
-            job.details.get("err") or chosen.get("error"),
+            known.get("out") or chosen.get("output") or default,
+            known.get("err") or chosen.get("error"),
         )
 
 
@@ -80,14 +88,19 @@ def array_of(jobs: Sequence[Job]) -> str:
     return array_value(task for job in jobs for task in id_of(job).tasks)
 
 
-def _size(job: Job, chosen: Chosen, resources: Resources) -> dict[str, object]:
+def _size(
+    job: Job, chosen: Chosen, resources: Resources, edited: frozenset[str]
+) -> dict[str, object]:
     """The options for CPUs and memory. A job may have been given more than it asked for."""
     asked_cpus, asked_memory, _ = values.request(job.details.get("request", ""))
     cpus, memory = asked_cpus or job.cpus or 1, asked_memory or job.memory_bytes
     tasks = _task_count(job, chosen)
     wanted: dict[str, object] = {}
     per_task = math.ceil((resources.cpus or cpus) / tasks)
-    derived = any(name in chosen for name in _ALSO_SET_CPUS)
+    reshaped = not edited.isdisjoint(_SHAPE)
+    derived = reshaped or any(name in chosen for name in _ALSO_SET_CPUS)
+    if reshaped:
+        cpus = tasks * _count(chosen, "cpus-per-task")
     if resources.cpus or not (derived or per_task == _count(chosen, "cpus-per-task")):
         wanted["cpus-per-task"] = per_task
 
@@ -95,7 +108,7 @@ def _size(job: Job, chosen: Chosen, resources: Resources) -> dict[str, object]:
     kind = next((name for name in MEMORY_OPTIONS if name in chosen), "mem")
     if resources.memory_bytes:
         cpus, memory = per_task * tasks if resources.cpus else cpus, resources.memory_bytes
-    elif chosen.get(kind) == "0" or "exclusive" in chosen:
+    elif chosen.get(kind) == "0" or "exclusive" in chosen or reshaped or kind in edited:
         return wanted
     elif kind == "mem" and kind not in chosen and resources.cpus:
         # The site's default is per CPU, as a rule.

@@ -11,8 +11,6 @@ from jobdash.schedulers.slurm.commands import Commands, never_sent
 from jobdash.schedulers.slurm.files import LARGEST_SCRIPT, ScriptFile, read_scripts
 from jobdash.schedulers.slurm.submitline import line_of
 
-CHANGED = ", which has changed since the job was submitted"
-
 
 async def from_controller(commands: Commands, job: Job) -> str | None:
     """Any record of an array serves for all its tasks. A failure exits 0, with no script."""
@@ -53,7 +51,8 @@ async def on_disk(commands: Commands, job: Job) -> ScriptFile | None:
 
 def from_file(file: ScriptFile, submitted: float | None) -> Script:
     unchanged = file.modified is not None and file.modified <= (submitted or 0)
-    return Script(file.text, f"the file {file.path}{'' if unchanged else CHANGED}", exact=unchanged)
+    since = "" if unchanged else ", which has changed since the job was submitted"
+    return Script(file.text, f"the file {file.path}{since}", exact=unchanged)
 
 
 def from_wrap(line: submitline.SubmitLine) -> Script | None:

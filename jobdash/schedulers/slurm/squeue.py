@@ -69,7 +69,7 @@ def _job(cluster: str, row: list[str]) -> Job:
     waiting = standing["state"] in (State.PENDING, State.HELD)
     name, user, workdir = map(sys.intern, (name, user, workdir))
     out, err = _patterns(job_id, raw_id, workdir, out, err) if is_batch != "0" else ("", "")
-    details = _details(out, err, script, tres, tasks, requeue, is_batch, dependency)
+    details = _details(out, err, script, tres, tasks, requeue, restarts, is_batch, dependency)
     stdout = stderr = None
     if not job_id.spans:
         naming = filenames.Naming(
@@ -126,7 +126,15 @@ def _patterns(job_id: JobId, raw_id: str, workdir: str, out: str, err: str) -> t
 
 @lru_cache(maxsize=1024)
 def _details(
-    out: str, err: str, script: str, tres: str, tasks: str, requeue: str, batch: str, needs: str
+    out: str,
+    err: str,
+    script: str,
+    tres: str,
+    tasks: str,
+    requeue: str,
+    restarts: str,
+    batch: str,
+    needs: str,
 ) -> Mapping[str, str]:
     """One mapping serves all the jobs that agree on these."""
     return {
@@ -136,6 +144,7 @@ def _details(
         "nodes": str(values.node_count(tres)),
         "tasks": tasks,
         "requeue": requeue,
+        "restarts": restarts,
         "batch": batch,
         "dependency": values.text(needs) or "",
     }
