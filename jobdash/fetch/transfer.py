@@ -16,6 +16,7 @@ from jobdash.transport.shell import Shell
 
 # Where polls must share the one lane, a batch holds it for a second or two on a slow link.
 SHARED_LANE_BYTES = 2**22
+_LONG_BYTES = 2**26
 _FILE_OVERHEAD_BYTES = 2048
 _MOST_FILES = 20_000
 _CHANGED = "it changed while it was being fetched; fetch again"
@@ -28,6 +29,9 @@ class Transfer:
         self._folder = folder
 
     async def move(self, files: Sequence[PlannedFile]) -> None:
+        if sum(file.size for file in files) > _LONG_BYTES:
+            # That a server allows one session shows only when a second is tried.
+            await asyncio.gather(self._shell.run(":"), self._shell.run(":"))
         waiting = deque(sorted(files, key=lambda file: not file.named))
         while waiting:
             room = SHARED_LANE_BYTES if self._shell.host.single_lane else float("inf")
