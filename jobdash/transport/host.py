@@ -141,27 +141,35 @@ class Host:
             await pool.close()
 
     async def _log_in(self) -> Account:
-        frozen = self._pool.closed
         self.account = None
-        await self._pool.close()
-        self._pool = Pool(self.transport)
         try:
-            if frozen or not self.transport.connected:
-                await self.transport.close(frozen=frozen)
-                await self._authenticate()
-            self.account = await self._meet()
+            try:
+                self.account = await self._renew(useless=self._pool.closed)
+            except UnreachableError:
+                # The user's own link may be frozen, or have no session to spare.
+                if not self.transport.borrowed:
+                    raise
+                self.account = await self._renew(useless=True)
         except UnreachableError as error:
             self._back_off(error)
             raise
-        self._failure, self._failures = None, 0
+        self._failure, self._failures, self._may_prompt = None, 0, False
         return self.account
+
+    async def _renew(self, *, useless: bool) -> Account:
+        await self._pool.close()
+        self._pool = Pool(self.transport)
+        if useless or not self.transport.connected:
+            await self.transport.close(useless=useless)
+            await self._authenticate()
+        return await self._meet()
 
     async def _authenticate(self) -> None:
         if self.transport.prompted and not self._may_prompt:
             raise _needs_user(self.name)
         _log.info("%s: connecting", self.name)
         await self.transport.connect(self._prompter if self._may_prompt else _Unasked())
-        self._may_prompt = False
+        self._may_prompt &= not self.transport.prompted
         _log.info("%s: logged in, prompted=%s", self.name, self.transport.prompted)
 
     async def _meet(self) -> Account:

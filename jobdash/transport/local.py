@@ -8,6 +8,7 @@ from jobdash.transport.protocol import Process, Prompter
 class LocalTransport:
     connected = True
     prompted = False
+    borrowed = False
 
     def __init__(self) -> None:
         self._children = Children()
@@ -27,5 +28,5 @@ class LocalTransport:
                 "Name a cluster with -H HOST."
             ) from None
 
-    async def close(self, *, frozen: bool = False) -> None:
+    async def close(self, *, useless: bool = False) -> None:
         await self._children.close()

@@ -47,11 +47,15 @@ class Transport(Protocol):
     def prompted(self) -> bool:
         """Whether the last login needed the user."""
 
+    @property
+    def borrowed(self) -> bool:
+        """Whether the link is one that the user had opened before."""
+
     async def connect(self, prompter: Prompter | None) -> None:
         """Raises LoginError where only the user can help, else UnreachableError."""
 
     async def spawn(self) -> Process:
         """Raises SessionRefusedError or LinkEndedError, as may the first read."""
 
-    async def close(self, *, frozen: bool = False) -> None:
-        """Let go at once. It can connect again afterwards, but not over a `frozen` link."""
+    async def close(self, *, useless: bool = False) -> None:
+        """Let go at once. It can connect again afterwards, but not over a `useless` link."""

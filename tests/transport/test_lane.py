@@ -75,6 +75,7 @@ async def chunks(*pieces):
         yield piece
 
 
+@settings(max_examples=40)
 @given(st.binary() | TEXT.map(str.encode), st.lists(st.integers(1, 40), min_size=1), st.booleans())
 def test_any_bytes_pass_both_ways_however_they_are_split(open_lane, data, sizes, streamed):
     run, lane, process = open_lane

@@ -9,7 +9,7 @@ import pytest
 
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UnreachableError
-from jobdash.transport import lane
+from jobdash.transport import lane, pool
 from jobdash.transport.ssh.choice import needs_openssh
 from jobdash.transport.ssh.route import resolve
 from tests.support import until
@@ -109,3 +109,18 @@ asyncio.run(Hosts().shell(ClusterConfig(**{settings})).run("sleep 600"))
         running.kill()
     until(lambda: not local_processes_naming(ssh.path) and not processes_of(account))
     assert not Path(master.split()[3]).parent.exists()
+
+
+async def test_a_master_with_no_session_to_spare_is_left_alone(
+    ssh, account, shell_for, control_path, monkeypatch
+):
+    monkeypatch.setattr(pool, "_PAUSES_AFTER_REFUSAL", [0])
+    with Sshd("MaxSessions 1") as server:
+        config = ssh.cluster(account, Port=server.port, ControlPath=control_path)
+        users_own = ["ssh", "-F", ssh.path, "-M", "hpc", "echo in; cat"]
+        with subprocess.Popen(users_own, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as login:
+            login.stdout.readline()
+            shell = shell_for(config)
+            assert (await shell.run("true")).ok
+            await shell.host.close()
+            assert login.poll() is None

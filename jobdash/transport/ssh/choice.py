@@ -73,6 +73,10 @@ class SshTransport:
     def connected(self) -> bool:
         return self._link is not None and self._link.connected
 
+    @property
+    def borrowed(self) -> bool:
+        return isinstance(self._link, OpensshLink) and self._link.borrowed
+
     async def connect(self, prompter: Prompter | None) -> None:
         route = await resolve(self._config)
         wanted = self._config.transport
@@ -105,11 +109,11 @@ class SshTransport:
             raise LinkEndedError
         return await self._link.spawn()
 
-    async def close(self, *, frozen: bool = False) -> None:
+    async def close(self, *, useless: bool = False) -> None:
         link, self._link = self._link, None
         if link:
             # The user's own master is not ours to stop, and a frozen one still looks alive.
-            self._may_share = not frozen
+            self._may_share = not useless
             await link.close()
 
     async def _open(self, link: Link, route: Hop, user: Prompter | None, why: str | None) -> None:

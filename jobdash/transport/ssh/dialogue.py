@@ -25,6 +25,7 @@ class Dialogue:
         self._prompter = prompter
         self._deadline = asyncio.timeout(None)
         self._stopped: Exception | None = None
+        self._over = False
         self._asking: set[asyncio.Task[Any]] = set()
 
     @asynccontextmanager
@@ -42,12 +43,14 @@ class Dialogue:
                 raise LoginError(*error.args) from None
             raise
         finally:
+            self._over = True
             for task in self._asking:
                 task.cancel()
 
-    def allow(self, seconds: float = _AUTHENTICATION_SECONDS) -> None:
-        if not self._stopped and not self._deadline.expired():
-            self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+    def allow(self, seconds: float | None = _AUTHENTICATION_SECONDS) -> None:
+        if not (self._stopped or self._over or self._deadline.expired()):
+            now = asyncio.get_running_loop().time()
+            self._deadline.reschedule(None if seconds is None else now + seconds)
 
     async def ask(self, host: str, prompt: str, *, echo: bool = False) -> str:
         self.prompted = True
@@ -64,10 +67,11 @@ class Dialogue:
 
     async def _put(self, host: str, text: str, put: Callable[[Prompter], Awaitable[T | None]]) -> T:
         task = asyncio.current_task()
-        assert task
+        if task is None or self._over:
+            raise asyncio.CancelledError
         self._asking.add(task)
         try:
-            self._deadline.reschedule(None)
+            self.allow(None)
             try:
                 if self._prompter is None:
                     raise failures.nobody_to_ask(host, text)

@@ -49,6 +49,7 @@ class OpensshLink:
     """A master at the user's own ControlPath is shared, and never stopped."""
 
     def __init__(self, route: Hop, *, may_share: bool) -> None:
+        self.borrowed = False
         self._route = route
         shared = route.get("controlpath") if may_share else ""
         self._shared = Path(shared) if shared else None
@@ -69,7 +70,8 @@ class OpensshLink:
     async def open(self, dialogue: Dialogue) -> None:
         if self._shared:
             self._socket = self._shared
-            if await self.check():
+            self.borrowed = await self.check()
+            if self.borrowed:
                 return
         try:
             self._folder = _private_folder()
