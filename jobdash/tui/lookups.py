@@ -32,7 +32,9 @@ class Lookups:
     ) -> None:
         closing = [key for each in (action, "quit", "back") for key in self._keys_of(each)]
         refresh = self._keys_of("refresh") if action in ("report", "capacity") else []
-        self._table.app.push_screen(Page(title, load, closing_keys=closing, refresh_keys=refresh))
+        self._table.app.push_screen(
+            Page(title, load, closing_keys=closing, refresh_keys=refresh, full=not refresh)
+        )
 
     def action_script(self) -> None:
         if (row := self._table.current) is None:
@@ -73,7 +75,7 @@ class Lookups:
             views = self._feed.clusters
             names = [name for name, view in views.items() if name != LOCAL or view.jobs] or [LOCAL]
             parts = await asyncio.gather(*map(of_cluster, names))
-            return Stack(*(each for part in parts for each in (Text(), part)))
+            return Stack(*[each for part in parts for each in (Text(), part)][1:])
 
         self.open_page("capacity", "Free capacity", load)
 

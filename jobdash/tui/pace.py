@@ -4,8 +4,10 @@ import gc
 import os
 import sys
 import time
+from contextlib import suppress
 
 _SLOW_COLLECTION_SECONDS = 0.008
+_M_ARENA_MAX = -8
 
 
 def favour_keys() -> None:
@@ -15,6 +17,12 @@ def favour_keys() -> None:
     # The event loop waits this long for a busy thread after each of its system calls.
     sys.setswitchinterval(0.0003)
     gc.disable()
+    if sys.platform == "linux":
+        import ctypes
+
+        # Else glibc keeps a heap for each thread, which comes to several megabytes.
+        with suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def resume_collecting() -> None:
@@ -30,6 +38,7 @@ def resume_collecting() -> None:
         elif info["generation"] == 2 and time.thread_time() - began > _SLOW_COLLECTION_SECONDS:
             gc.freeze()
 
+    gc.collect()
     gc.freeze()
     gc.callbacks.append(freeze_if_slow)
     gc.set_threshold(2000, 4, 3)

@@ -22,11 +22,13 @@ class Page(Dialog[None]):
         *,
         closing_keys: Sequence[str] = (),
         refresh_keys: Sequence[str] = (),
+        full: bool = False,
     ) -> None:
-        super().__init__(title, classes="page")
+        """A `full` page is one that may need the whole screen."""
+        super().__init__(title, classes="page full" if full else "page")
         self._load = load
         self._closing_keys, self._refresh_keys = closing_keys, refresh_keys
-        self._sheet = Sheet(leave_rows=3)
+        self._sheet = Sheet(leave_rows=3 if full else 5)
 
     def parts(self) -> Iterable[Widget]:
         return [self._sheet]

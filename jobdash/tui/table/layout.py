@@ -70,7 +70,7 @@ def lay_out(listing: Listing, chosen: Sequence[str], width: int) -> Layout:
     wanted = _WIDTHS | {
         "name": min(max((share.name_length for share in shares), default=0), 40),
         "state": max(11, 9 + most_tasks, count_width and count_width + (13 if roomy else 7)),
-        "time": 14 if roomy else 10,
+        "time": 12 if roomy else 10,
         "progress": width * 2 // 7,
     }
     columns = {name: max(wanted.get(name, 0), len(name) + 1) for name in names}
@@ -86,7 +86,11 @@ def lay_out(listing: Listing, chosen: Sequence[str], width: int) -> Layout:
     for prefixes in _prefixes(list(listing.shares)):
         if "job" in columns:
             ids = (
-                max(2, len(prefixes[name])) + share.id_length
+                max(
+                    len(prefixes[name]) + share.id_length,
+                    2 + share.id_length,
+                    2 + share.range_length,
+                )
                 for name, share in listing.shares.items()
             )
             columns["job"] = min(max(ids, default=4), 48)

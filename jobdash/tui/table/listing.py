@@ -24,6 +24,7 @@ class _Share:
     broken: int
     users: set[str]
     id_length: int
+    range_length: int
     name_length: int
 
 
@@ -100,10 +101,8 @@ def _share(jobs: Sequence[Job], before: _Share | None) -> _Share:
         broken=sum(job.count for job in jobs if job.broken),
         users={job.user for job in jobs if job.user},
         id_length=max(
-            chain(
-                (min(len(job.id), 18) if job.spans else len(job.id) for job in jobs),
-                map(len, groups),
-            )
+            map(len, chain((job.id for job in jobs if not job.spans), groups)), default=0
         ),
+        range_length=max((min(len(job.id), 18) for job in jobs if job.spans), default=0),
         name_length=max(len(job.name) for job in jobs),
     )

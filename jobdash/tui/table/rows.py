@@ -74,7 +74,7 @@ class Group:
         if not (running and mean and self._last_start):
             return None
         left = mean - (now - self._last_start)
-        if left < -mean - 30:  # Those that run are nothing like those that are done.
+        if left < -2 * mean - 10:  # Those that run are nothing like those that are done.
             return None
         return mean * self.counts[State.PENDING] / running + max(0, left) or None
 
