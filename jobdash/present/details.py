@@ -138,8 +138,9 @@ def render_diagnosis(diagnosis: Diagnosis, keys: Mapping[str, str] | None = None
         how = Text.assemble((key, "bold"), ", or ") if key else ""
         remedies.append(Text.assemble(f"{remedy.label}: ", how, (one_line(remedy.command), "cyan")))
 
-    blocks = (Text("\n").join(lines) for lines in (head, buckets, excerpt, remedies) if lines)
-    return Text("\n\n").join(blocks)
+    # A pane shows its top, and a terminal its end: the remedies go where they are seen.
+    blocks = (head, buckets, remedies, excerpt) if keys else (head, buckets, excerpt, remedies)
+    return Text("\n\n").join(Text("\n").join(lines) for lines in blocks if lines)
 
 
 def _short(line: str) -> str:

@@ -1,0 +1,83 @@
+"""What users' programs may rely on. A line of `surface.txt` may be added, but never removed."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import click
+
+import jobdash
+from jobdash import keymap
+from jobdash.api.settings import Settings
+from jobdash.cli import main
+from jobdash.config.models import ClusterConfig, Config, Defaults, UiConfig
+from jobdash.model.filter import KEYS
+from jobdash.model.job import Cause, Selection, State
+from jobdash.model.resources import Partition, Usage
+from jobdash.monitor.hook import hook_variables
+from jobdash.present.records import job_json, selection_json
+from tests.core.records import job
+
+PINNED = Path(__file__).with_name("surface.txt")
+
+
+def commands():
+    named = {name: main.get_command(None, name) for name in main.list_commands(None)}
+    for name, command in ({"(global)": main} | named).items():
+        for param in command.params:
+            value = " VALUE" if isinstance(param, click.Option) and not param.is_flag else ""
+            spellings = param.opts if isinstance(param, click.Option) else ["ARGUMENT"]
+            yield from (f"command {name} {spelling}{value}" for spelling in spellings)
+        yield f"command {name}"
+
+
+def json_fields():
+    one = Selection("hpc", "7_1", (job("7_1"),))
+    listed = job_json(one.jobs[0]).keys()
+    shown = selection_json(dataclasses.replace(one, is_group=True), Usage()).keys() - listed
+    yield from (f"json ls {name}" for name in listed)
+    yield from (f"json show {name}" for name in shown)
+    yield from (f"json show usage.{field.name}" for field in dataclasses.fields(Usage))
+    yield from (f"json free {field.name}" for field in dataclasses.fields(Partition))
+    yield from (f"variable {name}" for name in hook_variables(one))
+
+
+def words():
+    tables = {"": Config, "clusters.*.": ClusterConfig, "clusters.*.defaults.": Defaults}
+    for prefix, model in (tables | {"ui.": UiConfig}).items():
+        yield from (f"config {prefix}{key}" for key in model.model_fields)
+    kinds = {"state": State, "cause": Cause, "filter": KEYS, "key": keymap.ALL}
+    for kind, names in (kinds | {"theme": keymap.THEMES, "column": keymap.COLUMNS}).items():
+        yield from (f"{kind} {name}" for name in names)
+
+
+def parameters(label, function):
+    yield f"python {label}"
+    for position, param in enumerate(inspect.signature(function).parameters.values()):
+        place = "keyword" if param.kind >= param.KEYWORD_ONLY else position
+        default = "" if param.default is param.empty else f"={param.default!r}"
+        if param.name != "self":
+            yield f"python {label} {place} {param.name}{default}"
+
+
+def python_names():
+    yield from parameters("connect", jobdash.connect)
+    yield from (f"python {name}" for name in jobdash.__all__)
+    yield from (f"python Job.{field.name}" for field in dataclasses.fields(jobdash.Job))
+    yield from (f"python setting {name}" for name in Settings.__annotations__)
+    for kind in (jobdash.Cluster, jobdash.Run):
+        for name, method in inspect.getmembers(kind, inspect.isfunction):
+            if not name.startswith("_"):
+                yield from parameters(f"{kind.__name__}.{name}", method)
+
+
+def surface():
+    return sorted({*commands(), *json_fields(), *words(), *python_names()})
+
+
+def test_nothing_that_was_released_is_gone():
+    assert set(PINNED.read_text().splitlines()) - set(surface()) == set()
+
+
+def test_nothing_is_public_by_accident():
+    assert set(surface()) - set(PINNED.read_text().splitlines()) == set()
