@@ -131,11 +131,13 @@ class Tracker:
 
     def _learn(self, job: Job) -> None:
         old = self._known.get(job.id)
-        job = job.filled_from(old)
-        if job != old:
-            self._known[job.id] = job
+        if job != old and (job := job.filled_from(old)) != old:
             self._unsaved.add(job.id)
-            self._changed = True
+        elif self.confirmed:
+            return
+        # Until then an equal record is taken too: the stored one would be a second copy of it.
+        self._known[job.id] = job
+        self._changed = True
 
     def _drop(self, id: str) -> None:
         self._live.pop(id, None)

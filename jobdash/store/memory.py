@@ -120,7 +120,7 @@ class Memory:
     def _decode(self, rows: Iterable[tuple[str]]) -> list[Job]:
         try:
             return [decode(record, self._cluster) for (record,) in rows]
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise sqlite3.DatabaseError(f"unreadable job record: {error}") from error
 
     def _prune_once(self, db: sqlite3.Connection) -> None:

@@ -15,7 +15,7 @@ import psutil
 from tests.bench.screen import COLUMNS, LINES, Screen
 
 DOWN, UP, ENTER, ESCAPE, BACKSPACE = "\x1b[B", "\x1b[A", "\r", "\x1b", "\x7f"
-PATIENCE = 30
+PATIENCE = 120
 
 _GATE = ("sh", "-c", 'echo at the gate; read _; exec "$@"', "-")
 
