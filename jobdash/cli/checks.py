@@ -2,12 +2,14 @@
 
 import os
 import statistics
+import textwrap
 import time
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from shlex import quote
 
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from jobdash.model.text import one_line
@@ -46,9 +48,17 @@ class Check:
     text: str
     verdict: Verdict = Verdict.OK
 
-    def __rich__(self) -> Text:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         word, colour = self.verdict.value
-        return Text.assemble("  ", (f"{word:9}", colour), f"{self.step:12}", one_line(self.text))
+        head, text = (
+            Text.assemble("  ", (f"{word:9}", colour), f"{self.step:12}"),
+            one_line(self.text),
+        )
+        if console.is_terminal:
+            width = max(20, options.max_width - len(head))
+            lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+            text = ("\n" + " " * len(head)).join(lines)
+        yield head + text
 
 
 async def check_shell(shell: Shell, *, remote: bool) -> Check:

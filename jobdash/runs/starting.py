@@ -45,16 +45,17 @@ async def draft(site: Site, request: Request) -> Draft:
     options = (*config.defaults.options, *request.options)
     own = submitter.adopt(program.about if program.own_file else None, options)
     _check(site, request, program, own)
-    count = len(program.lines) or (len(own.indices) if own and own.indices else 1)
-    inputs = len(program.lines) or 1
+    count = len(program.lines) or 1
     groups = group_by_resources(
-        request, config.defaults, own.sets if own else (), program.inputs, inputs
+        request, config.defaults, own.sets if own else (), program.inputs, count
     )
     if own and own.indices:
-        groups = dict.fromkeys(groups, own.indices)
-    uploads = _uploads(request, program, own)
+        groups, count = dict.fromkeys(groups, own.indices), len(own.indices)
+    in_place = not (config.host or request.upload or request.workdir)
+    uploads = Uploads() if in_place else _uploads(request, program, own)
     name = request.name or _made_up_name((own and own.name) or program.title)
     about = program.about.encode(errors="replace").decode()
+    await site.shell.account()
     manifest = Manifest(
         name=name,
         job_name=own.name if own and not request.name else None,

@@ -66,7 +66,7 @@ async def test_rows_outlast_every_fault(scene_for, kind, monkeypatch):
                     assert re.search(cause, await screen.until_stale())
                     assert screen.states == {id: State.HELD}
                     assert screen.view.polled_at <= time.time()
-                    assert not screen.monitor.views["local"].stale
+                    await eventually(lambda: not screen.monitor.views["local"].stale)
                 screen.monitor.refresh()
                 await screen.until_fresh()
             assert screen.ever_shown(id) == {State.HELD} and not screen.endings

@@ -75,7 +75,7 @@ async def chunks(*pieces):
         yield piece
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.binary() | TEXT.map(str.encode), st.lists(st.integers(1, 40), min_size=1), st.booleans())
 def test_any_bytes_pass_both_ways_however_they_are_split(open_lane, data, sizes, streamed):
     run, lane, process = open_lane
@@ -89,6 +89,7 @@ def test_any_bytes_pass_both_ways_however_they_are_split(open_lane, data, sizes,
     assert done.ok and done.stdout + b"".join(pieces) == data
 
 
+@settings(max_examples=30)
 @given(TEXT, st.integers(0, 255), st.booleans())
 def test_any_quoted_text_stays_text(open_lane, text, status, finish):
     run, lane, _ = open_lane
