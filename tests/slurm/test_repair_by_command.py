@@ -49,7 +49,8 @@ def test_a_typo_is_fixed_in_the_script_and_only_the_failed_task_reruns(slurm_acc
     configure(hpc=account.settings("slurm", poll_seconds=3))
     script = (
         "#SBATCH --mem={mem} --time={time}\n"
-        "echo $SLURM_ARRAY_TASK_ID $SLURM_MEM_PER_NODE >>ran\n[ $SLURM_ARRAY_TASK_ID = 1 ] || {word}"
+        "echo $SLURM_ARRAY_TASK_ID $SLURM_MEM_PER_NODE >>ran\n"
+        "[ $SLURM_ARRAY_TASK_ID = 1 ] || {word}"
     )
     array = account.sbatch(script.format(mem=50, time=5, word="ture"), "--array=1-2", "--time=7")
     jobdash("wait", array, status=1)
