@@ -38,7 +38,7 @@ def decode(text: str, cluster: str) -> Job:
     first, _, second = text.partition("\n")
     values = json.loads(first)
     alike = {value: value for value in values if isinstance(value, str)}
-    own = dict(zip(_OWN, map(alike.get, values, values), strict=True))
+    own: dict[str, Any] = dict(zip(_OWN, map(alike.get, values, values), strict=True))
     return Job(cluster=cluster, **own, **_shared(second))
 
 
