@@ -15,7 +15,7 @@ from jobdash.tui.table.cells import Setting, bar
 from jobdash.tui.table.layout import GUTTER, lay_out
 from jobdash.tui.table.listing import Listing
 from jobdash.tui.table.marks import Marks
-from jobdash.tui.table.rows import jobs_of, key_of, locate
+from jobdash.tui.table.rows import Group, jobs_of, key_of, locate
 from jobdash.tui.table.view import Shown, View, arrange
 from tests.tui.records import HOSTILE, NOON, job, waiting
 
@@ -140,3 +140,11 @@ def test_the_task_map_numbers_tasks_through_gaps_and_ranges():
     tasks = Tasks([waiting("7", 10, 100_000), job("7_5", "failed"), job("7_2")])
     assert [tasks.at(position)[0] for position in (0, 1, 2, 99_992)] == [2, 5, 10, 100_000]
     assert tasks.at(1)[1].id == "7_5"
+
+
+@pytest.mark.parametrize(("lasts", "expected"), [(1, 100 * 10 + 1), (400, 100 * 400 / 2 + 400)])
+def test_a_groups_eta_follows_the_slower_of_its_tasks_and_their_starts(lasts, expected):
+    starts = [NOON - 86400, *range(NOON - 50, NOON - 10, 10)]
+    done = [job(f"7_{n}", "completed", started=at, ended=at + lasts) for n, at in enumerate(starts)]
+    running = [job("7_5", started=NOON - 10), job("7_6", started=NOON)]
+    assert Group([*done, *running, waiting("7", 7, 106)]).remaining_seconds(NOON) == expected

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from operator import attrgetter
 
 from jobdash.model.job import ENDED, Job, State
 
 RowKey = tuple[str, str]
 _LEADING_STATES = (State.RUNNING, State.HELD, State.SUSPENDED, State.PENDING, State.UNKNOWN)
+_SAMPLE = 200
+_LONGEST_LULL_SECONDS = 120
 
 
 class Group:
@@ -51,10 +54,11 @@ class Group:
         self.submitted = min(filter(None, map(attrgetter("submitted"), jobs)), default=None)
         self.started = min(filter(None, map(attrgetter("started"), jobs)), default=None)
         self.ended = max(filter(None, map(attrgetter("ended"), jobs)), default=None)
-        sample = [job.elapsed(0) or 0 for job in by_state.get(State.COMPLETED, [])[-200:]]
+        sample = [job.elapsed(0) or 0 for job in by_state.get(State.COMPLETED, [])[-_SAMPLE:]]
         self.mean_seconds = sum(sample) / len(sample) if sample else None
         running = by_state.get(State.RUNNING, ())
         self._last_start = max((job.started or 0 for job in running), default=0)
+        self._seconds_per_start = _seconds_per_start(jobs) if running else 0
 
     @property
     def count(self) -> int:
@@ -76,10 +80,18 @@ class Group:
         left = mean - (now - self._last_start)
         if left < -2 * mean - 10:  # Those that run are nothing like those that are done.
             return None
-        return mean * self.counts[State.PENDING] / running + max(0, left) or None
+        each = max(mean / running, self._seconds_per_start)
+        return each * self.counts[State.PENDING] + max(0, left) or None
 
 
 Row = Job | Group
+
+
+def _seconds_per_start(jobs: Sequence[Job]) -> float:
+    """Short tasks end sooner than the scheduler starts new ones. A long lull is not its pace."""
+    starts = sorted(filter(None, map(attrgetter("started"), jobs)))[-_SAMPLE:]
+    gaps = [b - a for a, b in pairwise(starts) if b - a <= _LONGEST_LULL_SECONDS]
+    return sum(gaps) / len(gaps) if gaps else 0
 
 
 def task_number(job: Job) -> int:
