@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 
 import hypothesis
@@ -16,6 +17,9 @@ hypothesis.settings.load_profile("seeded")
 
 SUITES = ("trixie", "bookworm")
 
+# Started in the background, the tests and all their children would ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -30,7 +34,9 @@ def private_folders(tmp_path, monkeypatch):
         monkeypatch.setenv(f"XDG_{name}_HOME", str(tmp_path / name.lower()))
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    for name in ("JOBDASH_CONFIG", "NO_COLOR", "SSH_AUTH_SOCK"):
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.setenv("COLORTERM", "truecolor")
+    for name in ("JOBDASH_CONFIG", "NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES", "SSH_AUTH_SOCK"):
         monkeypatch.delenv(name, raising=False)
 
 

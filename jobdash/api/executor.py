@@ -178,7 +178,7 @@ class _Follower:
             if selection and self._news.empty():
                 self._drop_cancelled(selection)
                 self._settle(selection, over=False)
-                if self._dropped and all(task.future.done() for task in self._tasks):
+                if self._dropped and all(map(self._is_settled, range(self._run.manifest.slots))):
                     # A scheduler can take a minute to account for a job that never started.
                     waiting.cancel()
                     return
@@ -192,6 +192,11 @@ class _Follower:
 
     def _tasks_of(self, slot: int) -> list[_Task]:
         return [self._tasks[number] for number in self._run.manifest.inputs_of(slot)]
+
+    def _is_settled(self, slot: int) -> bool:
+        """A future may be cancelled at any moment, and its job must then still be dropped."""
+        futures = (task.future for task in self._tasks_of(slot))
+        return slot in self._dropped or all(f.done() and not f.cancelled() for f in futures)
 
     def _drop_cancelled(self, selection: Selection) -> None:
         unwanted = []

@@ -19,7 +19,13 @@ from jobdash.present.plan import render_plan
 )
 @takes_targets
 @takes_change
-@click.option("--cause", metavar="CAUSE", help="Only what failed for this cause, such as timeout.")
+@click.option(
+    "--cause",
+    "causes",
+    multiple=True,
+    metavar="CAUSE",
+    help="Only what failed for this cause, such as timeout. Repeatable.",
+)
 @click.option("--cancelled", is_flag=True, help="Also a group's cancelled tasks.")
 @click.option("--edited", is_flag=True, help="Run the script's file as it is now, not as it was.")
 @click.option("--trust", is_flag=True, help="With --yes: go ahead even where the plan has a doubt.")
@@ -29,7 +35,7 @@ async def command(
     fleet: Fleet,
     refs: tuple[str, ...],
     filter_text: str | None,
-    cause: str | None,
+    causes: tuple[str, ...],
     cancelled: bool,
     edited: bool,
     trust: bool,
@@ -38,15 +44,16 @@ async def command(
     **resources: Any,
 ) -> int:
     """Run again only what failed, keeping the old logs, and print the new refs."""
-    change, only = Change(**resources), parse_cause(cause) if cause else None
+    change = Change(**resources)
+    only = [parse_cause(word) for each in causes for word in each.split(",")]
     chosen, status = await choose(fleet, refs, filter_text, "restart")
     plans = {
-        cluster: await cluster.plan_restart(selections, change, cause=only, cancelled=cancelled)
+        cluster: await cluster.plan_restart(selections, change, causes=only, cancelled=cancelled)
         for cluster, selections in chosen.items()
     }
     if not any(plan.steps for plan in plans.values()):
         jobs = [job for some in chosen.values() for each in some for job in each.jobs]
-        err.print(_nothing_to_restart(jobs, cause))
+        err.print(_nothing_to_restart(jobs, " or ".join(only)))
         return status
     if edited:
         plans = {cluster: plan.with_edited() for cluster, plan in plans.items()}
@@ -70,7 +77,7 @@ async def command(
     return status
 
 
-def _nothing_to_restart(jobs: list[Job], cause: str | None) -> str:
+def _nothing_to_restart(jobs: list[Job], cause: str) -> str:
     message = f"Nothing to restart: no job has failed{f' by {cause}' if cause else ''}"
     message += f" ({describe_counts(jobs)})." if jobs else "."
     if any(job.state is State.CANCELLED for job in jobs):

@@ -109,7 +109,6 @@ class Cluster:
         change: Change = _NO_CHANGE,
         *,
         causes: Collection[Cause] = (),
-        cause: Cause | None = None,
         propose: bool = False,
         cancelled: bool = False,
     ) -> RestartPlan:
@@ -124,7 +123,7 @@ class Cluster:
             wanted,
             current,
             change,
-            [cause] if cause else causes,
+            causes,
             propose,
         )
 

@@ -23,6 +23,21 @@ _BEAT_SECONDS = 5
 _STALE_SECONDS = 40
 _LOCK_WAIT_SECONDS = 180
 _IN_FLIGHT_SECONDS = 90
+# A cut link can stop this at any line, or have it run twice. Of several that find the lock stale,
+# only one succeeds in removing its holder's file.
+_TRY_LOCK = """
+date +%s >>"alive.$me" || exit 1
+ln -s "$me" lock 2>/dev/null
+holder=$(readlink lock)
+[ "$holder" != "$me" ] || exit 0
+rm -f "alive.$me"
+[ -n "$holder" ] || exit $busy
+[ -e "alive.$holder" ] || date +%s >>"alive.$holder"
+last=$(tail -n 1 "alive.$holder")
+[ $(($(date +%s) - ${last:-0})) -gt $stale ] && rm "alive.$holder" &&
+  [ "$(readlink lock)" = "$holder" ] && rm -f lock
+exit $busy
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,15 +101,7 @@ class Ledger:
                 )
 
     async def _try_lock(self, holder: str) -> bool:
-        # Of several that find the lock stale, only one succeeds in removing its holder's file.
-        return await self._write(
-            f"date +%s >>alive.{holder} || exit 1\n"
-            f"ln -s {holder} lock 2>/dev/null && exit 0\n"
-            f'rm -f alive.{holder}; other=alive.$(readlink lock); last=$(tail -n 1 "$other")\n'
-            f"[ $(($(date +%s) - ${{last:-0}})) -gt {_STALE_SECONDS} ] &&\n"
-            '  rm "$other" && rm -f lock\n'
-            f"exit {_BUSY}"
-        )
+        return await self._write(f"me={holder} stale={_STALE_SECONDS} busy={_BUSY}{_TRY_LOCK}")
 
     async def _beat(self, holder: str) -> None:
         while True:

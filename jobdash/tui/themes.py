@@ -59,5 +59,5 @@ def register_themes(app: App[str]) -> None:
 
 def usable_theme(app: App[str], wanted: str) -> str:
     """With 16 colours or none, shades would merge; the terminal's own colours stay apart."""
-    few_colours = app.console.color_system in ("standard", "windows") and not app.is_headless
+    few_colours = app.console.color_system in ("standard", "windows")
     return _TERMINAL.name if app.no_color or few_colours else wanted

@@ -70,6 +70,8 @@ def test_following_a_log_through_every_fault(scene_for, tmp_path):
         assert caught_up() and scene.relay.accepted >= 4
         log.chmod(0o600)
         assert "permission denied" in jobdash("logs", id, status=1).stderr
+        # Until then the server cannot know that the frozen connection was given up.
+        scene.relay.thaw()
         until(lambda: not processes_of(scene.account))
 
 

@@ -76,6 +76,11 @@ def _age(row: Row) -> float:
     return -((row.submitted or 0) + (int(batch[-6:]) * 1e-6 if batch.isdecimal() else 0))
 
 
+def _range_length(job: Job) -> int:
+    """Where it does not fit, a range is drawn with `…` for its batch."""
+    return min(1 + len(job.id.removeprefix(job.batch)), 18)
+
+
 def _share(jobs: Sequence[Job], before: _Share | None) -> _Share:
     if before and before.jobs is jobs:
         return before
@@ -103,6 +108,6 @@ def _share(jobs: Sequence[Job], before: _Share | None) -> _Share:
         id_length=max(
             map(len, chain((job.id for job in jobs if not job.spans), groups)), default=0
         ),
-        range_length=max((min(len(job.id), 18) for job in jobs if job.spans), default=0),
+        range_length=max((_range_length(job) for job in jobs if job.spans), default=0),
         name_length=max(len(job.name) for job in jobs),
     )
