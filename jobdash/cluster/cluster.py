@@ -1,7 +1,9 @@
 """Everything that can be done with one cluster."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jobdash.cluster import control
 from jobdash.cluster.finder import Finder
@@ -9,7 +11,6 @@ from jobdash.cluster.lineage import with_earlier
 from jobdash.cluster.poller import Poller
 from jobdash.cluster.tracker import Tracker
 from jobdash.cluster.waiting import Wait
-from jobdash.fetch.fetcher import Fetcher
 from jobdash.fetch.plan import FetchPlan
 from jobdash.logs.reader import Logs
 from jobdash.model.actions import Action, Outcome, Result
@@ -20,9 +21,12 @@ from jobdash.repair.ledger import Ledger
 from jobdash.repair.plan import RestartPlan, plan_restart, restartable
 from jobdash.repair.report import Report, build_report
 from jobdash.repair.restart import carry_out
-from jobdash.runs.runs import Runs
 from jobdash.schedulers.protocol import Restarter, Script
 from jobdash.site import Site
+
+if TYPE_CHECKING:
+    from jobdash.fetch.fetcher import Fetcher
+    from jobdash.runs.runs import Runs
 
 _NO_CHANGE = Change()
 
@@ -33,12 +37,26 @@ class Cluster:
         self.name = site.name
         self.kind = site.kind
         self.logs = Logs(site)
-        self.fetcher = Fetcher(site, self.logs)
-        self.runs = Runs(site)
         self.tracker = Tracker(site)
         self.poller = Poller(site, self.tracker)
         self._ledger = Ledger(site)
-        self._finder = Finder(site, self.runs, self._ledger)
+
+    # Loaded on first use: a dashboard that only watches needs neither.
+    @cached_property
+    def fetcher(self) -> "Fetcher":
+        from jobdash.fetch.fetcher import Fetcher
+
+        return Fetcher(self.site, self.logs)
+
+    @cached_property
+    def runs(self) -> "Runs":
+        from jobdash.runs.runs import Runs
+
+        return Runs(self.site)
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.site, self.runs, self._ledger)
 
     @property
     def jobs(self) -> tuple[Job, ...]:

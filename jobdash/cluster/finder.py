@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from jobdash.cluster.lineage import latest_attempts, successors, with_earlier
 from jobdash.errors import UnknownJobError, UsageError
 from jobdash.model.job import Job, Selection
 from jobdash.repair.ledger import Ledger
-from jobdash.runs.runs import Runs
 from jobdash.site import Site
+
+if TYPE_CHECKING:
+    from jobdash.runs.runs import Runs
 
 _RUN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 _ID_SHAPED = re.compile(r"\d[\d_.+,:%\[\]-]*", re.ASCII)
@@ -34,7 +37,7 @@ def no_such_job(id: str, clusters: Sequence[str]) -> UnknownJobError:
 
 
 class Finder:
-    def __init__(self, site: Site, runs: Runs, ledger: Ledger) -> None:
+    def __init__(self, site: Site, runs: "Runs", ledger: Ledger) -> None:
         self._site = site
         self._runs = runs
         self._ledger = ledger

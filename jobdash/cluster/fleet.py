@@ -170,7 +170,7 @@ class Fleet:
                         kind=kind,
                         config=config,
                         shell=shell,
-                        scheduler=registry.KINDS[kind].make(name, shell, config),
+                        scheduler=registry.KINDS[kind].load()(name, shell, config),
                         memory=Memory(self.store, key, name),
                         read_only=self.config.ui.read_only,
                     )

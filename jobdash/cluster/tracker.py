@@ -81,7 +81,7 @@ class Tracker:
             try:
                 # Connect first, so that a dead link spends none of the budget.
                 await self._site.shell.account()
-                queue = await self._site.scheduler.queue()
+                queue = await self._site.scheduler.queue(self._known)
             except JobdashError:
                 self.confirmed = False
                 raise
@@ -133,11 +133,8 @@ class Tracker:
         old = self._known.get(job.id)
         if job != old and (job := job.filled_from(old)) != old:
             self._unsaved.add(job.id)
-        elif self.confirmed:
-            return
-        # Until then an equal record is taken too: the stored one would be a second copy of it.
-        self._known[job.id] = job
-        self._changed = True
+            self._known[job.id] = job
+            self._changed = True
 
     def _drop(self, id: str) -> None:
         self._live.pop(id, None)

@@ -161,6 +161,10 @@ class Job:
             other.started,
         )
 
+    def or_equal_in(self, known: Mapping[str, Job]) -> Job:
+        other = known.get(self.id)
+        return other if other is not None and other == self else self
+
     def gone(self, now: float) -> Job:
         """The record once neither the queue nor the history lists the job."""
         if self.state in ENDED or self.vanished:
@@ -191,6 +195,7 @@ class Job:
 
 
 FIELDS = tuple(field.name for field in fields(Job))
+NO_JOBS: Mapping[str, Job] = MappingProxyType({})
 _NO_DETAILS: Mapping[str, str] = MappingProxyType({})
 _LASTING = (
     "last_event",

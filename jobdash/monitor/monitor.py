@@ -111,8 +111,10 @@ class Monitor:
     def _publish(self, view: ClusterView) -> None:
         old = self.views.get(view.name)
         notice = self._fleet.store.take_notice()
-        if notice or old is None or old.jobs is not view.jobs or old != view:
-            self.views[view.name] = view
+        self.views[view.name] = view
+        # A poll's time alone is no news: whoever shows its age has a clock of their own.
+        same = old and old.jobs is view.jobs and replace(old, polled_at=view.polled_at) == view
+        if notice or not same:
             self._on_change(replace(view, notice=notice) if notice else view)
 
 

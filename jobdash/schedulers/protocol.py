@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from jobdash.model.actions import Action, Outcome
-from jobdash.model.job import Cause, Job, Stream
+from jobdash.model.job import NO_JOBS, Cause, Job, Stream
 from jobdash.model.resources import Partition, Resources, Usage
 from jobdash.model.spans import Spans
 from jobdash.model.tag import Tag
@@ -113,10 +113,11 @@ class Scheduler(Restarter, Protocol):
     def is_id(self, text: str) -> bool:
         """Whether the text has the form of a job's or a batch's id."""
 
-    async def queue(self) -> list[Job]:
+    async def queue(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
         """Every job of the configured users in the live queue, as a rule by one command.
 
         Return the same object for a job that has not changed: callers compare by identity first.
+        `known` has the caller's records by id; using those that are equal spares a second copy.
         """
 
     async def history(self, since: float) -> list[Job]:

@@ -6,24 +6,42 @@ from dataclasses import dataclass
 
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UnreachableError
-from jobdash.schedulers.htcondor.scheduler import HTCondor
-from jobdash.schedulers.local.scheduler import Local
 from jobdash.schedulers.protocol import Scheduler
-from jobdash.schedulers.slurm.scheduler import Slurm
 from jobdash.transport.shell import Shell
+
+Maker = Callable[[str, Shell, ClusterConfig], Scheduler]
 
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    make: Callable[[str, Shell, ClusterConfig], Scheduler]
+    load: Callable[[], Maker]
+    """A scheduler's code is imported only for those who use it."""
     program: str | None = None
     """The command whose presence shows that a host has this scheduler."""
 
 
+def _slurm() -> Maker:
+    from jobdash.schedulers.slurm.scheduler import Slurm
+
+    return Slurm
+
+
+def _htcondor() -> Maker:
+    from jobdash.schedulers.htcondor.scheduler import HTCondor
+
+    return HTCondor
+
+
+def _local() -> Maker:
+    from jobdash.schedulers.local.scheduler import Local
+
+    return Local
+
+
 KINDS = {
-    "slurm": Kind(Slurm, "squeue"),
-    "htcondor": Kind(HTCondor, "condor_q"),
-    "local": Kind(Local),
+    "slurm": Kind(_slurm, "squeue"),
+    "htcondor": Kind(_htcondor, "condor_q"),
+    "local": Kind(_local),
 }
 _PROGRAMS = {name: kind.program for name, kind in KINDS.items() if kind.program}
 

@@ -3,6 +3,8 @@
 import asyncio
 import posixpath
 import time
+import zlib
+from dataclasses import replace
 from shlex import quote
 
 from jobdash.errors import JobdashError, UnreachableError
@@ -12,6 +14,13 @@ from jobdash.transport.host import Account, Host
 from jobdash.transport.lane import Completed, Payload, Sink
 
 _STREAM_SECONDS = 7 * 86400
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
+# The script's status goes round the pipe, on 4.
+_COMPRESSED = """\
+{{ status=$({{ {{ ({script}
+) 3>&- 4>&-; echo $? >&4; }} | gzip -1 >&3; }} 4>&1); }} 3>&1
+exit "${{status:-1}}"
+"""
 
 
 class Shell:
@@ -58,6 +67,18 @@ class Shell:
         return await self.host.run(
             self._exports + script, timeout=timeout, changes=changes, stdin=stdin
         )
+
+    async def run_compressed(self, script: str, *, timeout: int = 60) -> Completed:
+        """For a query with a long answer: a queue's listing shrinks to about a twentieth."""
+        done = await self.run(_COMPRESSED.format(script=script), timeout=timeout)
+        try:
+            output = await asyncio.to_thread(zlib.decompress, done.stdout, _GZIP_FORMAT)
+        except zlib.error:
+            said = one_line(done.stderr).strip() or "it was cut short"
+            raise UnreachableError(
+                f"Cannot unpack {self.host.name}'s answer: {said}. Check that gzip works there."
+            ) from None
+        return replace(done, stdout=output)
 
     async def stream(self, script: str, sink: Sink) -> Completed:
         """Hand stdout to `sink` as it comes. Cancelling the call ends the script."""

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 _SLOW_COLLECTION_SECONDS = 0.008
-_M_ARENA_MAX = -8
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
 def favour_keys() -> None:
@@ -20,9 +20,10 @@ def favour_keys() -> None:
     if sys.platform == "linux":
         import ctypes
 
-        # Else glibc keeps a heap for each thread, which comes to several megabytes.
+        # Else glibc keeps a heap for each thread, and the space of the largest answer so far.
         with suppress(AttributeError):
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**19)
 
 
 def resume_collecting() -> None:

@@ -13,6 +13,7 @@ from tests.bench.terminal import ENTER, ESCAPE, Terminal
 from tests.support import SSH_CONFIG, TESTBED, TESTBED_HOME
 
 JOBDASH, TURM, LAZYSLURM, SLURMHUB, FLOOR = "jobdash", "turm", "lazyslurm", "slurmhub", "floor"
+SSH_FLOOR = "SSH floor"
 PYTHON_PEERS = (LAZYSLURM, SLURMHUB)
 PEERS = (TURM, *PYTHON_PEERS)
 
@@ -65,6 +66,13 @@ def client_environment(program, account, *, cold=False, **settings):
 JOBDASH_COMMAND = str(Path(sys.executable).with_name("jobdash"))
 OURS = Program(JOBDASH, (JOBDASH_COMMAND,), open_log=("o",), close_log=("o",), period=60)
 EMPTY_APP = Program(FLOOR, (sys.executable, str(Path(__file__).with_name("empty_app.py"))))
+
+
+def ssh_floor(account):
+    script = str(Path(__file__).with_name("ssh_app.py"))
+    return Program(
+        SSH_FLOOR, (sys.executable, script, str(SSH_CONFIG), account.alias, account.user)
+    )
 
 
 def installed(name, peer_python):

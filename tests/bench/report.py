@@ -3,11 +3,11 @@
 from statistics import median, quantiles
 from typing import NamedTuple
 
-from tests.bench.programs import FLOOR, JOBDASH, PEERS, PYTHON_PEERS, TURM
+from tests.bench.programs import FLOOR, JOBDASH, PEERS, PYTHON_PEERS, SSH_FLOOR, TURM
 
 LARGE, HUGE = 10_000, 100_000
 _SCALES = {"ms": 1000}
-_PROGRAMS = (JOBDASH, *PEERS, FLOOR)
+_PROGRAMS = (JOBDASH, *PEERS, FLOOR, SSH_FLOOR)
 
 
 class Row(NamedTuple):

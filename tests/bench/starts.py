@@ -2,7 +2,17 @@
 
 import time
 
-from tests.bench.programs import EMPTY_APP, FLOOR, JOBDASH, JOBDASH_COMMAND, OURS, Program
+from tests.bench import usage
+from tests.bench.programs import (
+    EMPTY_APP,
+    FLOOR,
+    JOBDASH,
+    JOBDASH_COMMAND,
+    OURS,
+    SSH_FLOOR,
+    Program,
+    ssh_floor,
+)
 
 _BARE_SQUEUE = Program("squeue", ("squeue", "--me"), inside=True)
 _HELP = Program(JOBDASH, (JOBDASH_COMMAND, "--help"))
@@ -31,6 +41,9 @@ def _measure_floors(results, account, size):
         results.add("stored start", size, FLOOR, first_row(terminal))
     with _BARE_SQUEUE.start(account) as terminal:
         results.add("cold start", size, FLOOR, first_row(terminal))
+    with ssh_floor(account).start(account) as terminal:
+        results.add("cold start", size, SSH_FLOOR, first_row(terminal))
+        results.add("memory", size, SSH_FLOOR, usage.megabytes(terminal.process))
     with _HELP.start(account) as terminal:
         shown = terminal.wait_for(lambda screen: "Examples:" in screen.text)
         results.add("help", size, JOBDASH, shown - terminal.started)

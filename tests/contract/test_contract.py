@@ -1,5 +1,7 @@
 """What every scheduler must do. Each test runs unchanged on all of them."""
 
+from dataclasses import replace
+
 import pytest
 
 from jobdash.errors import UnknownJobError
@@ -170,3 +172,12 @@ async def test_a_restart_runs_only_what_failed_and_only_once(stage):
     first, second = await cluster.logs.tails(mended.attempts(mended.jobs[2]), Stream.STDOUT)
     assert "attempt 1" in first and "attempt 2" in second
     assert tally(await cluster.refresh()) == {State.COMPLETED: 4}
+
+
+async def test_a_callers_outdated_record_does_not_come_back_from_the_queue(stage):
+    batch, _ = await stage.submit(WAIT_FOR_GATE)
+    await stage.once(batch, lambda jobs: in_state(jobs, State.RUNNING))
+    site = stage.cluster.site
+    another = type(stage.scheduler)(site.name, site.shell, site.config)
+    stale = {job.id: replace(job, name="other") for job in await stage.scheduler.queue()}
+    assert [job.name for job in await another.queue(stale)] == ["work"]

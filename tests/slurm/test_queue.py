@@ -191,7 +191,7 @@ async def test_a_waiting_jobs_log_is_worth_one_poll(newest):
 
         await eventually(noticed, every=0.5)
     trips = host.round_trips
-    assert not (await slurm.watch(jobs)).worth_a_poll
+    assert not (await slurm.watch(list(jobs))).worth_a_poll
     assert (host.round_trips, slurm.commands_run) == (trips, 1)
 
 

@@ -20,9 +20,14 @@ class Commands:
         self.count += count
         return await self.shell.run(f"export LC_ALL=C\n{script}", changes=changes, timeout=timeout)
 
-    async def ask(self, script: str, *, timeout: int = 120) -> bytes:
+    async def listing(self, script: str) -> Completed:
+        """Run one query whose answer may be long."""
+        self.count += 1
+        return await self.shell.run_compressed(f"export LC_ALL=C\n{script}", timeout=120)
+
+    async def ask(self, script: str) -> bytes:
         """The output of a query that must succeed."""
-        done = await self.run(script, timeout=timeout)
+        done = await self.listing(script)
         if not done.ok:
             raise self.failure(script.partition(" ")[0], done)
         return done.stdout

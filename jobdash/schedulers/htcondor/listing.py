@@ -3,11 +3,11 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from jobdash.config.models import ClusterConfig
-from jobdash.model.job import Job, State
+from jobdash.model.job import NO_JOBS, Job, State
 from jobdash.schedulers.htcondor import ranges
 from jobdash.schedulers.htcondor.ads import Ad, parse_ad, parse_ads, split_ads
 from jobdash.schedulers.htcondor.commands import Commands
@@ -38,9 +38,9 @@ class Listing:
         self._factories: set[str] = set()
         self._dags_counted: set[str] = set()
 
-    async def queue(self) -> list[Job]:
+    async def queue(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
         output = await self._queries.queue(await self._owned(), ATTRIBUTES)
-        jobs, managers, factories = await asyncio.to_thread(self._read_queue, output)
+        jobs, managers, factories = await asyncio.to_thread(self._read_queue, output, known)
         # A paused factory may have no job in the queue.
         factories |= await self._ask_factories(self._factories - factories.keys())
         derived = _rests(factories)
@@ -49,10 +49,7 @@ class Listing:
             await self._ended_nodes(uncounted)
         self._dags_counted = {job.family for job in managers}
         derived += [record for job in managers for record in self.dags.records(job, jobs)]
-        known = self._derived
-        self._derived = {
-            job.id: known[job.id] if known.get(job.id) == job else job for job in derived
-        }
+        self._derived = {job.id: job.or_equal_in(self._derived) for job in derived}
         return [*jobs, *self._derived.values()]
 
     async def history(self, since: float) -> list[Job]:
@@ -153,13 +150,16 @@ class Listing:
         self.dags.note(jobs)
         return jobs
 
-    def _read_queue(self, output: bytes) -> tuple[list[Job], list[Job], dict[str, Job]]:
+    def _read_queue(
+        self, output: bytes, known: Mapping[str, Job]
+    ) -> tuple[list[Job], list[Job], dict[str, Job]]:
         """The plain jobs, the DAGMans and the factories. Only ads that changed are parsed."""
         parsed, new = {}, []
         for text in split_ads(output):
             key = hash(text)
             if (job := self._parsed.get(key)) is None:
-                new.append(job := job_from_ad(self._cluster, parse_ad(text), queued=True))
+                job = job_from_ad(self._cluster, parse_ad(text), queued=True).or_equal_in(known)
+                new.append(job)
             parsed[key] = job
         self._parsed = parsed
         self.dags.note(new)

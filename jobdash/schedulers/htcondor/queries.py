@@ -95,9 +95,8 @@ class Queries:
         return await self._history(ids, attributes)
 
     async def _history(self, words: Sequence[str], attributes: Sequence[str]) -> bytes:
-        done = await self._commands.run(
-            join(["condor_history", *words, "-scanlimit", str(_SCAN_LIMIT), *_format(attributes)]),
-            timeout=120,
+        done = await self._commands.listing(
+            join(["condor_history", *words, "-scanlimit", str(_SCAN_LIMIT), *_format(attributes)])
         )
         if done.ok:
             return done.stdout

@@ -7,7 +7,7 @@ from shlex import join
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import JobdashError
 from jobdash.model.actions import Action, Outcome
-from jobdash.model.job import Cause, Job, State, Stream
+from jobdash.model.job import NO_JOBS, Cause, Job, State, Stream
 from jobdash.model.resources import Partition, Resources, Usage
 from jobdash.model.spans import Spans
 from jobdash.model.tag import Tag
@@ -50,10 +50,10 @@ class HTCondor:
     def is_id(self, text: str) -> bool:
         return bool(ID.fullmatch(text))
 
-    async def queue(self) -> list[Job]:
+    async def queue(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
         await self._shell.account()
         asked_at = self._shell.now()
-        return self._watcher.overlay(await self._listing.queue(), asked_at)
+        return self._watcher.overlay(await self._listing.queue(known), asked_at)
 
     async def history(self, since: float) -> list[Job]:
         return await self._listing.history(since)

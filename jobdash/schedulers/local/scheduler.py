@@ -8,7 +8,7 @@ from shlex import quote
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import JobdashError
 from jobdash.model.actions import Action, Outcome, Result
-from jobdash.model.job import Cause, Job, State, Stream
+from jobdash.model.job import NO_JOBS, Cause, Job, State, Stream
 from jobdash.model.resources import Partition, Resources, Usage
 from jobdash.model.spans import Spans
 from jobdash.model.tag import Tag
@@ -44,7 +44,7 @@ class Local:
     def is_id(self, text: str) -> bool:
         return bool(_ID.fullmatch(text))
 
-    async def queue(self) -> list[Job]:
+    async def queue(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
         journal = await self._folder.checked_journal()
         self._polled_at_offset = journal.offset
         return journal.jobs(sorted(journal.active))

@@ -72,7 +72,8 @@ class Accounting:
         if self.enabled is False:
             return []
         fields = self._fields
-        done = await self._commands.run(sacct.command(selection, fields, self._mark), timeout=120)
+        script = sacct.command(selection, fields, self._mark)
+        done = await self._commands.listing(script, timeout=120)
         if "accounting storage is disabled" in done.stderr or done.status == 127:
             self.enabled = False
             return []

@@ -54,6 +54,12 @@ class Commands:
         prelude = _FOR_SUBMITTING if submitting else _FOR_QUERIES
         return await self.shell.run(prelude + script, changes=changes, timeout=timeout)
 
+    async def listing(self, script: str, *, timeout: int = 60) -> Completed:
+        """Run one query whose answer may be long."""
+        await self.shell.account()
+        self.count += 1
+        return await self.shell.run_compressed(_FOR_QUERIES + script, timeout=timeout)
+
     async def read(self, script: str) -> Completed:
         """Run a query that has to succeed."""
         done = await self.run(script)

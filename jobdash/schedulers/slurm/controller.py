@@ -2,11 +2,12 @@
 
 import secrets
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from shlex import quote
 
-from jobdash.model.job import Job
+from jobdash.model.job import NO_JOBS, Job
 from jobdash.schedulers.slurm import squeue
 from jobdash.schedulers.slurm.commands import Commands
 from jobdash.schedulers.slurm.ids import JobId, without_tasks_of
@@ -14,6 +15,8 @@ from jobdash.schedulers.slurm.states import is_held
 
 MOST_NAMED = 500
 _UNFOLD_EVERY_SECONDS = 60
+
+_Parse = Callable[[bytes], list[Job]]
 
 
 class Controller:
@@ -31,17 +34,14 @@ class Controller:
         self._changed.update(job.batch for job in jobs if "_" in job.id and not job.spans)
         self._folded = []
 
-    async def queue(self) -> list[Job]:
-        jobs = await self._ask(self._commands.whose, self._parser)
+    async def queue(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
+        jobs = await self._ask(self._commands.whose, partial(self._parser.parse, known=known))
         folded = self._ranges_to_unfold(jobs)
         if not folded:
             return jobs
         if folded != self._folded or time.monotonic() > self._unfolded_at + _UNFOLD_EVERY_SECONDS:
             earlier = {job.id: job for job in self._unfolded}
-            self._unfolded = [
-                earlier[job.id] if earlier.get(job.id) == job else job
-                for job in await self._unfold(folded)
-            ]
+            self._unfolded = [job.or_equal_in(earlier) for job in await self._unfold(folded)]
             self._folded, self._unfolded_at = folded, time.monotonic()
         return _with_unfolded(jobs, folded, self._unfolded)
 
@@ -59,15 +59,15 @@ class Controller:
         named = f"-j {quote(','.join(sorted(ids)))}" if len(ids) <= MOST_NAMED else ""
         return named if len(ids) == 1 else f"{self._commands.whose} {named}"
 
-    async def _ask(self, selection: str, parser: squeue.Parser | None = None) -> list[Job]:
-        return await self._run(squeue.command(selection, self._mark), parser)
+    async def _ask(self, selection: str, parse: _Parse | None = None) -> list[Job]:
+        return await self._run(squeue.command(selection, self._mark), parse)
 
-    async def _run(self, script: str, parser: squeue.Parser | None = None) -> list[Job]:
-        done = await self._commands.run(script)
+    async def _run(self, script: str, parse: _Parse | None = None) -> list[Job]:
+        done = await self._commands.listing(script)
         if not done.ok and "Invalid job id specified" not in done.stderr:
             raise self._commands.failure("squeue", done)
-        parser = parser or squeue.Parser(self._commands.cluster, self._mark)
-        return await self._commands.parse("squeue", done, parser.parse)
+        parse = parse or squeue.Parser(self._commands.cluster, self._mark).parse
+        return await self._commands.parse("squeue", done, parse)
 
     def _ranges_to_unfold(self, jobs: Iterable[Job]) -> list[Job]:
         return [job for job in jobs if job.spans and (job.batch in self._changed or _is_mixed(job))]

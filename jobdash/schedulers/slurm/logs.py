@@ -1,5 +1,6 @@
 """Where a job's logs are, and noticing that a waiting job has begun to write one."""
 
+import time
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from shlex import quote
@@ -16,6 +17,7 @@ from jobdash.transport.shell import Shell
 _CLOCK_SLACK_SECONDS = 30
 _HEADER_BYTES = 16384
 _MOST_WATCHED = 50
+_SECONDS_BETWEEN_LOOKS = 3
 
 
 class LogFinder:
@@ -23,6 +25,9 @@ class LogFinder:
         self._shell = shell
         self._directives: dict[str, dict[str, str | None]] = {}
         self._announced: set[tuple[str, float | None]] = set()
+        self._watched: Sequence[Job] = ()
+        self._waiting: dict[tuple[str, float | None], Job] = {}
+        self._next_look = 0.0
 
     async def sources(self, jobs: Sequence[Job], stream: Stream) -> list[LogSource]:
         if stream is Stream.EVENTS:
@@ -34,11 +39,16 @@ class LogFinder:
 
     async def watch(self, jobs: Sequence[Job]) -> News:
         """Slurm creates the log as it starts the job, long before the next poll would show it."""
-        waiting = {_attempt(job): job for job in jobs if job.state is State.PENDING}
-        self._announced &= waiting.keys()
+        if jobs is not self._watched:
+            self._waiting = {_attempt(job): job for job in jobs if job.state is State.PENDING}
+            self._announced &= self._waiting.keys()
+            self._watched = jobs
+        elif time.monotonic() < self._next_look:
+            return News()
+        self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
         paths = (
             (key, path)
-            for key, job in waiting.items()
+            for key, job in self._waiting.items()
             if key not in self._announced and (path := _next_log(job))
         )
         watched = list(islice(paths, _MOST_WATCHED))

@@ -1,12 +1,12 @@
 """One truth about each job, from a controller that forgets and a database that lags."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from jobdash.errors import UnreachableError
-from jobdash.model.job import ENDED, Job, State
+from jobdash.model.job import ENDED, NO_JOBS, Job, State
 from jobdash.model.spans import Spans, indices_in
 from jobdash.schedulers.slurm.accounting import Accounting
 from jobdash.schedulers.slurm.commands import Commands
@@ -42,8 +42,8 @@ class Records:
             if "_" in job.id and job.started is None:
                 self._cancelled[job.batch].append(self._as_cancelled(job))
 
-    async def queue(self) -> list[Job]:
-        jobs = await self.controller.queue()
+    async def queue(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
+        jobs = await self.controller.queue(known)
         if suspects := {job.id for job in jobs if _may_be_cancelled_range(job)}:
             await self._learn_which_are_arrays(suspects, [*jobs, *self._last_queue])
             jobs = [job for job in jobs if not (job.id in suspects and self._is_array[job.id])]

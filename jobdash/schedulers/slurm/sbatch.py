@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 from jobdash.errors import OutcomeUnknownError, UnreachableError
+from jobdash.model.job import Job
 from jobdash.model.tag import Tag
 from jobdash.schedulers.slurm.commands import Commands, complaint, never_sent, reply_lost
 from jobdash.schedulers.slurm.records import Records
@@ -62,14 +63,18 @@ def batch_id(output: str) -> str | None:
 async def find(commands: Commands, tag: Tag, since: float) -> list[str]:
     """The batches that carry the tag's token."""
     records = Records(commands)
-    found = set()
+    found: set[str] = set()
     try:
-        for read in (records.queue, lambda: records.history(since)):
-            found |= {job.batch for job in await read() if job.tag and job.tag.token == tag.token}
+        found |= _tagged(await records.queue(), tag)
+        found |= _tagged(await records.history(since), tag)
     except UnreachableError:
         if not found:
             raise
     return sorted(found, key=int)
+
+
+def _tagged(jobs: Sequence[Job], tag: Tag) -> set[str]:
+    return {job.batch for job in jobs if job.tag and job.tag.token == tag.token}
 
 
 async def _search(commands: Commands, tag: Tag, since: float, trouble: str) -> str:

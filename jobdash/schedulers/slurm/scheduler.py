@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import JobdashError
 from jobdash.model.actions import Action, Outcome, Result
-from jobdash.model.job import Cause, Job, Stream
+from jobdash.model.job import NO_JOBS, Cause, Job, Stream
 from jobdash.model.resources import Partition, Resources, Usage
 from jobdash.model.spans import Spans, indices_in
 from jobdash.model.tag import Tag
@@ -14,13 +15,14 @@ from jobdash.schedulers.protocol import Explanation, LogSource, News, RestartSte
 from jobdash.schedulers.slurm import capacity, control, edit, reasons, scripts, states, usage
 from jobdash.schedulers.slurm.commands import Commands
 from jobdash.schedulers.slurm.ids import narrowed, offset_of, parse_id
-from jobdash.schedulers.slurm.ladder import Ladder
 from jobdash.schedulers.slurm.logs import LogFinder
 from jobdash.schedulers.slurm.records import Records, reconcile
-from jobdash.schedulers.slurm.restart import restart
 from jobdash.schedulers.slurm.submitline import is_interactive
 from jobdash.schedulers.submission import Submitter
 from jobdash.transport.shell import Shell
+
+if TYPE_CHECKING:
+    from jobdash.schedulers.slurm.ladder import Ladder
 
 
 class Slurm:
@@ -30,11 +32,17 @@ class Slurm:
         self._commands = Commands(cluster_name, shell, config.users)
         self._records = Records(self._commands)
         self._logs = LogFinder(shell)
-        self._ladder = Ladder(self._commands, self._records.accounting)
 
     @property
     def commands_run(self) -> int:
         return self._commands.count
+
+    # What only submits and restarts need is loaded on first use.
+    @cached_property
+    def _ladder(self) -> "Ladder":
+        from jobdash.schedulers.slurm.ladder import Ladder
+
+        return Ladder(self._commands, self._records.accounting)
 
     @cached_property
     def submitter(self) -> Submitter:
@@ -45,8 +53,8 @@ class Slurm:
     def is_id(self, text: str) -> bool:
         return parse_id(text) is not None
 
-    async def queue(self) -> list[Job]:
-        return await self._records.queue()
+    async def queue(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
+        return await self._records.queue(known)
 
     async def history(self, since: float) -> list[Job]:
         return await self._records.history(since)
@@ -120,5 +128,7 @@ class Slurm:
         return await self._ladder.plan(jobs, saved)
 
     async def restart(self, step: RestartStep, resources: Resources, tag: Tag) -> list[Outcome]:
+        from jobdash.schedulers.slurm.restart import restart
+
         self._records.controller.note_change(step.jobs)
         return await restart(self._commands, self._ladder, step, resources, tag)

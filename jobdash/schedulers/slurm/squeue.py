@@ -1,10 +1,10 @@
 """The live queue, as squeue prints it."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from jobdash.model.job import ENDED, Job, State
+from jobdash.model.job import ENDED, NO_JOBS, Job, State
 from jobdash.model.tag import find_tag
 from jobdash.schedulers.slurm import filenames, values
 from jobdash.schedulers.slurm.ids import JobId, identity, parse_id
@@ -40,20 +40,28 @@ class Parser:
     def __init__(self, cluster: str, mark: str) -> None:
         self._cluster = cluster
         self._mark = mark
-        self._known: dict[int, Job] = {}
+        self._parsed: dict[int, Job] = {}
 
-    def parse(self, output: bytes) -> list[Job]:
-        *records, rest = (b"\n" + output).split(f"{self._mark}r".encode())
-        values.require_blank(rest.decode(errors="replace"))
+    def parse(self, output: bytes, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
         separator = f"{self._mark}f"
-        known, jobs = self._known, {}
-        for record in records:
+        parsed, jobs = self._parsed, {}
+        for record in _records(output, f"{self._mark}r".encode()):
             key = hash(record)
-            jobs[key] = known.get(key) or _job(
-                self._cluster, record.decode(errors="replace").split(separator)
-            )
-        self._known = jobs
+            if (job := parsed.get(key)) is None:
+                row = record.decode(errors="replace").split(separator)
+                job = _job(self._cluster, row).or_equal_in(known)
+            jobs[key] = job
+        self._parsed = jobs
         return list(jobs.values())
+
+
+def _records(output: bytes, ending: bytes) -> Iterator[bytes]:
+    """One at a time: all at once, they would leave as many holes between the jobs in memory."""
+    start = 0
+    while (end := output.find(ending, start)) >= 0:
+        yield output[start:end].removeprefix(b"\n")
+        start = end + len(ending)
+    values.require_blank(output[start:].decode(errors="replace"))
 
 
 def _job(cluster: str, row: list[str]) -> Job:
