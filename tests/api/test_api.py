@@ -38,7 +38,7 @@ class Point:
         return dataclasses.replace(self, x=self.x + OFFSET)
 
 class Unlucky(Exception):
-    pass
+    number: int = 7
 
 @functools.wraps(math.floor)
 def floor(x):
@@ -52,7 +52,7 @@ def scaler(factor):
     add, scale = (lambda x: x + factor), (lambda x: [x * factor for _ in "ab"])
     return scale
 
-def fail(x):
+def fail(x: int) -> None:
     raise Unlucky(x)
 
 with jobdash.connect("c") as cluster:

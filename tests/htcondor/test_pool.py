@@ -158,7 +158,7 @@ async def test_a_large_queue_costs_one_command_and_a_spooled_job_is_not_rebuilt(
     [
         ("export CONDOR_CONFIG=/none", "condor_q failed"),
         (
-            "mkdir bin; ln -s /usr/bin/env /usr/bin/timeout bin; export PATH=$PWD/bin",
+            "mkdir bin; ln -s /bin/env /bin/timeout /bin/gzip bin; export PATH=$PWD/bin",
             "not on the PATH",
         ),
     ],

@@ -43,6 +43,7 @@ _OLDEST: Version = (3, 8)
 _SIMPLE = (int, float, str, bool, type(None))
 _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 _FIELD_SETTINGS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
+_LAZY_ANNOTATIONS = ("__annotate_func__", "__annotations_cache__", "__classdictcell__")
 _shipped: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
@@ -186,7 +187,7 @@ def _reduce_dataclass(cls: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
     members = {
         name: member
         for name, member in members.items()
-        if not name.startswith("__dataclass_") and not _is_generated(member)
+        if not name.startswith("__dataclass_") and not _is_generated(name, member)
     }
     fields = [
         (
@@ -209,12 +210,19 @@ def _reduce_dataclass(cls: Any, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
 def _reduce_named_tuple(cls: Any) -> tuple[Any, ...]:
     arguments = (cls.__module__, cls.__name__, cls._fields, tuple(cls._field_defaults.values()))
     generated = {*vars(runner.named_tuple(*arguments)), "__orig_bases__"}
-    members = {name: member for name, member in vars(cls).items() if name not in generated}
+    members = {
+        name: member
+        for name, member in vars(cls).items()
+        if name not in generated and not _is_generated(name, member)
+    }
     members["__qualname__"] = cls.__qualname__
     return runner.named_tuple, arguments, members, None, None, runner.restore_members
 
 
-def _is_generated(member: object) -> bool:
+def _is_generated(name: str, member: object) -> bool:
+    # From Python 3.14 on, annotations and a dataclass's docstring are worked out on demand.
+    if name in _LAZY_ANNOTATIONS or type(member).__module__ == dataclasses.__name__:
+        return True
     code = getattr(member, "__code__", None)
     files = ("<string>", dataclasses.__file__, sys.modules["reprlib"].__file__)
     return code is not None and code.co_filename in files
