@@ -1,0 +1,70 @@
+"""What a release stored opens in every later one. Runs and `local` have their samples' tests."""
+
+import sqlite3
+from contextlib import closing
+
+from jobdash.cluster.fleet import Fleet
+from jobdash.config.load import read_config
+from jobdash.config.models import Config
+from jobdash.fetch.ledger import Ledger as FetchLedger
+from jobdash.model.job import Cause, State
+from jobdash.options import state_dir
+from jobdash.repair.ledger import Ledger as RestartLedger
+from tests.support import FIXTURES
+
+STORED_FOR = {
+    "host": "trixie-plain",
+    "user": "t936a83a9",
+    "ssh_config": "/var/tmp/jobdash-testbed/ssh_config",
+}
+
+
+def test_config_1():
+    config = read_config(FIXTURES / "config" / "format-1.toml")
+    hpc, ui = config.clusters["hpc"], config.ui
+    assert (hpc.host, hpc.port, hpc.transport) == ("login.example.edu", 22, "asyncssh")
+    assert (hpc.users, hpc.node_temp_dir) == (("me", "colleague"), "$TMPDIR")
+    assert (hpc.defaults.mem, hpc.defaults.options) == ("4G", ("--qos=normal",))
+    assert (config.clusters["pool"].scheduler, ui.columns[-1]) == ("htcondor", "progress")
+    assert config.keys == {"restart": "ctrl+e"}
+
+
+async def test_store_1():
+    state_dir().mkdir(parents=True)
+    with closing(sqlite3.connect(state_dir() / "store.sqlite")) as db:
+        db.executescript((FIXTURES / "store" / "format-1.sql").read_text())
+    async with Fleet(Config(clusters={"hpc": STORED_FOR | {"history": "36500d"}})) as fleet:
+        slurm, condor = await fleet.remembered("hpc")
+        await slurm.tracker.load()
+        await condor.tracker.load()
+        array = await slurm.selection_of("7300121", [j for j in slurm.jobs if not j.spans])
+        scripts = await slurm.site.memory.scripts(array.jobs[:1])
+        assert fleet.store.take_notice() is None
+    assert sorted((job.ref, job.state, job.count) for job in (*slurm.jobs, *condor.jobs)) == [
+        ("hpc-htcondor:52075.0", State.HELD, 1),
+        *((f"hpc:7300121_{task}", State.COMPLETED, 1) for task in range(3)),
+        ("hpc:7300122_[0-9]", State.PENDING, 10),
+    ]
+    [failed] = array.earlier
+    assert (failed.id, failed.cause, failed.exit_code) == ("7300121_1", Cause.EXIT_CODE, 3)
+    assert failed.stdout == "/home/t936a83a9/slurm-7300121_1.out.attempt1"
+    assert "ValueError: no" in scripts["7300121"]
+
+
+def test_record_of_fetches_1(tmp_path):
+    path = FetchLedger(tmp_path)._path
+    path.parent.mkdir(parents=True)
+    path.write_bytes((FIXTURES / "fetched" / "format-1.json").read_bytes())
+    copy = FetchLedger(tmp_path).get("sweep.sh")
+    assert (copy.source, copy.remote_size) == ("hpc:7300121 /home/t936a83a9/sweep.sh", 134)
+
+
+async def test_record_of_restarts_1(tmp_path):
+    folder = tmp_path / ".restarts" / "local-v1"
+    folder.mkdir(parents=True)
+    (folder / "of.7").write_text("68a5c89ce05f 1798271337\n68a5c89ce05f 1798271337 done 9 12\n")
+    async with Fleet(Config(clusters={"local": {"remote_dir": str(tmp_path)}})) as fleet:
+        assert await RestartLedger((await fleet.cluster("local")).site).batches(["7"]) == {
+            "9",
+            "12",
+        }
