@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from jobdash.errors import UsageError
+from jobdash.model.nearest import nearest_or_all
 
 THEMES = ("dark", "light", "terminal")
 COLUMNS = (
@@ -147,9 +147,7 @@ def check_keys(keys: Mapping[str, str]) -> dict[str, str]:
     for written, value in keys.items():
         action = written.strip().lower().replace("-", "_")
         if action not in ALL:
-            nearest = get_close_matches(action, ALL, n=1)
-            hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(ALL)}."
-            raise UsageError(f"{written!r} is not a known action. {hint}")
+            raise UsageError(f"{written!r} is not a known action. {nearest_or_all(action, ALL)}")
         names = ["comma"] if value.strip() == "," else value.split(",")
         remaps[action] = ",".join(dict.fromkeys(_spelled(action, name.strip()) for name in names))
     for together in (JOBS + TABLE, LOG):

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypedDict
 
 from jobdash.errors import UsageError
+from jobdash.model.nearest import nearest_or_all
 from jobdash.runs.request import PerInput, Request, variables
 from jobdash.runs.work.program import Work
 
@@ -41,9 +41,7 @@ class Settings(TypedDict, total=False):
 def check_settings(settings: Settings) -> None:
     known = Settings.__annotations__
     for key in settings.keys() - known.keys():
-        nearest = get_close_matches(key, known, n=1)
-        hint = f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
-        raise UsageError(f"{key} is not a setting. {hint}")
+        raise UsageError(f"{key} is not a setting. {nearest_or_all(key, known)}")
 
 
 def request_for(work: Work, settings: Settings) -> Request:

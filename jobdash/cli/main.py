@@ -89,13 +89,12 @@ def _open_dashboard(options: Options, words: tuple[str, ...]) -> None:
 
 
 def _no_terminal(options: Options, words: tuple[str, ...]) -> Iterator[str]:
-    from difflib import get_close_matches
-
     from jobdash.config.load import load_config
+    from jobdash.model.nearest import did_you_mean
 
     config = load_config(options)
-    for nearest in get_close_matches(words[0], _SUMMARIES, n=1) if words else ():
-        yield f"{words[0]!r} is not a command. Did you mean {nearest!r}?"
+    if words and (hint := did_you_mean(words[0], _SUMMARIES)):
+        yield f"{words[0]!r} is not a command. {hint}"
     yield "The dashboard needs a terminal. In a script or a pipe, use `jobdash ls`."
     if not config.clusters:
         yield "With no cluster yet, try `jobdash demo` or `jobdash setup`."

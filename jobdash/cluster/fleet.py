@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -13,6 +12,7 @@ from jobdash.cluster.finder import no_such_job, split_ref
 from jobdash.config.models import LOCAL, ClusterConfig, Config
 from jobdash.errors import ReadOnlyError, UnreachableError, UsageError
 from jobdash.model.job import Selection
+from jobdash.model.nearest import nearest_or_all
 from jobdash.options import state_dir
 from jobdash.schedulers import registry
 from jobdash.site import Site
@@ -75,17 +75,15 @@ class Fleet:
             if len(remote) > 1:
                 raise UsageError(f"Name the cluster to use: {', '.join(self.entries)}.")
             name = remote[0]
-        names = list(self.entries)
         for entry in (name, name.rpartition("-")[0]):
             for cluster in await self.open(entry) if entry in self.entries else ():
                 if cluster.name == name:
                     return cluster
-                names.append(cluster.name)
-        nearest = get_close_matches(name, names, n=1)
+        names = dict.fromkeys(self.entries)
+        for entry in self.entries:
+            names |= dict.fromkeys(cluster.name for cluster in await self.remembered(entry))
         raise UsageError(
-            f"There is no cluster {name!r}. "
-            + (f"Did you mean {nearest[0]!r}? " if nearest else "")
-            + f"Choose from {', '.join(dict.fromkeys(names))}, or add it with `jobdash setup`."
+            f"There is no cluster {name!r}. {nearest_or_all(name, names)} `jobdash setup` adds one."
         )
 
     async def each(

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,6 +16,7 @@ from pydantic import (
 
 from jobdash import keymap
 from jobdash.errors import UsageError
+from jobdash.model.nearest import nearest_or_all
 from jobdash.model.units import parse_duration, parse_size
 
 FORMAT = 1
@@ -44,9 +44,7 @@ def _readable_by(parse: Callable[[str], int]) -> BeforeValidator:
 
 
 def _unknown(word: str, known: Collection[str], what: str) -> ValueError:
-    nearest = get_close_matches(word, known, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
-    return ValueError(f"{word!r} is not a known {what}. {hint}")
+    return ValueError(f"{word!r} is not a known {what}. {nearest_or_all(word, known)}")
 
 
 def _one_of(known: Collection[str], what: str) -> BeforeValidator:

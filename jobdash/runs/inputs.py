@@ -9,12 +9,12 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from jobdash.errors import UsageError
+from jobdash.model.nearest import did_you_mean
 from jobdash.runs.tables import as_numbers, read_table
 
 MAX_INPUTS = 1_000_000
@@ -83,11 +83,10 @@ class Inputs:
         return next((each for each in self.columns if _folded(each) == _folded(name)), None)
 
     def no_column(self, name: str, remedy: str = "") -> UsageError:
-        nearest = get_close_matches(name, self.columns, n=1)
-        if nearest:
-            hint = f"Did you mean {nearest[0]!r}?"
-        elif self.columns:
-            hint = f"Its columns are: {', '.join(self.columns)}."
+        if self.columns:
+            hint = (
+                did_you_mean(name, self.columns) or f"Its columns are: {', '.join(self.columns)}."
+            )
         else:
             hint = "It has no columns: use {}, or --format csv for a table."
         return UsageError(f"There is no column {name!r} in {self.source}. {hint}{remedy}")

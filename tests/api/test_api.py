@@ -183,7 +183,7 @@ def test_mistakes_are_named_before_anything_is_submitted(cluster, tmp_path):
         (lambda: cluster.map(divide, [Huge()]), "over 2 GB"),
         (lambda: cluster.map(divide, []), "no inputs"),
         (lambda: cluster.map(divide, [threading.Lock()]), "cannot be sent"),
-        (lambda: cluster.map(divide, [1], memory="1G"), "Did you mean mem"),
+        (lambda: cluster.map(divide, [1], memory="1G"), "Did you mean 'mem'"),
         (lambda: cluster.map(divide, [1], mem=["1G", "2G"]), "2 values for 1 inputs"),
     ]:
         with pytest.raises(jobdash.UsageError, match=message):

@@ -52,7 +52,7 @@ def test_a_work_folder_gets_its_files_back_with_no_shared_file_system(remote, he
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--range=1:2 --python=f.py:sqare", "no function sqare. Did you mean square?"),
+        ("--range=1:2 --python=f.py:sqare", "no function sqare. Did you mean 'square'?"),
         ("--range=1:2 --python=g.py:square", "Cannot read g.py"),
         ("--range=1:2 --python=f.py:add", "add(a, b) cannot take an input of 1 value"),
         ("--inputs=t.csv --python=f.py:add", "no column 'b'"),

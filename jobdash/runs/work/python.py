@@ -6,11 +6,11 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UsageError
+from jobdash.model.nearest import did_you_mean
 from jobdash.runs.inputs import Inputs, reading
 from jobdash.runs.work.program import Kind, Program, node_file, read_source, within_limit
 from jobdash.runs.work.signature import Signature
@@ -119,8 +119,7 @@ def _signature(tree: ast.Module, name: str, path: Path) -> Signature:
     node = bound.get(name) or bound.get("*")
     if node is None:
         defined = [each for each, node in bound.items() if isinstance(node, _Definition)]
-        nearest = get_close_matches(name, defined, n=1)
-        hint = f"Did you mean {nearest[0]}?" if nearest else f"It has: {', '.join(defined)}."
+        hint = did_you_mean(name, defined) or f"It has: {', '.join(defined)}."
         raise UsageError(f"{path} has no function {name}. {hint if defined else 'Define it.'}")
     if not isinstance(node, _Definition):
         return Signature(function=name, positional=("input",), more_keywords=True)
