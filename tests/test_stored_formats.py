@@ -3,9 +3,12 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from jobdash.cluster.fleet import Fleet
 from jobdash.config.load import read_config
 from jobdash.config.models import Config
+from jobdash.errors import UsageError
 from jobdash.fetch.ledger import Ledger as FetchLedger
 from jobdash.model.job import Cause, State
 from jobdash.options import state_dir
@@ -40,6 +43,8 @@ async def test_store_1():
         array = await slurm.selection_of("7300121", [j for j in slurm.jobs if not j.spans])
         scripts = await slurm.site.memory.scripts(array.jobs[:1])
         assert fleet.store.take_notice() is None
+        with pytest.raises(UsageError, match="Choose from: hpc, local, hpc-htcondor"):
+            await fleet.cluster("zzz")
     assert sorted((job.ref, job.state, job.count) for job in (*slurm.jobs, *condor.jobs)) == [
         ("hpc-htcondor:52075.0", State.HELD, 1),
         *((f"hpc:7300121_{task}", State.COMPLETED, 1) for task in range(3)),

@@ -64,7 +64,7 @@ def _without_overlap(members: list[Job], part_of: PartOf) -> Iterable[Job]:
     taken_spans: list[range] = []
     for job in sorted(members, key=_rank, reverse=True):
         if job.index is not None:
-            if not any(job.index in span for span in taken_spans):
+            if job.index not in taken and not any(job.index in span for span in taken_spans):
                 taken.add(job.index)
                 yield job
             continue

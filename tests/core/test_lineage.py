@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jobdash.cluster.lineage import latest_attempts, successors, with_earlier
@@ -55,6 +55,7 @@ def test_a_deleted_runs_jobs_stay_out_of_its_namesake():
 
 
 @given(st.lists(st.tuples(st.sets(st.integers(0, 40), min_size=1), st.booleans()), max_size=5))
+@example([({0}, False), (set(range(0, 40, 4)) | {1}, True)])
 def test_every_task_is_counted_once_however_often_it_was_restarted(batches):
     records = []
     for batch, (indices, as_range) in enumerate(batches, start=10):
