@@ -131,6 +131,8 @@ async def audit(account, monitor, churns, witness):
     for name, truth in truths.items():
         say(f"{name}: {len(truth)} records {dict(Counter(truth.values()))}")
         say(f"{name}: {dict(sorted(churns[name].done.items()))}")
+        for message, count in churns[name].refusals.most_common():
+            say(f"{name}: refused {count} times: {message}")
     return found
 
 
@@ -140,6 +142,7 @@ async def soak(account, ssh, relay, mischief, folder, minutes, seed):
         for name, transport in CLUSTERS.items()
     }
     counter = account.sbatch(COUNTER, "--output=counter.log")
+    await eventually(account.path("counter.log").exists)
     witness, stop, received, samples = Witness(), asyncio.Event(), bytearray(), []
     async with Fleet(Config(clusters=clusters)) as fleet, asyncio.TaskGroup() as tasks:
         monitor = Monitor(fleet, witness.see)

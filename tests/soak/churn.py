@@ -13,6 +13,7 @@ from jobdash.runs.request import Command, Request
 class Churn:
     def __init__(self, account, monitor, name, random, downloads):
         self.done = Counter()
+        self.refusals = Counter()
         self.restarted = set()
         self.most_starts = {}
         """By label: how often that job may start without something having been doubled."""
@@ -82,6 +83,7 @@ class Churn:
         self.restarted.add(selection.id)
         plan = await cluster.plan_restart([selection])
         outcomes = await cluster.restart(plan, trust=True)
+        self.refusals.update(each.message for each in outcomes if each.result is Result.REFUSED)
         return outcomes[0].result if outcomes else Result.SKIPPED
 
     async def _cancel(self):
