@@ -59,12 +59,17 @@ async def test_long_after_the_controller_has_forgotten(bench):
     vague = await bench.sbatch('echo "$@" $RATE; exit 1', name="vague.sh", arguments=["a b"])
     edited = await bench.sbatch("exit 1", name="edited.sh")
     deleted = await bench.sbatch("echo >>saved; exit 1", name="deleted.sh")
-    jobs = await bench.ended(array, wrapped, vague, edited, deleted)
+    await bench.sh("mkdir -p runs/one")
+    moved = await bench.sbatch("exit 1", f"--chdir={bench.account.home}/runs/one", name="moved.sh")
+    jobs = await bench.ended(array, wrapped, vague, edited, deleted, moved)
     saved = {deleted: await bench.slurm.perishable_script(jobs[deleted])}
     planned_early = await bench.plan(jobs[f"{array}_9"])
     await bench.sh("rm deleted.sh; touch -d '1 minute' edited.sh; touch fixed6 fixed9")
-    jobs = await bench.forgotten(array, wrapped, vague, edited, deleted)
+    jobs = await bench.forgotten(array, wrapped, vague, edited, deleted, moved)
 
+    step = await bench.plan(jobs[moved])
+    assert step.method == f"resubmit the file {bench.account.home}/moved.sh"
+    assert "may be another file" in step.doubt
     doubt = (await bench.plan(jobs[vague])).doubt
     assert "[a] [b]" in doubt and "$RATE" in doubt
     step = await bench.plan(jobs[edited])

@@ -81,7 +81,7 @@ def test_typing_a_filter_finds_what_the_whole_filter_would(strokes):
     for stroke in strokes:
         text = text[:-1] if stroke == "\b" else text + stroke
         try:
-            expected = Filter.parse(text).apply(JOBS)
+            expected = Filter.parse(text.strip()).apply(JOBS)
         except UsageError:
             continue
         shown = arranged(before=shown, filter_text=text.strip())

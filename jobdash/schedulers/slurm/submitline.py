@@ -4,6 +4,8 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
+from pathlib import PurePosixPath
 
 from jobdash.model.job import Job
 from jobdash.schedulers.slurm.options import KNOWN, Option, take_option
@@ -151,9 +153,11 @@ def readings(line: SubmitLine, workdir: str) -> dict[str, SubmitLine]:
     """The line for each path that its script may have, as a path may hold spaces too."""
     if not line.script:
         return {}
-    folder = submit_folder(line.value("chdir"), workdir) or workdir
+    known = submit_folder(line.value("chdir"), workdir)
+    # Where --chdir hides it, sbatch was most likely run in or above the work folder.
+    folders = [known] if known else [workdir, *map(str, PurePosixPath(workdir).parents)]
     found = {}
-    for taken in range(min(len(line.arguments), _MOST_SPACES) + 1):
+    for folder, taken in product(folders, range(min(len(line.arguments), _MOST_SPACES) + 1)):
         script = " ".join([line.script, *line.arguments[:taken]])
         found[posixpath.join(folder, script)] = replace(
             line, script=script, arguments=line.arguments[taken:]
