@@ -189,6 +189,8 @@ class Job:
             for name in _LASTING
             if getattr(self, name) is None and getattr(other, name) is not None
         }
+        if other.state is not self.state:
+            gaps.pop("last_event", None)
         if other.extra and not other.extra.keys() <= self.details.keys():
             gaps["extra"] = {**other.extra, **self.details}
         return replace(self, **gaps) if gaps else self

@@ -115,7 +115,9 @@ def _next_time(
     """Only a job that completed or hit a limit shows what the whole work needs."""
     completed = [job for job in ran if job.state is State.COMPLETED]
     memory = [_HEADROOM * (peak or 0) for peak in peaks.values() if completed]
-    seconds = [_HEADROOM * max(times[job.id] or 0, 1) for job in completed]
+    # One that still runs needs at least as long as it has had.
+    timed = completed and [job for job in ran if job.state in (State.COMPLETED, State.RUNNING)]
+    seconds = [_HEADROOM * max(times[job.id] or 0, 1) for job in timed]
     for job in ran:
         if job.cause is Cause.OUT_OF_MEMORY:
             memory.append(max(2 * (job.memory_bytes or 0), _HEADROOM * (peaks[job.id] or 0)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 import traceback
 from importlib import import_module
@@ -47,7 +48,8 @@ class JobdashApp(App[str], inherit_bindings=False):
         self._typed_ahead: list[events.Key] = []
         self.dashboard: Dashboard | None = None
         self.failure: JobdashError | None = None
-        super().__init__()
+        # Else Textual answers NO_COLOR by turning the terminal's own colours into black on black.
+        super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         register_themes(self)
         self.animation_level = "none"
         self.theme = usable_theme(self, first.theme)

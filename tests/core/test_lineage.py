@@ -82,3 +82,9 @@ def test_an_earlier_attempt_points_at_its_kept_log():
     frozen = replace(old, stdout="a.out.attempt1")
     selection = with_earlier(Selection("hpc", "8_1", (new,)), [old, new], [frozen])
     assert selection.attempts(new) == (frozen, new)
+
+
+def test_an_event_is_kept_only_while_the_state_that_it_led_to_lasts():
+    started = job("7", "running", last_event="started on node1")
+    assert job("7", "running").filled_from(started).last_event == "started on node1"
+    assert job("7", "completed").filled_from(started).last_event is None

@@ -70,3 +70,9 @@ def test_a_report_adds_up():
     assert report.speed_up == pytest.approx(4 / 3)
     assert report.read is None
     assert "--mem 384M --time 10m --cpus 2" in render_report(report).plain
+
+
+def test_the_time_to_ask_for_covers_the_tasks_that_still_run():
+    done, running = job("7_0", "completed", started=0, ended=10), job("7_1", started=0)
+    report = build_report(Selection("hpc", "7", (done, running)), {}, now=480)
+    assert report.next_time.time_limit_seconds == 600

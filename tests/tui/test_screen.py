@@ -98,6 +98,15 @@ async def test_the_colours(theme, configure, monkeypatch):
         configure(ui={"theme": theme})
     async with dashboard(size=(80, 9)) as user:
         await assert_looks(user, theme, styles=True)
+        strips = user.app.screen._compositor.render_strips()
+        inked = [each.style for strip in strips for each in strip if each.text.strip()]
+        assert all(not s.color or s.color.is_default or s.color != s.bgcolor for s in inked)
+
+
+async def test_the_palette_fits_the_smallest_screen():
+    async with dashboard(size=(80, 24)) as user:
+        await user.press(":")
+        await user.sees("╭─ Actions", r"Esc close.*\n.*╰─")
 
 
 async def test_the_cursor_stays_on_its_job_through_polls_sorts_and_filters():
