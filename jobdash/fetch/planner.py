@@ -92,10 +92,12 @@ def _choose(request: _Request, found: Findings) -> FetchPlan:
     outputs = (found.named.get(path) for path in request.search.declared)
     named = [entry for entry in (*logs, *outputs) if entry]
     recent = [entry for entry in found.recent if entry.modified in request.times]
+    # Excluding everything leaves just what was included, from the work folder or from elsewhere.
+    only_included = "*" in request.exclude
+    recent = [] if only_included else recent
     usual = [(named, True), (found.in_declared, False), (recent, False)]
-    # Excluding everything leaves just what was included.
-    if "*" in request.exclude:
-        usual, recent = [], []
+    included = matcher(request.search.include)
+    by_include = {posixpath.normpath(each.path) for some in found.included for each in some}
     excluded = matcher([pattern for pattern in request.exclude if pattern != "*"])
 
     chosen: dict[str, tuple[Entry, bool]] = {}
@@ -113,7 +115,8 @@ def _choose(request: _Request, found: Findings) -> FetchPlan:
     entered = {above for path in set(map(posixpath.dirname, chosen)) for above in _upward(path)}
     for path, (entry, is_named) in sorted(chosen.items()):
         name = request.layout.name(path)
-        if excluded(name) or path in entered:
+        unwanted = only_included and not (path in by_include or included(name))
+        if unwanted or excluded(name) or path in entered:
             continue
         if can_travel(entry.mode):
             files.append(PlannedFile(name, entry, is_named))
@@ -128,7 +131,7 @@ def _choose(request: _Request, found: Findings) -> FetchPlan:
         owner=f"{selection.cluster}:{selection.jobs[0].family}",
         destination=request.destination,
         files=tuple(files),
-        notes=tuple(map(one_line, _notes(request, found, bool(guessed)))),
+        notes=tuple(map(one_line, _notes(request, found, files, bool(guessed)))),
         skipped=tuple(skipped),
         doubtful=request.in_home
         and (sum(guessed) > _DOUBTFUL_BYTES or len(guessed) > _DOUBTFUL_FILES),
@@ -141,7 +144,9 @@ def _upward(folder: str) -> Iterator[str]:
         folder = posixpath.dirname(folder)
 
 
-def _notes(request: _Request, found: Findings, guessed: bool) -> Iterator[str]:
+def _notes(
+    request: _Request, found: Findings, files: Sequence[PlannedFile], guessed: bool
+) -> Iterator[str]:
     selection, search = request.selection, request.search
     if any(job.active for job in selection.jobs):
         yield f"{selection.ref} has not finished, so files may be missing or incomplete."
@@ -167,5 +172,5 @@ def _notes(request: _Request, found: Findings, guessed: bool) -> Iterator[str]:
     if missing := [path for path in search.declared if path not in found.named]:
         yield f"{plural(len(missing), 'declared output')} not found, such as {missing[0]}."
     for pattern, entries in zip(search.include, found.included, strict=True):
-        if not entries:
+        if not entries and not any(map(matcher([pattern]), (file.path for file in files))):
             yield f"No file matches {pattern}."

@@ -221,3 +221,11 @@ def test_the_first_format_still_opens_and_a_newer_one_is_left_alone(remote):
     assert "format 2" in cli("results", "c:sample", status=1).stderr
     assert "Upgrade jobdash" in cli("clean", "--older-than=0", "--yes").stderr
     assert manifest.exists()
+
+
+def test_a_pattern_picks_among_a_runs_own_results(local, here):
+    local()
+    jobdash("map", "-c", "c", "--name=n", "--range=1:2", "--wait", "--", "echo")
+    done = jobdash("fetch", "c:n", "--to=out", "--exclude=*", "--include=*.txt")
+    assert sorted(path.name for path in (here / "out").rglob("*.*")) == ["0.txt", "1.txt"]
+    assert "No file matches" not in done.stderr
