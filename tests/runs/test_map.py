@@ -225,7 +225,7 @@ def test_the_first_format_still_opens_and_a_newer_one_is_left_alone(remote):
 
 def test_a_pattern_picks_among_a_runs_own_results(local, here):
     local()
-    jobdash("map", "-c", "c", "--name=n", "--range=1:2", "--wait", "--", "echo")
-    done = jobdash("fetch", "c:n", "--to=out", "--exclude=*", "--include=*.txt")
+    cli("map", "-c", "c", "--name=n", "--range=1:2", "--wait", "--", "echo")
+    done = cli("fetch", "c:n", "--to=out", "--exclude=*", "--include=*.txt")
     assert sorted(path.name for path in (here / "out").rglob("*.*")) == ["0.txt", "1.txt"]
     assert "No file matches" not in done.stderr
