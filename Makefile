@@ -15,7 +15,7 @@ run: $(VENV)/.runtime
 
 # Most tests wait on a scheduler, so there are more workers than cores.
 test: $(VENV)/.dev testbed
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not disruptive"
+	$(BIN)/pytest -n $(WORKERS) --maxschedchunk 1 -m "not disruptive"
 	$(BIN)/pytest -m disruptive
 
 check: $(VENV)/.dev

@@ -25,6 +25,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "new_account" in item.fixturenames:
             item.add_marker("cluster")
+    # Each worker is handed two tests at the start, and should get only one slow one.
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    items[:] = [item for item in items if item not in slow]
+    for position, item in enumerate(slow):
+        items.insert(2 * position, item)
 
 
 @pytest.fixture(autouse=True)

@@ -76,6 +76,7 @@ async def test_a_submit_cut_at_each_step_in_turn(scene, cut_during):
         assert step > 2
 
 
+@pytest.mark.slow
 async def test_a_restart_cut_at_each_step_in_turn(scene, cut_during, monkeypatch):
     monkeypatch.setattr(ledger, "_STALE_SECONDS", 0)
     monkeypatch.setattr(ledger, "_IN_FLIGHT_SECONDS", 2)

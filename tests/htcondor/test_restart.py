@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from jobdash.model.actions import Result
 from jobdash.model.job import State
 from jobdash.model.resources import Change, Resources
@@ -99,6 +101,7 @@ x = b"x" * (90 << 20); time.sleep(300)';;
 esac"""
 
 
+@pytest.mark.slow
 def test_a_hundred_tasks_are_understood_and_repaired_from_the_command_line(account, configure):
     configure(pool=account.settings("htcondor", poll_seconds=2))
     ref = "pool:" + account.condor_submit(

@@ -89,6 +89,7 @@ async def test_a_submit_that_never_arrived_keeps_its_folder_and_can_be_restarted
         assert [job.state for job in (await cluster.wait("r")).jobs] == [State.COMPLETED]
 
 
+@pytest.mark.slow
 def test_another_machine_repairs_a_run_that_the_scheduler_has_forgotten(remote, configure):
     place = remote("slurm", "bookworm")
     wrap(place, configure, "sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.slurm.bench import HOG
 from tests.support import jobdash, jobdash_json, until
 
@@ -17,6 +19,7 @@ case $task in
 esac"""
 
 
+@pytest.mark.slow
 def test_an_array_with_three_kinds_of_failure(slurm_account, configure):
     account = slurm_account
     configure(hpc=account.settings("slurm", poll_seconds=3))

@@ -1,5 +1,7 @@
 """Each rung of the restart ladder, counting how often each task really runs."""
 
+import pytest
+
 from jobdash.model.actions import Action, Result
 from jobdash.model.job import Cause, State
 from jobdash.model.resources import Resources
@@ -51,6 +53,7 @@ async def test_a_requeue_keeps_everything_and_frees_the_dependant_at_the_end(ben
     assert "3 of 3 a b c mine 100" in bench.lines("saw")
 
 
+@pytest.mark.slow
 async def test_long_after_the_controller_has_forgotten(bench):
     options = ("--array=1-9%4", "-J", "my sweep", "--export=ALL,LABEL=set", "--nice=7", "-t9")
     array = await bench.sbatch(SWEEP, *options, name="my sweep.sh", arguments=["x", "y"])
