@@ -53,15 +53,20 @@ def _is_up(suite):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def _require_testbed(*suites):
+    if not any(map(_is_up, suites)):
+        give_up = pytest.fail if os.environ.get("REQUIRE_TESTBED") else pytest.skip
+        give_up(f"no {' or '.join(suites)} testbed is up; `make test` starts it, as root on Linux")
+
+
 @pytest.fixture
 def new_account():
     """`new_account(suite, kind)` makes an account whose jobs are cancelled after the test."""
+    _require_testbed(*SUITES)
     made = []
 
     def make(suite="trixie", kind="plain"):
-        if not _is_up(suite):
-            give_up = pytest.fail if os.environ.get("REQUIRE_TESTBED") else pytest.skip
-            give_up(f"the {suite} testbed is not up; `make test` starts it, as root on Linux")
+        _require_testbed(suite)
         made.append(Account.create(suite, kind))
         return made[-1]
 

@@ -10,7 +10,7 @@ from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import reasons
 from jobdash.schedulers.htcondor.records import exited
 
-SUBMITTED, STARTED, EVICTED, EXITED, MEASURED, REMOVED, HELD, RELEASED = 0, 1, 4, 5, 6, 9, 12, 13
+SUBMITTED, STARTED, EVICTED, EXITED, REMOVED, HELD, RELEASED = 0, 1, 4, 5, 9, 12, 13
 _SUSPENDED, _RESUMED, _TRANSFER = 10, 11, 40
 _REQUEUED = {EVICTED: "evicted", 7: "its shadow failed", 24: "lost its machine"}
 STOPS = frozenset({EXITED, REMOVED, HELD, *_REQUEUED})
