@@ -19,6 +19,7 @@ from jobdash.config.models import Config
 from jobdash.errors import UnreachableError
 from jobdash.logs.feed import Feed
 from jobdash.model.job import ENDED, Stream
+from jobdash.model.spans import indices_in
 from jobdash.monitor.monitor import Monitor
 from tests.faults.trouble import Wrappers, as_root
 from tests.relay import Relay
@@ -50,8 +51,11 @@ class Witness:
 
     def see(self, view):
         self.failed_views += bool(view.error)
-        origins = {job.origin for job in view.jobs if not job.spans}
-        if gone := self._origins.get(view.name, set()) - origins:
+        # A task that has been restarted may be part of a waiting range.
+        origins = {job.origin: (job.family, job.index) for job in view.jobs if not job.spans}
+        waiting = {(job.family, index) for job in view.jobs for index in indices_in(job.spans)}
+        before = self._origins.get(view.name, {})
+        if gone := [each for each in before.keys() - origins.keys() if before[each] not in waiting]:
             self.problems.append(f"rows left the table of {view.name}: {sorted(gone)}")
             say(self.problems[-1])
         self._origins[view.name] = origins
