@@ -50,10 +50,8 @@ class Check:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         word, colour = self.verdict.value
-        head, text = (
-            Text.assemble("  ", (f"{word:9}", colour), f"{self.step:12}"),
-            one_line(self.text),
-        )
+        head = Text.assemble("  ", (f"{word:9}", colour), f"{self.step:12}")
+        text = one_line(self.text)
         if console.is_terminal:
             width = max(20, options.max_width - len(head))
             lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)

@@ -12,7 +12,9 @@ from jobdash.errors import JobdashError, UnreachableError, UsageError
 from jobdash.model.text import one_line, plural
 
 
-@click.command(epilog="\b\nExample:\n  jobdash --debug-log jobdash.log doctor hpc")
+@click.command(
+    epilog="\b\nExamples:\n  jobdash doctor\n  jobdash --debug-log jobdash.log doctor hpc"
+)
 @click.argument("names", nargs=-1, metavar="[CLUSTER]...")
 @with_fleet
 async def command(fleet: Fleet, names: tuple[str, ...]) -> int:

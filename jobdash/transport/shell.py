@@ -69,7 +69,7 @@ class Shell:
         )
 
     async def run_compressed(self, script: str, *, timeout: int = 60) -> Completed:
-        """For a query with a long answer: a queue's listing shrinks to about a twentieth."""
+        """For a query with a long, repetitive answer, such as a queue's listing."""
         done = await self.run(_COMPRESSED.format(script=script), timeout=timeout)
         try:
             output = await asyncio.to_thread(zlib.decompress, done.stdout, _GZIP_FORMAT)

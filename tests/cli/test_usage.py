@@ -1,6 +1,5 @@
 """Wrong usage and bad input: one message, the right status, and no cluster needed."""
 
-import re
 import subprocess
 import sys
 
@@ -19,7 +18,7 @@ def run(*args):
 def test_every_command_has_an_example(name):
     status, text, _ = run(name, "--help")
     assert status == 0
-    assert re.search(rf"jobdash .*\b{name}\b", text.partition("Example")[2])
+    assert f"jobdash {name}" in text.partition("Example")[2]
 
 
 @pytest.mark.parametrize(
