@@ -1,5 +1,6 @@
 """The process: its streams, Ctrl-C, and what the system refuses. It imports little, to be early."""
 
+import io
 import os
 import signal
 import sys
@@ -44,6 +45,10 @@ def _prepare_streams() -> None:
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
         getattr(sys, name).reconfigure(errors="replace")
+    # With PYTHONUNBUFFERED there is no buffer, and Python then drops the rest of a short write.
+    if isinstance(sys.stdout.buffer, io.RawIOBase):
+        buffer = io.BufferedWriter(sys.stdout.buffer)
+        sys.stdout = io.TextIOWrapper(buffer, sys.stdout.encoding, "replace", line_buffering=True)
 
 
 if __name__ == "__main__":

@@ -20,13 +20,27 @@ class NoAddressError(UsageError):
     """A port has to be named, since the job's log names none."""
 
 
-class ManyMailsError(UsageError):
-    """More mails would be sent than a user expects, and they have not agreed to that."""
+class NeedsConsentError(UsageError):
+    """The operation is larger than users expect, and goes ahead only once they agree."""
+
+    def __init__(self, fact: str) -> None:
+        super().__init__(f"{fact} To go ahead, set `yes` to true.")
+        self.question = f"{fact} Go ahead?"
+
+
+class ManyMailsError(NeedsConsentError):
+    """The scheduler would send a mail for each of many jobs."""
 
     FEW = 10
 
     def __init__(self, mails: int) -> None:
         super().__init__(f"That would cause {mails:,} mails: the scheduler sends one for each job.")
+
+
+class LargeUploadError(NeedsConsentError):
+    """An upload would send more than `LIMIT_BYTES`."""
+
+    LIMIT_BYTES = 500 * 2**20
 
 
 class UnknownJobError(JobdashError):

@@ -11,11 +11,11 @@ from typing import Any, Self, Unpack
 from jobdash.api.executor import ClusterExecutor
 from jobdash.api.job import Job, public_job
 from jobdash.api.loop import Loop
+from jobdash.api.notes import warn
 from jobdash.api.run import Run
 from jobdash.api.settings import AnyPath, Settings, check_settings, request_for
 from jobdash.cluster.fleet import Fleet
 from jobdash.errors import UsageError
-from jobdash.model.filter import Filter
 from jobdash.options import Options
 from jobdash.runs.inputs import at_most
 from jobdash.runs.work.command_line import Command, ScriptWork
@@ -55,7 +55,7 @@ class Cluster:
 
     def jobs(self, filter: str = "") -> list[Job]:
         """As `jobdash ls FILTER` lists them."""
-        wanted = Filter.parse(filter)
+        wanted = self._fleet.parse_filter(filter)
         return [public_job(job) for job in wanted.apply(self._loop.call(self._core.refresh()))]
 
     def submit(
@@ -107,7 +107,7 @@ class Cluster:
         return LiveFunction(function, calls, self._python)
 
     def _start(self, work: Work, settings: Settings) -> Run:
-        name = self._loop.call(self._core.submit(request_for(work, settings)))
+        name = self._loop.call(self._core.submit(request_for(work, settings), on_note=warn))
         return Run(self._loop, self._core, name)
 
 

@@ -12,6 +12,7 @@ from types import BuiltinMethodType, MethodType
 from typing import Any, Literal, TypeVar
 
 from jobdash.api.loop import BackgroundThread, Loop
+from jobdash.api.notes import warn
 from jobdash.api.run import exact_value, failure_of, original_error
 from jobdash.api.settings import Settings, request_for
 from jobdash.cluster.cluster import Cluster
@@ -147,7 +148,7 @@ class ClusterExecutor(Executor):
             return
         if stem := settings.get("name"):
             settings = {**settings, "name": f"{stem}-{secrets.token_hex(3)}"}
-        name = self._loop.call(self._cluster.submit(request_for(work, settings)))
+        name = self._loop.call(self._cluster.submit(request_for(work, settings), on_note=warn))
         run = self._loop.call(self._cluster.run(name))
         _Follower(self._loop, self._cluster, run, tasks).follow()
 
@@ -171,6 +172,8 @@ class _Follower:
         self._tasks = tasks
         self._news: SimpleQueue[Selection | None] = SimpleQueue()
         self._dropped: set[int] = set()
+        self._all_delivered = True
+        """False once a value is on the cluster that its future did not get."""
 
     def follow(self) -> None:
         wait = self._cluster.wait(self._run.name, retries=None, on_progress=self._news.put)
@@ -189,8 +192,11 @@ class _Follower:
                     waiting.cancel()
                     return
         self._settle(self._loop.result(waiting), over=True)
-        with suppress(JobdashError):
-            self._loop.call(self._cluster.delivered(self._run))
+        if self._all_delivered:
+            with suppress(JobdashError):
+                deleting = self._cluster.cleaner.delete_if_asked(self._run, pickles=True)
+                if kept := self._loop.call(deleting):
+                    warn(kept)
 
     def _notice_cancel(self, future: Future[Any]) -> None:
         if future.cancelled():
@@ -237,8 +243,10 @@ class _Follower:
                 try:
                     future.set_result(exact_value(value))
                 except JobdashError as error:
+                    self._all_delivered = False
                     future.set_exception(error)
             elif over or value.error:
+                self._all_delivered = False
                 remote = self._loop.call(failure_of(self._cluster, self._run, selection, [value]))
                 if original := original_error(value):
                     original.__cause__ = remote

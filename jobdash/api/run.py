@@ -7,6 +7,7 @@ from typing import Any
 
 from jobdash.api.job import Job, public_job
 from jobdash.api.loop import Loop
+from jobdash.api.notes import warn
 from jobdash.api.settings import AnyPath
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError
@@ -68,9 +69,15 @@ class Run:
             error = self._loop.call(failure_of(self._cluster, stored, selection, failed))
             raise error from (original_error(failed[0]) if failed else None)
         exact = [exact_value(each) for each in values]
-        if selection and stored.manifest.delete_on_success:
+        if inexact := sum(each.inexact for each in values):
+            warn(
+                f"Text stands for a part of {plural(inexact, 'value')} of {self.ref}. "
+                "`fetch()` brings the exact files."
+            )
+        elif selection and stored.manifest.delete_on_success:
             self._kept = list(exact)
-            self._loop.call(self._cluster.delivered(stored))
+            if kept := self._loop.call(self._cluster.cleaner.delete_if_asked(stored, pickles=True)):
+                warn(kept)
         return exact
 
     def restart(
@@ -96,6 +103,8 @@ class Run:
         """Bring the logs, the results and the work folder here. Returns the folder they are in."""
         cluster, folder = self._cluster, None if to is None else Path(to)
         plan = self._loop.call(cluster.plan_fetch(self._select(), to=folder))
+        for line in plan.notes:
+            warn(line)
         result = self._loop.call(cluster.fetch(plan))
         if not result.ok:
             skipped = "".join(f"\n{path}: {why}" for path, why in result.skipped[:10])
@@ -104,7 +113,8 @@ class Run:
 
     def delete(self) -> None:
         """Delete the run's folder on the cluster, results and all. Its jobs must have ended."""
-        self._loop.call(self._cluster.delete([self._loop.call(self._cluster.run(self.name))]))
+        stored = self._loop.call(self._cluster.run(self.name))
+        self._loop.call(self._cluster.cleaner.delete([stored]))
 
     def _select(self) -> Selection:
         return self._loop.call(self._cluster.select(self.name))

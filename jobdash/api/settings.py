@@ -27,6 +27,7 @@ class Settings(TypedDict, total=False):
     options: str | Sequence[str]
     launcher_options: str | Sequence[str]
     upload: AnyPath | Sequence[AnyPath]
+    exclude: str | Sequence[str]
     env: Mapping[str, str] | str | Sequence[str]
     workdir: AnyPath | None
     path: AnyPath | Sequence[AnyPath]
@@ -36,6 +37,7 @@ class Settings(TypedDict, total=False):
     stop_on_error: bool
     collect: str | None
     delete_on_success: bool
+    yes: bool
 
 
 def check_settings(settings: Settings) -> None:
@@ -46,8 +48,8 @@ def check_settings(settings: Settings) -> None:
 
 def request_for(work: Work, settings: Settings) -> Request:
     fields: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
-    for key, convert in (("options", str), ("launcher_options", str), ("path", os.fspath)):
-        fields[key] = [convert(each) for each in _listed(fields.get(key, ()))]
+    for key in ("options", "launcher_options", "path", "exclude"):
+        fields[key] = [str(each) for each in _listed(fields.get(key, ()))]
     fields["upload"] = [Path(each) for each in _listed(fields.get("upload", ()))]
     env = fields.get("env", {})
     is_mapping = isinstance(env, Mapping)

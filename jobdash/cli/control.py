@@ -50,7 +50,7 @@ async def _act(
         by_id = {job.id: job for each in selections for job in each.jobs if suits(job)}
         targets[cluster] = list(by_id.values())
     jobs = [job for some in targets.values() for job in some]
-    if not jobs and not refs:
+    if not (jobs or refs or status):
         err.print(f"No job to {verb} matches the filter.")
     if dry_run:
         for job in jobs:

@@ -15,7 +15,6 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
 from jobdash.cluster.lineage import task_order
 from jobdash.errors import UnreachableError
-from jobdash.model.filter import Filter
 from jobdash.model.job import Job
 from jobdash.model.text import one_line
 from jobdash.model.units import parse_duration
@@ -49,7 +48,7 @@ async def command(fleet: Fleet, words: tuple[str, ...], history: str | None, as_
     All terms must match; a,b means either, and !term the opposite. user:NAME lists the jobs of
     another user too, if the site shows them.
     """
-    wanted = Filter.parse(" ".join(words))
+    wanted = fleet.parse_filter(" ".join(words))
     window = parse_duration(history) if history else None
 
     async def list_jobs(cluster: Cluster) -> tuple[Sequence[Job], UnreachableError | None]:

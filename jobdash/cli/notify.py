@@ -45,7 +45,7 @@ async def command(
     if dry_run:
         return status
     if (mails := count_tasks(everyone)) > ManyMailsError.FEW:
-        confirm(f"{ManyMailsError(mails)} Go ahead?", yes=yes)
+        confirm(ManyMailsError(mails).question, yes=yes)
     for cluster, some in senders.items():
         status = max(status, tell("turned on mail for", await turn_on_mail(cluster, some, mail)))
     return status

@@ -35,6 +35,7 @@ async def command(
     """Start a new job like an earlier one, and print its ref.
 
     The earlier job may be in any state, and is left alone. ARGS replace all its arguments.
+    Where the new job works in the same folder, the plan names the results that are at risk.
     """
     change = Change(**resources, env=variables(env))
     fleet.require_writable("rerun")
@@ -50,6 +51,8 @@ async def command(
         if yes:
             raise JobdashError("Nothing was started. If the plan is right, add --trust.")
         confirm("Start it despite the doubt?", yes=False, flag="--trust")
+    if plan.risks_results:
+        confirm("Start it, although it may write over those results?", yes=yes)
     outcomes = await cluster.restart(plan, trust=True)
     for id in dict.fromkeys(each.new_id for each in outcomes if each.result is Result.DONE):
         click.echo(f"{cluster.name}:{id}")

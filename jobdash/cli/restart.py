@@ -55,7 +55,8 @@ async def command(
     }
     if not any(plan.steps for plan in plans.values()):
         jobs = [job for some in chosen.values() for each in some for job in each.jobs]
-        err.print(_nothing_to_restart(jobs, " or ".join(only)))
+        if jobs or not status:
+            err.print(_nothing_to_restart(jobs, " or ".join(only)))
         return status
     if edited:
         plans = {cluster: plan.with_edited() for cluster, plan in plans.items()}

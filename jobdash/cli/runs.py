@@ -1,8 +1,10 @@
 """`runs`, `results` and `clean`: the commands for what jobdash has submitted."""
 
 import json
+import re
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -18,15 +20,18 @@ from jobdash.cli.common.runtime import (
     warn_unreachable,
     with_fleet,
 )
+from jobdash.cli.common.stdout import reached_the_reader
+from jobdash.cluster.cleanup import Deletion
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
-from jobdash.errors import UsageError
+from jobdash.errors import JobdashError, UsageError
 from jobdash.model.job import State
-from jobdash.model.text import one_line, plural, printable
-from jobdash.model.units import format_duration, parse_duration
+from jobdash.model.text import list_some, one_line, plural, printable
+from jobdash.model.units import format_duration, format_size, parse_duration
 from jobdash.present.columns import render_columns
 from jobdash.present.json_fields import iso_time
 from jobdash.runs.manifest import StoredRun
+from jobdash.runs.matlab.values import folder_for_large_values
 from jobdash.runs.results import Value
 from jobdash.runs.status import RunStatus
 from jobdash.runs.work.program import WorkKind
@@ -34,15 +39,23 @@ from jobdash.runs.work.program import WorkKind
 
 @click.command(epilog="\b\nExample:\n  jobdash runs --json")
 @click.option("-c", "--cluster", metavar="NAME", help="Only on this cluster.")
+@click.option("--size", is_flag=True, help="Also the size of each run's folder.")
 @json_option
 @with_fleet
-async def runs(fleet: Fleet, cluster: str | None, as_json: bool) -> int:
+async def runs(fleet: Fleet, cluster: str | None, size: bool, as_json: bool) -> int:
     """List the runs that jobdash submitted, from any machine, with their jobs by state."""
     found, status = await _survey(fleet, cluster)
+    sizes: list[int] = []
+    if size:
+        for where, statuses in _by_cluster(found).items():
+            sizes += await where.runs.sizes([each.run for each in statuses])
     if as_json:
-        print_json([_record(*each) for each in found])
+        records = [_record(*each) for each in found]
+        for record, size_bytes in zip(records, sizes, strict=False):
+            record["size_bytes"] = size_bytes
+        print_json(records)
     elif found:
-        _print_runs(found)
+        _print_runs(found, {"SIZE": list(map(format_size, sizes))} if size else {})
     elif not status:
         err.print("No runs yet. `jobdash submit` and `jobdash map` make them.")
     return status
@@ -57,9 +70,18 @@ async def _survey(fleet: Fleet, name: str | None) -> tuple[list[tuple[Cluster, R
     return [(cluster, each) for cluster, (found, _) in answers for each in found], status
 
 
-def _print_runs(runs: list[tuple[Cluster, RunStatus]]) -> None:
-    rows = []
+def _by_cluster(runs: Sequence[tuple[Cluster, RunStatus]]) -> dict[Cluster, list[RunStatus]]:
+    grouped = defaultdict(list)
     for cluster, status in runs:
+        grouped[cluster].append(status)
+    return grouped
+
+
+def _print_runs(
+    runs: Sequence[tuple[Cluster, RunStatus]], more_columns: Mapping[str, Sequence[str]]
+) -> None:
+    rows = []
+    for number, (cluster, status) in enumerate(runs):
         manifest, counts = status.run.manifest, status.counts()
         age = max(0, cluster.now() - manifest.created)
         rows.append(
@@ -69,10 +91,11 @@ def _print_runs(runs: list[tuple[Cluster, RunStatus]]) -> None:
                 f"{manifest.count:,}",
                 ", ".join(f"{counts[each]:,} {each}" for each in State if counts[each])
                 or "not submitted",
+                *(cells[number] for cells in more_columns.values()),
                 one_line(manifest.summary)[:40],
             ]
         )
-    out.print(render_columns(["RUN", "AGE", "INPUTS", "JOBS", "WORK"], rows))
+    out.print(render_columns(["RUN", "AGE", "INPUTS", "JOBS", *more_columns, "WORK"], rows))
 
 
 def _record(cluster: Cluster, status: RunStatus) -> dict[str, object]:
@@ -98,8 +121,9 @@ def _record(cluster: Cluster, status: RunStatus) -> dict[str, object]:
     metavar="FILE",
     help="Save them for MATLAB instead, as the cell array `values`.",
 )
+@click.option("-y", "--yes", is_flag=True, help="Replace the --mat file without asking.")
 @with_fleet
-async def results(fleet: Fleet, run: str, as_json: bool, mat: Path | None) -> None:
+async def results(fleet: Fleet, run: str, as_json: bool, mat: Path | None, yes: bool) -> None:
     """Print a run's values in input order, with null where an input has not succeeded.
 
     A command's value is its output. For pickle files, use `jobdash fetch`.
@@ -110,6 +134,8 @@ async def results(fleet: Fleet, run: str, as_json: bool, mat: Path | None) -> No
     if not mat:
         await print_values(cluster, stored, as_json=as_json)
         return
+    if taken := [str(path) for path in (mat, folder_for_large_values(mat)) if path.exists()]:
+        confirm(f"Replace {' and '.join(taken)}?", yes=yes)
     saved = await cluster.save_values(stored, mat)
     err.print(printable(f"Saved `values`, `succeeded` and `errors` in {mat}."))
     if saved.apart:
@@ -117,30 +143,49 @@ async def results(fleet: Fleet, run: str, as_json: bool, mat: Path | None) -> No
             f"{plural(len(saved.apart), 'value')} with objects, or past 2 GB, cannot be put into "
             f"it. See {saved.apart[0].parent}, and the variable `files`."
         )
+    _warn_of_inexact(cluster, stored, saved.values)
     await _close(cluster, stored, saved.values)
 
 
 async def print_values(cluster: Cluster, run: StoredRun, *, as_json: bool = False) -> None:
-    values = await cluster.values(run)
+    values, is_whole = await cluster.values(run), True
+    is_output = run.manifest.kind in (WorkKind.COMMAND, WorkKind.JOB)
     if as_json:
         print_json([value.plain for value in values])
+    elif sys.stdout.isatty():
+        text = "\n".join(_as_text(value, is_output) for value in values)
+        click.echo(shown := printable(text))
+        is_whole = shown == text.expandtabs()
     else:
-        is_output = run.manifest.kind in (WorkKind.COMMAND, WorkKind.JOB)
-        text = "\n".join(
-            value.plain
-            if is_output and value.succeeded
-            else json.dumps(value.plain, ensure_ascii=False)
-            for value in values
+        # Into a pipe the values go as they are, whatever bytes they hold.
+        lines = (v.binary or _as_text(v, is_output).encode(errors="replace") for v in values)
+        click.echo(b"\n".join(line.rstrip(b"\n") for line in lines))
+    _warn_of_inexact(cluster, run, values)
+    if run.manifest.delete_on_success and not (is_whole and reached_the_reader()):
+        warn(f"{cluster.name}:{run.name} was not deleted, as not all of its values came through.")
+    else:
+        await _close(cluster, run, values)
+
+
+def _as_text(value: Value, is_output: bool) -> str:
+    if is_output and value.succeeded:
+        return str(value.plain)
+    return json.dumps(value.plain, ensure_ascii=False)
+
+
+def _warn_of_inexact(cluster: Cluster, run: StoredRun, values: Sequence[Value]) -> None:
+    ref = f"{cluster.name}:{run.name}"
+    stays = " The run was not deleted." if run.manifest.delete_on_success else ""
+    if binary := sum(value.binary is not None for value in values):
+        warn(
+            f"The output of {plural(binary, 'input')} is not UTF-8 text. "
+            f"`jobdash fetch {ref}` brings the exact files.{stays}"
         )
-        # Into a pipe the values go as they are, tabs and all.
-        shown = printable(text) if sys.stdout.isatty() else text
-        click.echo(shown.encode(errors="replace"))
-    if inexact := sum(value.inexact for value in values):
+    elif inexact := sum(value.inexact for value in values):
         warn(
             f"JSON cannot hold all of {plural(inexact, 'value')}, so text stands for some parts. "
-            f"`jobdash results {cluster.name}:{run.name} --mat FILE` saves them whole."
+            f"`jobdash results {ref} --mat FILE` saves them whole.{stays}"
         )
-    await _close(cluster, run, values)
 
 
 async def _close(cluster: Cluster, run: StoredRun, values: Sequence[Value]) -> None:
@@ -150,8 +195,10 @@ async def _close(cluster: Cluster, run: StoredRun, values: Sequence[Value]) -> N
         warn(
             f"No value for {missing:,} of {plural(len(values), 'input')}. See `jobdash why {ref}`."
         )
-    elif not any(value.inexact for value in values):
-        await cluster.delivered(run)
+    elif not any(value.inexact for value in values) and (
+        kept := await cluster.cleaner.delete_if_asked(run)
+    ):
+        warn(kept)
 
 
 @click.command(
@@ -178,28 +225,67 @@ async def clean(
 ) -> int:
     """Delete finished runs from the cluster, with their logs and results.
 
-    A folder given with --workdir, and anything else that jobdash did not make, stays.
+    It first shows each run's size, and what no fetch has brought to this machine. A run stays while
+    any job works in its folder. A --workdir elsewhere is never touched.
     """
-    age = 0 if older_than.strip().rstrip("smhdw") == "0" else parse_duration(older_than)
-    doomed: list[tuple[Cluster, RunStatus]] = []
+    age = _parse_age(older_than)
+    chosen: list[tuple[Cluster, RunStatus]] = []
     status = 0
     for ref in dict.fromkeys(refs):
         where, run = await fleet.resolve_run(
             f"{cluster}:{ref}" if cluster and ":" not in ref else ref
         )
-        doomed.append((where, await where.deletable(run)))
+        chosen.append((where, await where.runs.status(run)))
     if not refs:
         found, status = await _survey(fleet, cluster)
-        doomed = [(where, each) for where, each in found if each.ended_before(where.now() - age)]
-    if not doomed:
+        chosen = [(where, each) for where, each in found if each.ended_before(where.now() - age)]
+    if not chosen:
         err.print(f"No run ended over {format_duration(age)} ago. Name one, or lower --older-than.")
         return status
-    _print_runs(doomed)
-    if dry_run:
+    doomed: list[tuple[Cluster, Deletion]] = []
+    for where, statuses in _by_cluster(chosen).items():
+        deletions, obstacles = await where.cleaner.plan(statuses)
+        if refs and obstacles:
+            raise JobdashError(" ".join(obstacles))
+        for obstacle in obstacles:
+            warn(obstacle)
+        doomed += [(where, each) for each in deletions]
+    if doomed:
+        _print_deletions(doomed)
+    if dry_run or not doomed:
         return status
     fleet.require_writable("delete a run")
-    confirm(f"Delete {plural(len(doomed), 'run')}, logs and results included?", yes=yes)
+    what = f"{plural(len(doomed), 'run')} ({format_size(sum(e.size_bytes for _, e in doomed))})"
+    unfetched = sum(len(each.unfetched) for _, each in doomed)
+    loss = f", with {plural(unfetched, 'file')} that you have not fetched" if unfetched else ""
+    confirm(f"Delete {what}{loss}?", yes=yes)
     for where in dict(doomed):
-        await where.delete([each.run for owner, each in doomed if owner is where])
-    err.print(f"Deleted {plural(len(doomed), 'run')}.")
+        await where.cleaner.delete([each.status.run for owner, each in doomed if owner is where])
+    err.print(f"Deleted {what}.")
     return status
+
+
+def _parse_age(text: str) -> int:
+    """Read `--older-than`. `30` and `1m` are minutes elsewhere, but seldom meant so here."""
+    word = text.strip().lower()
+    if word.rstrip("smhdw") == "0":
+        return 0
+    if unclear := re.fullmatch(r"([\d.]+) *(m?)", word):
+        number, other = unclear[1], "months" if unclear[2] else "days"
+        raise UsageError(
+            f"--older-than {text} could mean minutes or {other}. "
+            f"Write it like {number}min, 12h, 30d or 4w."
+        )
+    return parse_duration(text)
+
+
+def _print_deletions(doomed: Sequence[tuple[Cluster, Deletion]]) -> None:
+    sizes = [format_size(each.size_bytes) for _, each in doomed]
+    _print_runs([(where, each.status) for where, each in doomed], {"SIZE": sizes})
+    for where, each in doomed:
+        if each.unfetched:
+            size = format_size(sum(file.size for file in each.unfetched))
+            out.print(
+                f"Not fetched from {where.name}:{each.status.run.name} ({size}): "
+                f"{list_some(each.unfetched_names())}"
+            )

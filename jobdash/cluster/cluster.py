@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ from jobdash.model.spans import to_spans
 from jobdash.schedulers.protocol import Restarter, Script
 
 if TYPE_CHECKING:
+    from jobdash.cluster.cleanup import RunCleaner
     from jobdash.cluster.resolver import RefResolver
     from jobdash.cluster.spending import Spending
     from jobdash.fetch.fetcher import Fetcher
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     from jobdash.model.live import Glance
     from jobdash.repair.diagnosis import Diagnosis
     from jobdash.repair.findings import Finding
-    from jobdash.repair.plan import RestartPlan
+    from jobdash.repair.plan import OldResults, RestartPlan
     from jobdash.repair.report import Report
     from jobdash.repair.requeues import EarlierRuns
     from jobdash.repair.restart_log import RestartLog
@@ -53,8 +55,12 @@ _KILLS = (Cause.OUT_OF_MEMORY, Cause.TIMEOUT, Cause.NODE_FAILURE, Cause.PREEMPTE
 class Cluster:
     """One scheduler on one host, and the operations that the faces call on it."""
 
-    def __init__(self, context: ClusterContext) -> None:
+    def __init__(
+        self, context: ClusterContext, on_host: Callable[[], Awaitable[list[ClusterContext]]]
+    ) -> None:
+        """`on_host` returns the clusters on the same host, this one included."""
         self.context = context
+        self._on_host = on_host
         self.name = context.name
         self.kind = context.kind
         self.tracker = Tracker(context)
@@ -92,6 +98,12 @@ class Cluster:
         from jobdash.runs.runs import Runs
 
         return Runs(self.context)
+
+    @cached_property
+    def cleaner(self) -> RunCleaner:
+        from jobdash.cluster.cleanup import RunCleaner
+
+        return RunCleaner(self.context, self._on_host)
 
     @cached_property
     def live(self) -> LiveUse:
@@ -287,12 +299,24 @@ class Cluster:
         exclude: Sequence[str] = (),
     ) -> FetchPlan:
         await self._require_folders(selection.jobs)
-        names = {job.run for job in selection.jobs if job.run}
-        declared = [path for name in names for path in await self.runs.outputs(name)]
-        selection = await self.among_siblings(selection)
+        siblings = await self._rest_of_runs(selection)
+        scope = await self.runs.fetch_scope(selection.jobs, siblings)
         return await self.fetcher.plan(
-            selection, to=to, include=include, exclude=exclude, declared=declared, others=self.jobs
+            await self.among_siblings(selection),
+            to=to,
+            include=include,
+            exclude=exclude,
+            declared=scope.folders,
+            others=[*self.jobs, *siblings],
+            unwanted=scope.leaves_out,
         )
+
+    async def _rest_of_runs(self, selection: Selection) -> list[Job]:
+        """Return the jobs of the selection's runs that it does not hold itself."""
+        names = {job.run for job in selection.jobs if job.run} - {selection.id}
+        origins = {job.origin for job in selection.jobs}
+        runs = (await self.find(sorted(names))).values() if names else ()
+        return [job for run in runs for job in run.jobs if job.origin not in origins]
 
     async def fetch(
         self, plan: FetchPlan, on_progress: Callable[[FetchProgress], None] | None = None
@@ -343,13 +367,29 @@ class Cluster:
             self.context, self.logs, self._restarters(trust=trust), lenient=lenient
         )
         current = await self._resolver.current(selection.jobs)
-        return await planner.rerun(current or selection.jobs, change, arguments)
+        plan = await planner.rerun(current or selection.jobs, change, arguments)
+        if plan.count and not all(each.step.own_folder for each in plan.steps):
+            return replace(plan, old_results=await self._old_results(selection))
+        return plan
+
+    async def _old_results(self, selection: Selection) -> OldResults | None:
+        """Find what a rerun in the same folder may write over: what a fetch would bring."""
+        from jobdash.cluster.old_results import earlier_reruns, old_results_in
+
+        last = max(selection.jobs, key=lambda job: job.last_seen)
+        with suppress(UnreachableError):
+            await self._series.look_around([last])
+        earlier = (*selection.earlier, *earlier_reruns(last, self.jobs))
+        return old_results_in(await self.plan_fetch(replace(selection, earlier=earlier)), last)
 
     async def restart(self, plan: RestartPlan, *, trust: bool = False) -> list[Outcome]:
         """`trust` also carries out the steps whose new attempts may not do the same work."""
+        from jobdash.cluster.old_results import copy_old_results
         from jobdash.repair.execute import carry_out
 
         self.context.require_writable("restart")
+        if plan.old_results and plan.old_results.are_copied:
+            await copy_old_results(self.context, plan.old_results)
         return await carry_out(
             self.context, self.logs, self.restart_log, self._resolver.current, plan, trust=trust
         )
@@ -393,10 +433,13 @@ class Cluster:
         return selection
 
     async def submit(
-        self, request: Request, on_upload: Callable[[int, int], None] | None = None
+        self,
+        request: Request,
+        on_upload: Callable[[int, int], None] | None = None,
+        on_note: Callable[[str], None] = lambda note: None,
     ) -> str:
-        """Returns the run's name."""
-        return await self.runs.start(request, on_upload)
+        """Submit a new run, and return its name. `on_note` gets what the user must be told."""
+        return await self.runs.start(request, on_upload, on_note)
 
     async def describe(self, request: Request) -> str:
         return await self.runs.describe(request)
@@ -423,17 +466,6 @@ class Cluster:
 
     async def collect_error(self, run: StoredRun) -> str:
         return await self.runs.collect_error(run)
-
-    async def delivered(self, run: StoredRun) -> None:
-        """Every value has reached the user, so `delete_on_success` may take effect."""
-        await self.runs.discard_if_asked(run)
-
-    async def deletable(self, run: StoredRun) -> RunStatus:
-        """Refuses if the run still has jobs."""
-        return await self.runs.deletable(run)
-
-    async def delete(self, runs: Sequence[StoredRun]) -> None:
-        await self.runs.delete(runs)
 
     async def _require_folders(self, jobs: Sequence[Job]) -> None:
         logs = {log.rpartition("/")[0] for job in jobs for log in (job.stdout, job.stderr) if log}

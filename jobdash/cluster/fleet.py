@@ -23,6 +23,7 @@ from jobdash.errors import (
     UnreachableError,
     UsageError,
 )
+from jobdash.model.filter import Filter
 from jobdash.model.job import Selection
 from jobdash.model.nearest import nearest_or_all
 from jobdash.model.prompter import Prompter
@@ -76,7 +77,8 @@ class Fleet:
         await cluster.close()
         old = cluster.context
         scheduler = registry.KINDS[old.kind].load()(old.name, old.shell, old.config)
-        renewed = self._clusters[old.name, old.kind] = Cluster(replace(old, scheduler=scheduler))
+        renewed = Cluster(replace(old, scheduler=scheduler), partial(self._on_host, old.shell))
+        self._clusters[old.name, old.kind] = renewed
         return renewed
 
     def take_notice(self) -> str | None:
@@ -87,6 +89,14 @@ class Fleet:
         """Refuse before connecting. Each operation checks for itself as well."""
         if self.config.ui.read_only:
             raise ReadOnlyError(verb)
+
+    def parse_filter(self, text: str) -> Filter:
+        """Read a command's filter, in which a ref may name any cluster of this config."""
+        clusters = list(self.entries)
+        # A host's second scheduler is a cluster too, whose name is known only after a login.
+        second = [f"{entry}-{kind}" for entry in self.entries for kind in registry.KINDS]
+        clusters += [name for name in second if name.lower() in text.lower()]
+        return Filter.parse_strictly(text, clusters)
 
     async def remembered(self, entry: str) -> list[Cluster]:
         """The entry's clusters as far as they are known without connecting."""
@@ -245,8 +255,14 @@ class Fleet:
                 scheduler=registry.KINDS[kind].load()(name, shell, config),
                 store=ClusterStore(self.store, key, name),
                 read_only=self.config.ui.read_only,
-            )
+            ),
+            partial(self._on_host, shell),
         )
+
+    async def _on_host(self, shell: Shell) -> list[ClusterContext]:
+        """Return the clusters that use this shell's login, and so see the same files."""
+        entries = [entry for entry, other in self.shells.items() if other.host is shell.host]
+        return [cluster.context for entry in entries for cluster in await self.open(entry)]
 
 
 def _entries(config: Config) -> dict[str, ClusterConfig]:

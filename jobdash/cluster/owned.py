@@ -98,6 +98,7 @@ async def with_owners_advice(
         advice.append(_retries(series, await series.among_siblings(selection), launch))
     if launch.resume and not launch.running:
         remedies.insert(0, Remedy(f"Mend that, then resume {manager.title}", "", launch.resume))
+        advice.append(_left_out(launch))
     else:
         advice.append(_way_on(manager, launch))
     return replace(diagnosis, advice=" ".join(filter(None, advice)), remedies=tuple(remedies))
@@ -117,5 +118,12 @@ def _way_on(manager: Manager, launch: Launch) -> str:
         f"{manager.title} seems to run still. Once it has ended" if launch.running else "Instead"
     )
     if launch.resume:
-        return f"{start}, resume it: `{launch.resume}`."
+        return f"{start}, resume it: `{launch.resume}`. {_left_out(launch)}".rstrip()
     return f"{start}, {manager.advice}."
+
+
+def _left_out(launch: Launch) -> str:
+    if not launch.left_out:
+        return ""
+    options = " and ".join(launch.left_out)
+    return f"The command to resume leaves out {options}, which would redo the finished steps."

@@ -40,7 +40,8 @@ def check_addresses(urls: tuple[str, ...]) -> tuple[str, ...]:
 def require_apprise() -> None:
     if not find_spec("apprise"):
         raise UsageError(
-            "Messages to `[notify] urls` need Apprise. Install it: pip install 'jobdash[notify]'"
+            "Messages to `[notify] urls` need Apprise. In your clone of jobdash, run "
+            "`pipx install --force '.[notify]'`, or `pip install '.[notify]'` if you used pip."
         )
 
 

@@ -9,7 +9,7 @@ import secrets
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -29,7 +29,9 @@ class Destination:
     def __init__(self, plan: FetchPlan) -> None:
         self._plan = plan
         self._root = os.path.realpath(plan.destination)
-        self._draft = os.path.join(self._root, f".jobdash-{secrets.token_hex(6)}.part")
+        self._draft = self._new_draft()
+        self._held: dict[PlannedFile, str] = {}
+        """The draft of each file that waits for `release`."""
         self._fetched = FetchedFiles(Path(self._root))
         self._checked_folders: set[str] = set()
         self._local_names: dict[str, str] = {}
@@ -66,14 +68,33 @@ class Destination:
         return needed
 
     def write(self, file: PlannedFile, blocks: Iterable[bytes], modified: float) -> None:
+        """Write a file. One that ends in a zero byte gets its name only with `release`.
+
+        tar pads a file that shrinks with zeros, and says so only after the whole stream.
+        """
         with self._drafting(file):
-            mode = 0o600 | (file.remote.mode & 0o155)
+            mode, last = 0o600 | (file.remote.mode & 0o155), b""
             with open(os.open(self._draft, _CREATE, mode), "wb", buffering=0) as draft:
                 for block in blocks:
+                    last = block[-1:] or last
                     while block:
                         block = block[draft.write(block) :]
             os.utime(self._draft, (modified, modified))
-            self._publish(file)
+            if last == b"\0":
+                self._held[file], self._draft = self._draft, self._new_draft()
+            else:
+                self._publish(file)
+
+    def release(self, damaged: Mapping[PlannedFile, str]) -> None:
+        """Give the held files their names. The `damaged` ones are dropped, each for its reason."""
+        for file in list(self._held):
+            self._draft = self._held.pop(file)
+            with self._drafting(file):
+                if file in damaged:
+                    os.unlink(self._draft)
+                    self.skip(file, damaged[file])
+                else:
+                    self._publish(file)
 
     def link(self, file: PlannedFile, target: str) -> None:
         folder = os.path.dirname(self._local(file.path))
@@ -94,17 +115,14 @@ class Destination:
             os.utime(self._draft, (modified, modified))
             self._publish(file)
 
-    def withdraw(self, file: PlannedFile, why: str) -> None:
-        """For a file that turned out to be damaged after it was written."""
-        if self._written.pop(file.path, None) is not None:
-            os.unlink(self._local(self._local_names[file.path]))
-        self.skip(file, why)
-
     def skip(self, file: PlannedFile, why: str, *, failed: bool = True) -> None:
         self._skipped[file.path] = why
         self._ok &= not failed
 
     def close(self) -> None:
+        for draft in self._held.values():
+            with suppress(OSError):
+                os.unlink(draft)
         self._fetched.save()
 
     def result(self) -> FetchResult:
@@ -116,6 +134,9 @@ class Destination:
             skipped=tuple(sorted(self._skipped.items())),
             ok=self._ok,
         )
+
+    def _new_draft(self) -> str:
+        return os.path.join(self._root, f".jobdash-{secrets.token_hex(6)}.part")
 
     @contextmanager
     def _drafting(self, file: PlannedFile) -> Iterator[None]:

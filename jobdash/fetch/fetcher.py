@@ -12,6 +12,7 @@ from jobdash.fetch.destination import Destination
 from jobdash.fetch.plan import FetchPlan, FetchProgress, FetchResult
 from jobdash.fetch.planner import make_plan
 from jobdash.fetch.transfer import Transfer
+from jobdash.logs.file_stats import Entry
 from jobdash.logs.reader import LogReader
 from jobdash.model.job import Job, Selection
 from jobdash.model.text import plural
@@ -36,13 +37,14 @@ class Fetcher:
         exclude: Sequence[str] = (),
         declared: Sequence[str] = (),
         others: Sequence[Job] = (),
+        unwanted: Callable[[Entry], bool] = lambda entry: False,
     ) -> FetchPlan:
         """The logs, the declared outputs, and what was written in the work folder meanwhile.
 
-        What is known to belong to the `others` is left out.
+        What is known to belong to the `others` is left out, and so is what is `unwanted`.
         """
         return await make_plan(
-            self._context, self._logs, selection, to, include, exclude, declared, others
+            self._context, self._logs, selection, to, include, exclude, declared, others, unwanted
         )
 
     async def fetch(

@@ -1,12 +1,9 @@
 """Which of the files found are the job's, and what each is called at home."""
 
-import fnmatch
 import math
-import posixpath
-import re
 import stat
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from jobdash.model.job import Job
 
@@ -14,17 +11,17 @@ ELSEWHERE = "elsewhere"
 
 # Schedulers keep whole seconds, and a file server has its own clock.
 _EARLY_SECONDS = 1
-_LATE_SECONDS = 2
+_LATE_SECONDS = 30
 
 
 class RunningTimes:
-    """When any of these jobs ran."""
+    """When any of these jobs ran, with some slack after each end."""
 
-    def __init__(self, jobs: Iterable[Job]) -> None:
+    def __init__(self, jobs: Iterable[Job], slack: int = _LATE_SECONDS) -> None:
         self._starts: list[float] = []
         self._ends: list[float] = []
         periods = (
-            (job.started - _EARLY_SECONDS, (job.ended or math.inf) + _LATE_SECONDS)
+            (job.started - _EARLY_SECONDS, (job.ended or math.inf) + slack)
             for job in jobs
             if job.started is not None
         )
@@ -73,16 +70,6 @@ class HomeNames:
         name = next((name for name in names if name not in self._taken), names[-1])
         self._taken.add(name)
         return name
-
-
-def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
-    """A pattern with no slash matches a name at any depth. A folder that matches goes whole."""
-    globs: list[str] = []
-    for pattern in patterns:
-        path = posixpath.normpath(pattern)
-        starts = [path] if "/" in pattern.rstrip("/") else [path, f"*/{path}"]
-        globs += (start + end for start in starts for end in ("", "/*"))
-    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
 
 
 def can_travel(mode: int) -> bool:

@@ -15,6 +15,7 @@ class PlannedFile:
     remote: Entry
     named: bool = False
     """Whether it is a log or a declared output, for which a link stands for what it points to."""
+    is_log: bool = False
 
     @property
     def size(self) -> int:

@@ -5,19 +5,18 @@ import posixpath
 import re
 import secrets
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jobdash.context import ClusterContext
-from jobdash.errors import UnreachableError, UsageError
+from jobdash.errors import UnreachableError
 from jobdash.fetch import scan
 from jobdash.fetch.job_files import (
     HomeNames,
     RunningTimes,
     can_travel,
     is_below,
-    matcher,
     outermost,
 )
 from jobdash.fetch.others_files import others_files
@@ -28,10 +27,12 @@ from jobdash.logs.reader import LogReader
 from jobdash.managers.registry import is_secret
 from jobdash.model.job import Job, Selection, Stream
 from jobdash.model.log_source import LogSource
+from jobdash.model.patterns import check_patterns, matcher
 from jobdash.model.text import one_line, plural
 
 _DOUBTFUL_BYTES = 5 * 2**30
 _DOUBTFUL_FILES = 50_000
+_NEAR_MISS_SECONDS = 150
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,6 +46,7 @@ class _Request:
     exclude: Sequence[str]
     in_home: bool
     others: Sequence[Job]
+    unwanted: Callable[[Entry], bool]
 
 
 async def make_plan(
@@ -56,9 +58,9 @@ async def make_plan(
     exclude: Sequence[str],
     declared: Sequence[str],
     others: Sequence[Job],
+    unwanted: Callable[[Entry], bool],
 ) -> FetchPlan:
-    if not all(pattern.strip("/") for pattern in (*include, *exclude)):
-        raise UsageError("A pattern is empty. Write it like '*.csv' or 'results/*'.")
+    check_patterns([*include, *exclude])
     home = (await context.shell.account()).home
     jobs = (*selection.jobs, *selection.earlier)
     sources = [source for stream in Stream for source in await logs.sources(jobs, stream)]
@@ -89,6 +91,7 @@ async def make_plan(
         exclude=exclude,
         in_home=in_home,
         others=others,
+        unwanted=unwanted,
     )
     mark = secrets.token_hex(6)
     patience = 60 + scan.SEARCH_SECONDS * (2 + len(include))
@@ -102,19 +105,20 @@ async def make_plan(
 
 
 def _choose(request: _Request, found: Scan) -> FetchPlan:
-    logs = (current_log(source, found.named) for source in request.sources)
-    outputs = (found.named.get(path) for path in request.search.declared)
-    named = [entry for entry in (*logs, *outputs) if entry]
-    recent = [entry for entry in found.recent if entry.modified in request.times]
-    # Excluding everything leaves just what was included, from the work folder or from elsewhere.
-    only_included = "*" in request.exclude
-    recent = [] if only_included else recent
+    logs = [entry for source in request.sources if (entry := current_log(source, found.named))]
+    log_paths = {posixpath.normpath(entry.path) for entry in logs}
+    outputs = [found.named[path] for path in request.search.declared if path in found.named]
     selection = request.selection
     own = (*selection.jobs, *selection.earlier)
-    paths = {entry.path for entry in recent}
-    theirs = others_files(paths, own, request.others, request.search.folders)
-    recent = [entry for entry in recent if entry.path not in theirs]
-    usual = [(named, True), (found.in_declared, False), (recent, False)]
+    # Excluding everything leaves just what was included, from the work folder or from elsewhere.
+    only_included = "*" in request.exclude
+    nearby = [] if only_included else [e for e in found.recent if not request.unwanted(e)]
+    theirs = others_files(nearby, own, request.others, request.search.folders)
+    meanwhile = [entry for entry in nearby if entry.modified in request.times]
+    recent = [entry for entry in meanwhile if entry.path not in theirs]
+    late = _near_misses([e for e in nearby if e.path not in theirs], request)
+    in_declared = [entry for entry in found.in_declared if not request.unwanted(entry)]
+    usual = [(logs + outputs, True), (in_declared, False), (recent, False)]
     included = matcher(request.search.include)
     by_include = {posixpath.normpath(each.path) for some in found.included for each in some}
     excluded = matcher([pattern for pattern in request.exclude if pattern != "*"])
@@ -134,20 +138,25 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
     entered = {above for path in set(map(posixpath.dirname, chosen)) for above in _upward(path)}
     for path, (entry, is_named) in sorted(chosen.items()):
         name = request.layout.name(path)
-        unwanted = only_included and not (path in by_include or included(name))
-        if unwanted or excluded(name) or path in entered:
+        not_included = only_included and not (path in by_include or included(name))
+        if not_included or excluded(name) or path in entered:
             continue
         if is_secret(path):
             skipped.append((name, "it holds a session's password"))
         elif can_travel(entry.mode):
-            files.append(PlannedFile(name, entry, is_named))
+            files.append(PlannedFile(name, entry, is_named, is_log=path in log_paths))
         else:
             skipped.append((name, "not a regular file"))
 
     guesses = {entry.path for entry in recent}
     guessed = [file.size for file in files if not file.named and file.remote.path in guesses]
     notes = list(_notes(request, found, files, bool(guessed)))
-    if left_out := theirs - chosen.keys():
+    if near_misses := {entry.path for entry in late} - chosen.keys():
+        notes.append(
+            f"Left out {plural(len(near_misses), 'file')} written shortly after the job's end, "
+            f"such as {posixpath.basename(min(near_misses))}. --include brings any."
+        )
+    if left_out := {entry.path for entry in meanwhile} - guesses - chosen.keys():
         notes.append(
             f"Left out {plural(len(left_out), 'file')} of other jobs, such as "
             f"{posixpath.basename(min(left_out))}. --include brings any."
@@ -163,6 +172,19 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
         doubtful=request.in_home
         and (sum(guessed) > _DOUBTFUL_BYTES or len(guessed) > _DOUBTFUL_FILES),
     )
+
+
+def _near_misses(entries: Sequence[Entry], request: _Request) -> list[Entry]:
+    """Return the files from just after the jobs' end, as a file server's clock may be ahead."""
+    jobs = (*request.selection.jobs, *request.selection.earlier)
+    almost = RunningTimes(jobs, slack=_NEAR_MISS_SECONDS)
+    return [
+        entry
+        for entry in entries
+        if entry.modified in almost
+        and entry.modified not in request.times
+        and not stat.S_ISDIR(entry.mode)
+    ]
 
 
 def _upward(folder: str) -> Iterator[str]:

@@ -58,7 +58,7 @@ def survey_script(search: Search, mark: str) -> str:
     sections = [
         f"{print_paths({*search.logs, *search.declared, *search.folders})} | describe -L",
         f'set --; for f in {declared}; do [ ! -d "$f" ] || set -- "$@" "$f"; done\n'
-        '[ $# = 0 ] || walk "$@" ! -type d -print0',
+        '[ $# = 0 ] || walk "$@" -name __pycache__ -prune -o ! -type d -print0',
         _recent(search),
         *(_matching(pattern, search.folders) for pattern in search.include),
     ]

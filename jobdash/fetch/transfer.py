@@ -1,6 +1,7 @@
 """Moving planned files: many in one tar stream, or a large one piece by piece."""
 
 import asyncio
+import re
 import tarfile
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -17,9 +18,15 @@ from jobdash.transport.shell import Shell
 # Where polls must share the one lane, a batch holds it for a second or two on a slow link.
 SHARED_LANE_BYTES = 2**22
 _LONG_BYTES = 2**26
+# Some files get their names only when their batch ends, so a cut link loses at most this much.
+_BATCH_BYTES = 2**28
 _FILE_OVERHEAD_BYTES = 2048
 _MOST_FILES = 20_000
 _CHANGED = "it changed while it was being fetched; fetch again"
+# tar writes a name with C's escapes, and a backslash before each colon.
+_COMPLAINT = re.compile(r"^\S*tar: ((?:\\.|[^\\:\n])+): (.*)$", re.MULTILINE)
+_ESCAPE = re.compile(rb"\\([0-7]{3}|.)")
+_CONTROL_CODES = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 
 
 class Transfer:
@@ -34,9 +41,10 @@ class Transfer:
             await asyncio.gather(self._shell.run(":"), self._shell.run(":"))
         waiting = deque(sorted(files, key=lambda file: not file.named))
         while waiting:
-            room = SHARED_LANE_BYTES if self._shell.host.single_lane else float("inf")
+            is_shared = self._shell.host.single_lane
+            room = SHARED_LANE_BYTES if is_shared else _BATCH_BYTES
             batch = [waiting.popleft()]
-            if batch[0].size > room:
+            if is_shared and batch[0].size > room:
                 await self._move_in_pieces(batch[0])
                 continue
             room -= batch[0].size
@@ -55,22 +63,31 @@ class Transfer:
             f"LC_ALL=C COPYFILE_DISABLE=1 tar -c -f - -b 128 {follow} --no-recursion --null -T -"
         )
         pipe, arrived = ThreadPipe(), set[str]()
+        second_names: list[tuple[PlannedFile, PlannedFile, float]] = []
         done = await pipe.pump(
             lambda sink: self._shell.stream(script, sink),
-            lambda: self._unpack(pipe, files, arrived),
+            lambda: self._unpack(pipe, files, arrived, second_names),
         )
         # A stream cut between two files looks whole, so each file is accounted for.
         complaints = _complaints(done.stderr)
         last_words = done.stderr.strip().rpartition("\n")[2] if not arrived else ""
         for name, file in files.items():
-            complaint = complaints.get(name, "")
             if name not in arrived:
-                self._folder.skip(file, complaint or last_words or "it could not be read")
-            elif "shrank" in complaint or "Read error" in complaint:
-                # tar has padded it with zeros.
-                await asyncio.to_thread(self._folder.withdraw, file, _CHANGED)
+                self._folder.skip(
+                    file, complaints.get(name) or last_words or "it could not be read"
+                )
+        damaged = {file: _CHANGED for name, file in files.items() if name in complaints}
+        await asyncio.to_thread(self._folder.release, damaged)
+        for file, original, modified in second_names:
+            await asyncio.to_thread(self._folder.duplicate, file, original, modified)
 
-    def _unpack(self, pipe: ThreadPipe, files: dict[str, PlannedFile], arrived: set[str]) -> None:
+    def _unpack(
+        self,
+        pipe: ThreadPipe,
+        files: dict[str, PlannedFile],
+        arrived: set[str],
+        second_names: list[tuple[PlannedFile, PlannedFile, float]],
+    ) -> None:
         """The plan says where each file goes: a name in the stream never becomes a path."""
         for member in _members(pipe):
             file = files.get(member.name)
@@ -84,7 +101,7 @@ class Transfer:
             elif member.issym():
                 self._folder.link(file, member.linkname)
             elif member.islnk() and member.linkname in files:
-                self._folder.duplicate(file, files[member.linkname], modified)
+                second_names.append((file, files[member.linkname], modified))
             else:
                 continue
             arrived.add(member.name)
@@ -112,6 +129,7 @@ class Transfer:
         )
         if failure:
             self._folder.skip(file, failure)
+        await asyncio.to_thread(self._folder.release, {})
 
     async def _was_rewritten(self, file: PlannedFile) -> bool:
         """A file that has only grown, as a log does, is good as far as it was read."""
@@ -133,6 +151,13 @@ def _members(pipe: ThreadPipe) -> Iterator[tarfile.TarInfo]:
 
 
 def _complaints(stderr: str) -> dict[str, str]:
-    """By name, from lines like `tar: NAME: Cannot open: Permission denied`."""
-    lines = (line.split(": ", 2) for line in stderr.split("\n"))
-    return {parts[1]: parts[2] for parts in lines if len(parts) == 3}
+    """Read lines like `tar: NAME: Cannot open: Permission denied` as complaints by name."""
+    return {
+        _ESCAPE.sub(_unescape, name.encode()).decode(errors="surrogateescape"): complaint
+        for name, complaint in _COMPLAINT.findall(stderr)
+    }
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    code = escape[1]
+    return bytes([int(code, 8) if len(code) == 3 else _CONTROL_CODES.get(code[0], code[0])])

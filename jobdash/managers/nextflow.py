@@ -76,6 +76,8 @@ class Nextflow(Manager):
             return Launch()
         *_, status, _, session, command = columns
         command = re.sub(r" -resume(?: [0-9a-f-]{36}| last)?(?= |$)", "", command)
+        # Nextflow refuses a run name that has been used.
+        command = re.sub(r" -name \S+", "", command)
         return Launch(status == "-", f"cd {quote(folder)} && {command} -resume {quote(session)}")
 
 

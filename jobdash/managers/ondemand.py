@@ -7,6 +7,7 @@ from jobdash.model.invocation import Invocation
 from jobdash.model.job import Job
 
 _SESSION = re.compile(r"/batch_connect/(?:.*/)?([^/]+)/output/[0-9a-f-]{36}")
+_PASSWORD_FILES = ("/connection.yml", "/vnc.passwd", "/wayvnc.conf")
 
 
 class OnDemand(Manager):
@@ -18,4 +19,4 @@ class OnDemand(Manager):
         return Claim(label=session[1]) if session and "dashboard" in job.name else None
 
     def is_secret(self, path: str) -> bool:
-        return path.endswith("/connection.yml") and bool(_SESSION.search(path))
+        return path.endswith(_PASSWORD_FILES) and bool(_SESSION.search(path))

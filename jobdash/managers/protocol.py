@@ -37,6 +37,8 @@ class Launch(NamedTuple):
     running: bool | None = None
     resume: str | None = None
     """The shell command that takes the pipeline up again."""
+    left_out: tuple[str, ...] = ()
+    """The first command's options that `resume` drops, as they would redo finished steps."""
 
 
 class Manager(Protocol):

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+from collections.abc import Sequence
 from shlex import quote
 
 from jobdash.managers.protocol import Claim, Launch, Manager, Role
@@ -15,13 +16,16 @@ _CONDOR_LOG = re.compile(r"/\.snakemake/htcondor/([^/]+)/[^/]+$")
 _CLUSTER_SCRIPT = re.compile(r"/\.snakemake/tmp\.[^/]+/snakejob\.(.+)\.\d+\.sh$")
 _TARGET = re.compile(r"--target-jobs '*[^ :']+:([^ ']*)")
 _COMMAND = re.compile(r"^ *Command: (\S+)(.*)$", re.MULTILINE)
+# Snakemake takes a long option by any unambiguous start, and short ones run together, as in -pFj8.
+_LONG_FORCING = re.compile(r"(--force(?:a(?:ll?)?|r(?:un?)?)?)(?:=.*)?")
+_SHORT_FORCING = re.compile(r"-([fFknprt]*)(?:(R.*)|([A-Za-z].*))?")
 _LAST_WORDS = re.compile(r"^(Complete log|Elapsed time:)", re.MULTILINE)
 
 
 class Snakemake(Manager):
     name, title, role = "snakemake", "Snakemake", Role.PIPELINE
     names_its_launches = True
-    advice = "run the same `snakemake` command again, with `--rerun-incomplete`"
+    advice = "run the same `snakemake` command again, with `--rerun-incomplete` and no `--force`"
 
     def claim(self, job: Job, invocation: Invocation) -> Claim | None:
         if len(job.name) >= 36 and _LAUNCH.fullmatch(job.name):
@@ -73,13 +77,50 @@ class Snakemake(Manager):
     def read_launch(self, job: Job, output: str) -> Launch:
         if not output:
             return Launch()
-        resume = None
-        if command := _COMMAND.search(output.partition("\n")[0]):
-            program = "snakemake" if command[1].endswith(".py") else command[1]
-            words = dict.fromkeys(["--rerun-incomplete"])
-            typed = [word for word in command[2].split() if word not in words]
-            resume = f"cd {quote(job.workdir or '.')} && {shlex.join([program, *typed, *words])}"
-        return Launch(running=not _LAST_WORDS.search(output), resume=resume)
+        running = not _LAST_WORDS.search(output)
+        if not (command := _COMMAND.search(output.partition("\n")[0])):
+            return Launch(running)
+        program = "snakemake" if command[1].endswith(".py") else command[1]
+        typed = [word for word in command[2].split() if word != "--rerun-incomplete"]
+        words, forcing = _without_forcing(_with_settings_joined(typed))
+        line = shlex.join([program, *words, "--rerun-incomplete"])
+        return Launch(running, f"cd {quote(job.workdir or '.')} && {line}", tuple(forcing))
+
+
+def _with_settings_joined(words: Sequence[str]) -> list[str]:
+    """Mend `--config "title=a b"`. The log has lost the quotes, but each setting has an `=`."""
+    joined: list[str] = []
+    option = ""
+    for word in words:
+        if word.startswith("-"):
+            option = word
+        elif option in ("--config", "-C") and "=" not in word and "=" in joined[-1]:
+            word = f"{joined.pop()} {word}"
+        joined.append(word)
+    return joined
+
+
+def _without_forcing(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the words less the options that redo finished steps, and those options."""
+    kept, forcing, takes_rules = [], [], False
+    for word in words:
+        if not word.startswith("-"):
+            if not takes_rules:
+                kept.append(word)
+            continue
+        takes_rules = False
+        if long := _LONG_FORCING.fullmatch(word):
+            forcing.append(long[1])
+            takes_rules = word.startswith("--forcer") and "=" not in word
+        elif short := _SHORT_FORCING.fullmatch(word):
+            switches, forcerun, other = short.groups("")
+            forcing += [f"-{letter}" for letter in switches + forcerun[:1] if letter in "fFR"]
+            takes_rules = forcerun == "R"
+            if letters := re.sub("[fF]", "", switches) + other:
+                kept.append(f"-{letters}")
+        else:
+            kept.append(word)
+    return kept, forcing
 
 
 def _step_on_slurm(job: Job, comment: str) -> tuple[str, str] | None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import translate
 
 from jobdash.errors import UsageError
 from jobdash.model.job import Cause, Job, State
+from jobdash.model.nearest import nearest_or_all
 
 KEYS = ("state", "cluster", "name", "user", "partition", "cause", "label", "owner", "gpu", "qos")
 
@@ -33,8 +34,15 @@ class Filter:
 
     @classmethod
     def parse(cls, text: str) -> Filter:
-        terms = (term.replace('"', "") for term in _TERM.findall(text.lower()))
-        return cls(text, tuple(test for term in terms if (test := _parse_term(term))))
+        """Read half-typed text: an empty term is ignored, and an unknown key is plain text."""
+        return cls(text, tuple(test for term in _terms(text) if (test := _parse_term(term))))
+
+    @classmethod
+    def parse_strictly(cls, text: str, clusters: Collection[str]) -> Filter:
+        """Read a command's filter. A term that would match more than was meant is refused."""
+        for term in _terms(text):
+            _check_term(term, [name.lower() for name in clusters])
+        return cls.parse(text)
 
     def __bool__(self) -> bool:
         return bool(self._tests)
@@ -59,11 +67,32 @@ def parse_cause(word: str) -> Cause:
     return Cause(_choices(word.strip().lower(), Cause, "cause")[0])
 
 
+def _terms(text: str) -> list[str]:
+    return [term.replace('"', "") for term in _TERM.findall(text.lower())]
+
+
+def _check_term(term: str, clusters: Collection[str]) -> None:
+    word = term.lstrip("!")
+    key, colon, value = word.partition(":")
+    if colon and key not in KEYS and key not in clusters:
+        raise UsageError(
+            f"{key[:40]!r} in the filter is neither a key nor a cluster. "
+            f"{nearest_or_all(key, [*KEYS, *clusters])} "
+            f"To look for this text in a name, write name:{word[:40]}."
+        )
+    if not all(part.strip() for part in (value.split(",") if colon else [word])):
+        raise UsageError(
+            f"The filter's term {term[:40]!r} has an empty value, perhaps from a variable that is "
+            "not set. Give it a value, or leave the term out."
+        )
+
+
 def _parse_term(term: str) -> _Test | None:
     """None for a term that is still being typed, such as `state:`."""
     if term.startswith("!"):
-        test = _parse_term(term[1:])
-        return test and (lambda job: not test(job))
+        word = term.lstrip("!")
+        test, is_negated = _parse_term(word), (len(term) - len(word)) % 2
+        return (lambda job: not test(job)) if test and is_negated else test
     key, colon, value = term.partition(":")
     if not colon or key not in KEYS:
         return _word_test(term) if term else None

@@ -1,6 +1,7 @@
 """Making text from a cluster safe to show."""
 
 import re
+from collections.abc import Sequence
 
 _ESCAPE = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
@@ -21,3 +22,9 @@ def printable(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def list_some(names: Sequence[str], most: int = 3) -> str:
+    """Name the first few and count the rest, as in `a, b, c and 12 more`."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return one_line(", ".join(names[:most])) + more

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from jobdash.model.job import Job
 from jobdash.model.resources import Resources
-from jobdash.model.text import one_line
+from jobdash.model.text import list_some, one_line
 from jobdash.model.units import format_duration, format_size
 from jobdash.present.labels import name_jobs
-from jobdash.repair.plan import PlannedStep, RestartPlan
+from jobdash.repair.plan import OldResults, PlannedStep, RestartPlan
 
 _MOST_STEPS = 20
 
@@ -108,5 +108,18 @@ def render_plan(plan: RestartPlan) -> Text:
         lines.append(Text(f"And {name_jobs([j for each in rest for j in each.step.jobs])}", "bold"))
         doubts = dict.fromkeys(each.step.doubt for each in rest)
         lines += [Text(f"  doubt {one_line(doubt)}", "yellow") for doubt in doubts if doubt]
+    if plan.old_results:
+        lines += _describe_old_results(plan.old_results)
     lines += [Text(one_line(note), "yellow") for note in plan.notes]
     return Text("\n").join(lines)
+
+
+def _describe_old_results(results: OldResults) -> list[Text]:
+    size = format_size(sum(results.sizes.values()))
+    names = list_some(list(results.sizes), most=5)
+    risk = f"It may write over {names} ({size}) in {results.folder}."
+    if results.are_copied:
+        remedy = Text.assemble(("  keeps ", "dim"), f"a copy of that in {results.kept_folder}")
+    else:
+        remedy = Text("        That is too much to copy. Fetch or move it first.", "yellow")
+    return [Text(f"  risk  {one_line(risk)}", "yellow"), remedy]

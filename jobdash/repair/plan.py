@@ -18,6 +18,9 @@ from jobdash.repair.kept_logs import missing_folders
 from jobdash.repair.limits import SiteLimits, flag_for_more, limit_error, memory_factor
 from jobdash.schedulers.protocol import Amendment, Restarter, RestartStep
 
+_MOST_COPIED_BYTES = 100 * 2**20
+_MOST_COPIED_FILES = 2000
+
 
 @dataclass(frozen=True, slots=True)
 class PlannedStep:
@@ -31,6 +34,23 @@ class PlannedStep:
 
 
 @dataclass(frozen=True, slots=True)
+class OldResults:
+    """The files of an old job that a rerun in the same folder may write over."""
+
+    folder: str
+    sizes: Mapping[str, int]
+    """By path below the folder, largest first."""
+    kept_folder: str
+    """Where their copies go, below the folder."""
+
+    @property
+    def are_copied(self) -> bool:
+        """Whether they are few enough to copy unasked. If not, the user must accept the risk."""
+        sizes = self.sizes.values()
+        return sum(sizes) <= _MOST_COPIED_BYTES and len(sizes) <= _MOST_COPIED_FILES
+
+
+@dataclass(frozen=True, slots=True)
 class RestartPlan:
     """What a restart or a rerun would do, for the user to confirm."""
 
@@ -41,6 +61,12 @@ class RestartPlan:
     """Those that the logs go to, and that have to be made first."""
     suspect_nodes: str = ""
     """The nodes of the jobs that lost one, as `Change.avoid` takes them."""
+    old_results: OldResults | None = None
+
+    @property
+    def risks_results(self) -> bool:
+        """Whether it may write over results of which no copy is made."""
+        return bool(self.old_results and not self.old_results.are_copied)
 
     @property
     def jobs(self) -> tuple[Job, ...]:

@@ -6,25 +6,36 @@ import posixpath
 import re
 import secrets
 import shlex
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from jobdash.context import ClusterContext
-from jobdash.errors import JobdashError, ManyMailsError, OutcomeUnknownError, UsageError
+from jobdash.errors import (
+    JobdashError,
+    LargeUploadError,
+    ManyMailsError,
+    NeedsConsentError,
+    OutcomeUnknownError,
+    UsageError,
+)
 from jobdash.model.actions import Action
-from jobdash.model.text import plural
+from jobdash.model.text import list_some, plural
 from jobdash.model.units import format_size
 from jobdash.runs.archive import OnProgress
 from jobdash.runs.folders import NAME, NameTakenError, RunFolders
 from jobdash.runs.job_resources import group_by_resources
 from jobdash.runs.job_script import job_script, run_files, shard_size
+from jobdash.runs.kept import KEPT_FOLDER
 from jobdash.runs.manifest import Manifest, StoredRun
+from jobdash.runs.mirror import Mirror
 from jobdash.runs.request import Request
 from jobdash.runs.submit import collect_job, plan_batches, send
 from jobdash.runs.uploads import Uploads
 from jobdash.runs.work.command_line import ClusterScript
 from jobdash.runs.work.program import Program, WorkKind
+from jobdash.runs.workdir_mirror import WorkdirMirror
 from jobdash.schedulers.mail import require_mailer
 from jobdash.schedulers.submission import RefusedError, Submission, UserScript
 
@@ -37,8 +48,10 @@ class Draft:
     request: Request
     script: str
     files: dict[str, bytes | None]
-    uploads: Uploads
-    carried: Uploads
+    uploads: Mirror
+    carried: Mirror
+    left_out: str | None
+    """A line that names what the upload leaves out."""
     submissions: list[Submission]
 
 
@@ -103,30 +116,37 @@ async def draft(context: ClusterContext, request: Request) -> Draft:
     # What cannot be written into a submission should fail now, not after the upload.
     submitter.describe(submissions)
     script = job_script(run, program, request, config, launcher)
+    carried = Uploads()
+    carried.roots = {name: {**files} for name, files in program.carried.items()}
     return Draft(
         run=run,
         request=request,
         script=script,
         files=run_files(run, program, request, script),
-        uploads=uploads,
-        carried=Uploads({name: {**files} for name, files in program.carried.items()}, "_code"),
+        uploads=(WorkdirMirror if manifest.workdir else Mirror)(context.shell, run, uploads),
+        carried=Mirror(context.shell, run, carried, "_code"),
+        left_out=uploads.describe_left_out(),
         submissions=submissions,
     )
 
 
-def describe(context: ClusterContext, draft: Draft) -> str:
-    """Values of variables are left out: they may be secrets."""
-    run = draft.run
+async def describe(context: ClusterContext, draft: Draft) -> str:
+    """Return what `start` would send. Values of variables are left out: they may be secrets."""
+    run, in_the_way = draft.run, []
+    if isinstance(draft.uploads, WorkdirMirror) and draft.uploads.entries:
+        in_the_way = await draft.uploads.foresee_kept()
     sizes = {name: len(content) for name, content in draft.files.items() if content is not None}
     listing = [f"{run.path}/{name}  {format_size(size)}" for name, size in sizes.items()]
     listing += [
-        f"{each.destination(run)}/{name}  {format_size(path.stat().st_size)}"
+        f"{each.destination}/{name}  {format_size(path.stat().st_size)}"
         for each in (draft.carried, draft.uploads)
         for name, path in each.entries.items()
         if path
     ]
     sections = {
         plural(len(listing), "file"): "\n".join(listing),
+        "not sent": draft.left_out or "",
+        f"different on the cluster, and kept in {run.workdir}/{KEPT_FOLDER}": "\n".join(in_the_way),
         "variables in _code/env.sh": " ".join(draft.request.env),
         "job.sh": draft.script,
         "mail": plural(mails, "mail") if (mails := _mails(context, draft)) else "",
@@ -141,36 +161,83 @@ def _mails(context: ClusterContext, draft: Draft) -> int:
     return sum(len(each.indices) if mailer.per_task else 1 for each in draft.submissions)
 
 
-async def start(context: ClusterContext, draft: Draft, on_progress: OnProgress | None) -> None:
-    """Either the run is submitted, or nothing of it stays; unless the outcome is unknown."""
-    if (mails := _mails(context, draft)) > ManyMailsError.FEW and not draft.request.many_mails:
-        raise ManyMailsError(mails)
+async def start(
+    context: ClusterContext,
+    draft: Draft,
+    on_progress: OnProgress | None,
+    on_note: Callable[[str], None],
+) -> None:
+    """Upload and submit the run. If that fails, nothing of it stays, unless the outcome is unknown.
+
+    `on_note` gets each line that the user must see: what was left out, and what was moved.
+    """
+    if (mails := _mails(context, draft)) > ManyMailsError.FEW:
+        _require_consent(draft.request, ManyMailsError(mails))
     folders, run, submitting = RunFolders(context), draft.run, False
+    mirrors = [each for each in (draft.carried, draft.uploads) if each.entries]
+
+    def tell() -> None:
+        for note in filter(None, (draft.left_out, draft.uploads.describe_kept())):
+            on_note(note)
+
     try:
-        mirrored = [each for each in (draft.carried, draft.uploads) if each.roots]
-        await folders.create(run, draft.files, None if mirrored else on_progress)
+        await folders.create(run, draft.files, None if mirrors else on_progress)
+        for each in mirrors:
+            await each.compare()
+        _check_size(draft)
         sent = 0
-        for each in mirrored:
-            sent += await each.mirror(context.shell, run, _after(sent, on_progress))
+        for each in mirrors:
+            await each.send(_after(sent, on_progress))
+            sent += sum(each.sizes_to_send.values())
         submitting = True
         await send(context, run, draft.submissions)
     except NameTakenError:
         raise
     except (JobdashError, asyncio.CancelledError) as error:
         if submitting and isinstance(error, OutcomeUnknownError | asyncio.CancelledError):
+            tell()
             raise
-        with suppress(JobdashError):
-            if isinstance(error, RefusedError) and error.batches:
-                jobs = await context.scheduler.lookup(error.batches)
-                await context.scheduler.control(Action.CANCEL, [job for job in jobs if job.active])
-            found = await folders.find(run.name)
-            if found and found.manifest == run.manifest:
-                await folders.delete([run], draft.uploads.undo_script(run))
+        try:
+            await _take_back(context, draft, error)
+        except JobdashError:
+            tell()
         if isinstance(error, OutcomeUnknownError):
             raise OutcomeUnknownError(
                 f"The upload to {context.name} was cut off, and no job was sent. Submit again."
             ) from None
         raise
+    tell()
+    await draft.uploads.finish()
+
+
+async def _take_back(context: ClusterContext, draft: Draft, error: BaseException) -> None:
+    """Cancel what the scheduler took, undo the upload, and delete the run's folder."""
+    if isinstance(error, RefusedError) and error.batches:
+        jobs = await context.scheduler.lookup(error.batches)
+        await context.scheduler.control(Action.CANCEL, [job for job in jobs if job.active])
+    folders = RunFolders(context)
+    found = await folders.find(draft.run.name)
+    if found and found.manifest == draft.run.manifest:
+        await folders.delete([draft.run], draft.uploads.undo_script())
+
+
+def _check_size(draft: Draft) -> None:
+    """Ask first if the files that the cluster lacks are large."""
+    sizes: Counter[str] = Counter()
+    for name, size in draft.uploads.sizes_to_send.items():
+        sizes[name.partition("/")[0]] += size
+    if sizes.total() > LargeUploadError.LIMIT_BYTES:
+        largest = [f"{name} ({format_size(size)})" for name, size in sizes.most_common()]
+        fact = (
+            f"That would upload {format_size(sizes.total())}: {list_some(largest)}. "
+            "--exclude leaves files out."
+        )
+        _require_consent(draft.request, LargeUploadError(fact))
+
+
+def _require_consent(request: Request, question: NeedsConsentError) -> None:
+    if not (request.yes or type(question) in request.agreed):
+        raise question
 
 
 def _after(earlier: int, tell: OnProgress | None) -> OnProgress | None:
@@ -208,7 +275,7 @@ def _check(
 
 
 def _uploads(request: Request, program: Program, own: UserScript | None) -> Uploads:
-    uploads = Uploads()
+    uploads = Uploads(request.exclude)
     for path in request.upload:
         uploads.add(path)
     if own and program.own_file and not program.own_folder:

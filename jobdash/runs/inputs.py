@@ -17,7 +17,7 @@ from jobdash.errors import UsageError
 from jobdash.model.nearest import did_you_mean
 from jobdash.model.text import one_line, plural
 from jobdash.runs.matlab import mat
-from jobdash.runs.tables import as_numbers, read_table
+from jobdash.runs.tables import as_numbers, points_may_group, read_table
 
 MAX_INPUTS = 1_000_000
 MAX_BYTES = 2 * 2**30
@@ -45,6 +45,8 @@ class Inputs:
     untyped: bool = False
     """Read from plain text, in which a number looks like any other word."""
     decimal_comma: bool = False
+    points_group: bool = False
+    """Whether `1.200` could mean 1200."""
     from_mat: bool = False
     """Then the values are MATLAB's arrays, and `cells` makes them plain."""
     keeps_arrays: bool = False
@@ -80,7 +82,8 @@ class Inputs:
                 table = read_table(file, source, header)
                 rows = at_most(table.rows)
                 comma, comments = table.delimiter != ",", len(table.comments)
-                inputs = cls(rows, source, table.columns, True, comma, comments=comments)
+                grouping = points_may_group(rows, table.delimiter)
+                inputs = cls(rows, source, table.columns, True, comma, grouping, comments=comments)
             elif form == "jsonl":
                 whole = _json_array(file) if path.suffix.lower() == ".json" else None
                 values = at_most(_json_values(file, source) if whole is None else whole)
@@ -166,7 +169,7 @@ class Inputs:
         cells = self.cells(column)
         where = f"column {column!r} of {self.source}" if column else self.source
         if self.untyped and column not in self._numbers:
-            self._numbers[column] = as_numbers(cells, where, self.decimal_comma)
+            self._numbers[column] = as_numbers(cells, where, self.decimal_comma, self.points_group)
         return self._numbers.get(column, cells)
 
     def describe(self, *, as_text: bool) -> str:

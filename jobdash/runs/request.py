@@ -1,9 +1,10 @@
 """What a user asks for when submitting."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from jobdash.errors import NeedsConsentError
 from jobdash.model.resources import variables
 from jobdash.runs.work.command_line import ClusterScript, Command
 from jobdash.runs.work.program import Work
@@ -31,10 +32,13 @@ class Request:
     options: Sequence[str] = ()
     launcher_options: Sequence[str] = ()
     mail: str | None = None
-    many_mails: bool = False
-    """Whether the user has agreed to a mail for each of many jobs."""
+    yes: bool = False
+    """Whether the user agrees beforehand to many mails, and to a large upload."""
+    agreed: Collection[type[NeedsConsentError]] = ()
+    """The questions that the user has answered with yes."""
 
     upload: Sequence[Path] = ()
+    exclude: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     workdir: str | None = None
     path: Sequence[str] = ()

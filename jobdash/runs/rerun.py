@@ -15,6 +15,7 @@ from jobdash.model.job import Job
 from jobdash.model.resources import Resources
 from jobdash.runs.folders import RunFolders
 from jobdash.runs.manifest import StoredRun
+from jobdash.runs.run_files import UPLOADS_LIST
 from jobdash.runs.status import slots_of
 from jobdash.runs.submit import Order, collect_job, plan_orders, send
 from jobdash.runs.work.program import WorkKind
@@ -29,6 +30,7 @@ _COPY = """\
 mkdir -m 700 {new} && cd {new} || exit 1
 {{ mkdir logs results _state submissions && cp -Rp {old}/_code . && rm -f _code/done &&
   {{ [ ! -d {old}/inputs ] || cp -Rp {old}/inputs .; }} && {work} &&
+  {{ [ ! -f {old}/{uploads_list} ] || cp {old}/{uploads_list} {uploads_list}; }} &&
   printf %s {exports} >>_code/env.sh && printf %s {script} >job.sh && chmod +x job.sh &&
   printf '%s\\n' {manifest} >manifest.json; }} || {{ cd / && rm -rf {new}; exit 1; }}"""
 
@@ -48,6 +50,28 @@ def exports(env: Mapping[str, str]) -> str:
     return "".join(f"export {name}={quote(value)}\n" for name, value in env.items())
 
 
+def can_copy_submit_file(run: StoredRun, jobs: Sequence[Job], amendment: Amendment) -> bool:
+    """Tell whether a submit file's run can run again as a copy, in a folder of its own.
+
+    If not, the scheduler rebuilds its jobs, which can change their arguments and variables.
+    """
+    own = run.manifest.own
+    paths = [*own.logs, *own.needs] if own else []
+    is_self_contained = not run.manifest.workdir and not any(
+        path.startswith("/") or ".." in path.split("/") for path in paths
+    )
+    is_unchanged = not amendment.env and amendment.arguments is None
+    # Without a count in its `queue` line, only several jobs show that it was named as a whole.
+    is_whole = _is_whole(run, jobs) and bool((own and own.indices) or jobs[1:])
+    return amendment.anew and is_self_contained and is_unchanged and is_whole
+
+
+def _is_whole(run: StoredRun, jobs: Sequence[Job]) -> bool:
+    manifest = run.manifest
+    every_slot = (manifest.own and manifest.own.indices) or range(manifest.slots)
+    return {slot for job in jobs for slot in slots_of(job)}.issuperset(every_slot)
+
+
 async def plan_rerun(
     context: ClusterContext,
     run: StoredRun,
@@ -56,8 +80,7 @@ async def plan_rerun(
 ) -> RestartStep:
     manifest, path = run.manifest, f"{run.path}/job.sh"
     jobs = tuple(job for some in orders.values() for job in some)
-    whole = (manifest.own and manifest.own.indices) or range(manifest.slots)
-    if not {slot for job in jobs for slot in slots_of(job)}.issuperset(whole):
+    if not _is_whole(run, jobs):
         why = f"It is part of a run, which runs again as a whole. Name {context.name}:{run.name}."
         return RestartStep.refused(jobs, why)
     file = (await read_files(context.shell, {path: LARGEST_SCRIPT}, "surrogateescape")).get(path)
@@ -65,7 +88,8 @@ async def plan_rerun(
         return RestartStep.refused(jobs, f"{path} is gone. Submit it anew.")
     script, about, arguments = file.text, manifest.about, amendment.arguments
     shown, had = manifest.summary, list[str]()
-    if manifest.kind is WorkKind.JOB:
+    is_submit_file = bool(manifest.own and manifest.own.description)
+    if manifest.kind is WorkKind.JOB and not is_submit_file:
         task, _, rest = script.rpartition(_TASK_END)
         _, is_script, tail = task.partition(_OWN_SCRIPT)
         program, *had = [manifest.summary, *shlex.split(tail)] if is_script else shlex.split(about)
@@ -77,7 +101,7 @@ async def plan_rerun(
     elif arguments is not None:
         return RestartStep.refused(jobs, "A map takes its arguments from its inputs. Map it anew.")
     caveat = (
-        "It has logs of its own, but works in the same folder: it may write over results."
+        "It has logs of its own, but works in the folder that the old run was given."
         if manifest.workdir
         else "It gets a folder of its own, with the uploads as they now are in the old one."
     )
@@ -86,6 +110,7 @@ async def plan_rerun(
         method="submit a copy of the run",
         caveats=(caveat,),
         overwrites_logs=False,
+        own_folder=not manifest.workdir,
         command=shown,
         arguments=tuple(had) if arguments is None else arguments,
         recipe=RunCopy(run, script, orders, amendment.env, about),
@@ -128,6 +153,7 @@ async def _copied(context: ClusterContext, copy: RunCopy) -> StoredRun:
         _COPY.format(
             old=quote(old.path),
             new=quote(run.path),
+            uploads_list=UPLOADS_LIST,
             work=":" if manifest.workdir else work if uploads else "mkdir work",
             exports=quote(exports(copy.env)),
             script=quote(script),

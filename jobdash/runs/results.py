@@ -26,7 +26,9 @@ class Value:
     pickled: bytes | None = None
     """A Python function's exact value or exception, if asked for and not the same as `plain`."""
     inexact: bool = False
-    """Whether text stands in `plain` for a part of a MATLAB value that JSON cannot hold."""
+    """Whether `plain` lacks something, as JSON cannot hold all of the value."""
+    binary: bytes | None = None
+    """A command's exact output, if that is not UTF-8 text."""
 
 
 async def read_values(
@@ -54,7 +56,7 @@ def _value(kind: WorkKind, number: int, files: dict[str, bytes]) -> Value:
             number, error=(error and _text(error)) or None, pickled=files.get(f"{number}.exc")
         )
     if kind is WorkKind.COMMAND:
-        return Value(number, True, _text(data))
+        return _output(number, data)
     try:
         return Value(
             number,
@@ -74,11 +76,18 @@ async def _job_outputs(context: ClusterContext, run: StoredRun) -> list[Value]:
     logs = [job.stdout for _, job in jobs if job.state is State.COMPLETED and job.stdout]
     files = await archive.receive(context.shell, run.path, f"printf '%s\\n' {shlex.join(logs)}")
     return [
-        Value(slot, True, _text(files.get(job.stdout or "", b"")))
+        _output(slot, files.get(job.stdout or "", b""))
         if job.state is State.COMPLETED
         else Value(slot)
         for slot, job in jobs
     ]
+
+
+def _output(number: int, data: bytes) -> Value:
+    try:
+        return Value(number, True, data.decode().rstrip("\n"))
+    except UnicodeDecodeError:
+        return Value(number, True, _text(data), inexact=True, binary=data)
 
 
 def _text(data: bytes) -> str:

@@ -1,13 +1,12 @@
 """The operations on runs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from shlex import quote
 
 from jobdash.context import ClusterContext
-from jobdash.errors import JobdashError
-from jobdash.model.job import Job, State
+from jobdash.model.job import Job
 from jobdash.runs import create
 from jobdash.runs.archive import OnProgress
 from jobdash.runs.folders import RunFolders
@@ -16,30 +15,35 @@ from jobdash.runs.matlab.values import SavedValues, collect_error, save_values
 from jobdash.runs.request import Request
 from jobdash.runs.restarter import RunRestarter
 from jobdash.runs.results import Value, read_values
-from jobdash.runs.status import RunStatus, read_statuses
-from jobdash.runs.work.program import WorkKind
+from jobdash.runs.run_files import FetchScope, fetch_scope, measure_runs
+from jobdash.runs.status import RunStatus, read_statuses, slots_of
 from jobdash.schedulers.protocol import Restarter
 
 _VERSION = 'import sys; print("jobdash-python", *sys.version_info[:2])'
 
 
 class Runs:
-    """Submits, reads and deletes the runs of one cluster."""
+    """Submits and reads the runs of one cluster."""
 
     def __init__(self, context: ClusterContext) -> None:
         self._context = context
         self._folders = RunFolders(context)
 
-    async def start(self, request: Request, on_progress: OnProgress | None = None) -> str:
-        """Returns the run's name."""
+    async def start(
+        self,
+        request: Request,
+        on_progress: OnProgress | None = None,
+        on_note: Callable[[str], None] = lambda note: None,
+    ) -> str:
+        """Submit a new run, and return its name."""
         self._context.require_writable("submit")
         draft = await create.draft(self._context, request)
-        await create.start(self._context, draft, on_progress)
+        await create.start(self._context, draft, on_progress, on_note)
         return draft.run.name
 
     async def describe(self, request: Request) -> str:
         """What `start` would send."""
-        return create.describe(self._context, await create.draft(self._context, request))
+        return await create.describe(self._context, await create.draft(self._context, request))
 
     async def find(self, name: str) -> StoredRun | None:
         return await self._folders.find(name)
@@ -77,15 +81,18 @@ class Runs:
     def restarter(self, name: str) -> Restarter:
         return RunRestarter(self._context, name)
 
-    async def outputs(self, name: str) -> list[str]:
-        """The logs, the results, and the work folder if it is the run's own."""
-        run = await self.find(name)
-        if run is None:
-            return []
-        parts = ["logs", *(() if run.manifest.kind is WorkKind.JOB else ("results",))]
-        return [f"{run.path}/{part}" for part in parts] + (
-            [] if run.manifest.workdir else [run.workdir]
-        )
+    async def fetch_scope(self, jobs: Sequence[Job], siblings: Sequence[Job]) -> FetchScope:
+        """Return what a fetch of these jobs takes from their runs, given the runs' other jobs."""
+        found = [await self.find(name) for name in {job.run for job in jobs if job.run}]
+        some_slots: dict[str, set[int]] = {job.run: set() for job in siblings if job.run}
+        for job in jobs:
+            if job.run in some_slots:
+                some_slots[job.run].update(slots_of(job))
+        return await fetch_scope(self._context.shell, [run for run in found if run], some_slots)
+
+    async def sizes(self, runs: Sequence[StoredRun]) -> list[int]:
+        """Return the bytes in each run's folder."""
+        return await measure_runs(self._context.shell, runs)
 
     async def values(
         self, run: StoredRun, numbers: Sequence[int] | None = None, *, pickles: bool = False
@@ -100,34 +107,6 @@ class Runs:
 
     async def collect_error(self, run: StoredRun) -> str:
         return await collect_error(self._context, run)
-
-    async def delete(self, runs: Sequence[StoredRun]) -> None:
-        """Refuses if any has a job in the queue at this moment."""
-        self._context.require_writable("delete a run")
-        wanted = {(run.name, run.manifest.created) for run in runs}
-        current, _ = await self._folders.all()
-        same = [run for run in current if (run.name, run.manifest.created) in wanted]
-        for status in await read_statuses(self._context, same):
-            self._require_ended(status)
-        await self._folders.delete(same)
-
-    async def deletable(self, run: StoredRun) -> RunStatus:
-        return self._require_ended(await self.status(run))
-
-    def _require_ended(self, status: RunStatus) -> RunStatus:
-        status.require_in_sight(self._context.name)
-        if status.active:
-            ref = f"{self._context.name}:{status.run.name}"
-            raise JobdashError(f"{ref} still has jobs. Wait, or `jobdash cancel {ref}` first.")
-        return status
-
-    async def discard_if_asked(self, run: StoredRun) -> None:
-        """Delete a run that asked for it, if all its jobs have succeeded."""
-        if not run.manifest.delete_on_success or self._context.read_only:
-            return
-        status = await self.status(await self.require(run.name))
-        if all(job.state is State.COMPLETED for job in status.latest().values()):
-            await self._folders.delete([run])
 
     async def python_version(self) -> tuple[int, int] | None:
         """Of the Python that jobs will use, if the login node can run it."""

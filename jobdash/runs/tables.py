@@ -4,7 +4,7 @@ import csv
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -19,6 +19,7 @@ _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _WHOLE = re.compile(r"[+-]?(?:0|[1-9]\d*)", re.ASCII)
 _REAL = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,. ']\d{3})+(?:[.,]\d+)?", re.ASCII)
+_COMMA_DECIMAL = re.compile(r"[+\u2212-]?[\d.]*,\d+(?:[eE][+-]?\d+)?\W*")
 # A well or a clone. Programs write a number's exponent with a sign or after a point.
 _CODE = re.compile(r"\d+E\d+", re.ASCII)
 # A spreadsheet's error is no comment.
@@ -83,7 +84,26 @@ def read_table(file: Iterable[str], source: str, header: bool | None = None) -> 
     return Table(tuple(filter(None, names)), body, delimiter, comments)
 
 
-def as_numbers(cells: Sequence[str], where: str, decimal_comma: bool) -> Sequence[Any]:
+def points_may_group(rows: Iterable[Mapping[str, str]], delimiter: str) -> bool:
+    """Tell whether `1.200` could mean 1200 in this table.
+
+    It could beside a decimal comma, and between semicolons unless some cell has a decimal point.
+    """
+    has_decimal_point = False
+    for cell in (cell for row in rows for cell in row.values()):
+        if "," in cell and _COMMA_DECIMAL.fullmatch(cell):
+            return True
+        has_decimal_point = has_decimal_point or _has_decimal_point(cell)
+    return delimiter == ";" and not has_decimal_point
+
+
+def _has_decimal_point(word: str) -> bool:
+    return "." in word and bool(_REAL.fullmatch(word)) and not _GROUPED.fullmatch(word)
+
+
+def as_numbers(
+    cells: Sequence[str], where: str, decimal_comma: bool, points_group: bool = False
+) -> Sequence[Any]:
     """The cells as numbers if the column holds numbers, with None where one is missing.
 
     Cells that differ as text, such as 1.1 and 1.10, never become equal: their column stays text.
@@ -112,11 +132,12 @@ def as_numbers(cells: Sequence[str], where: str, decimal_comma: bool) -> Sequenc
         )
     if all(map(_GROUPED.fullmatch, commas)):
         unclear += commas
-    unclear += [word for word in plain if commas and _GROUPED.fullmatch(word)]
+    if commas or (points_group and not any(map(_has_decimal_point, plain))):
+        unclear += filter(_GROUPED.fullmatch, plain)
     if unclear:
         raise UsageError(
             f"{unclear[0]!r} in {where} could be several numbers. Write numbers with a decimal "
-            "point and no thousands separator, or use JSON lines."
+            "point and no thousands separator, between commas or tabs; or use JSON lines."
         )
     values = {word: _number(word) for word in numbers}
     if len(set(values.values())) < len(values):

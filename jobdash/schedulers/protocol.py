@@ -87,6 +87,8 @@ class RestartStep:
     refusal: str | None = None
     """Why these jobs cannot be restarted at all."""
     overwrites_logs: bool = True
+    own_folder: bool = False
+    """For new work: it gets a work folder of its own, so no old result is at risk."""
     repartitions: bool = False
     """The scheduler chooses a partition afresh, so the old one's limits do not count."""
     command: str = ""

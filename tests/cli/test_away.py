@@ -254,4 +254,5 @@ def test_without_the_extra_only_messages_are_refused(webhook, tmp_path, monkeypa
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['apprise'] = None")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert jobdash_json("ls") == []
-    assert "pip install 'jobdash[notify]'" in jobdash("watch", status=2).stderr
+    said = jobdash("watch", status=2).stderr
+    assert "pipx install --force '.[notify]'" in said and "jobdash[" not in said

@@ -7,11 +7,11 @@ from typing import Any
 import click
 from rich.progress import BarColumn, DownloadColumn, TextColumn, TransferSpeedColumn
 
-from jobdash.cli.common.runtime import confirm, err, progress_bar, stacked
+from jobdash.cli.common.runtime import confirm, err, progress_bar, stacked, warn
 from jobdash.cli.runs import print_values
 from jobdash.cli.wait import wait_with_progress
 from jobdash.cluster.cluster import Cluster
-from jobdash.errors import ManyMailsError
+from jobdash.errors import NeedsConsentError
 from jobdash.model.job import State
 from jobdash.model.tally import overall_state
 from jobdash.model.text import printable
@@ -50,7 +50,14 @@ request_options = stacked(
         "--upload",
         multiple=True,
         type=click.Path(path_type=Path),
-        help="Mirror a file or folder into the work folder. Repeatable.",
+        help="Mirror a file or folder into the work folder, less its secrets and virtual "
+        "environments. Repeatable.",
+    ),
+    click.option(
+        "--exclude",
+        multiple=True,
+        metavar="PATTERN",
+        help="Leave these files out of the upload, such as '*.ckpt'. Repeatable.",
     ),
     click.option(
         "--env",
@@ -73,7 +80,9 @@ request_options = stacked(
         help="Try what fails up to N more times.",
     ),
     click.option("--mail", metavar="ADDRESS", help="Have the scheduler send mail at the end."),
-    click.option("-y", "--yes", "many_mails", is_flag=True, help="Accept a mail for each job."),
+    click.option(
+        "-y", "--yes", is_flag=True, help="Accept an upload over 500 MB, or a mail for each job."
+    ),
     click.option("--wait", is_flag=True, help="Wait, then print the results."),
     click.option("--dry-run", is_flag=True, help="Print what would be sent, and stop."),
 )
@@ -96,6 +105,7 @@ async def send(cluster: Cluster, request: Request, *, dry_run: bool) -> str | No
         TransferSpeedColumn(),
     )
     bar = progress.add_task("", visible=False)
+    notes: list[str] = []
 
     def show(sent: int, total: int) -> None:
         # Starting takes the cursor, so it waits until any login prompt is over.
@@ -103,13 +113,18 @@ async def send(cluster: Cluster, request: Request, *, dry_run: bool) -> str | No
         progress.update(bar, completed=sent, total=total, visible=True)
 
     try:
-        name = await cluster.submit(request, show)
-    except ManyMailsError as error:
-        confirm(f"{error} Go ahead?", yes=False)
-        name = await cluster.submit(replace(request, many_mails=True), show)
+        while True:
+            try:
+                name = await cluster.submit(request, show, notes.append)
+                break
+            except NeedsConsentError as error:
+                confirm(error.question, yes=False)
+                request = replace(request, agreed=[*request.agreed, type(error)])
     finally:
         if progress.live.is_started:
             progress.stop()
+        for note in notes:
+            warn(note)
     click.echo(f"{cluster.name}:{name}")
     if request.upload:
         err.print(f"Uploaded what was new or changed: {format_size(progress.tasks[0].completed)}.")

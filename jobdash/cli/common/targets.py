@@ -61,7 +61,7 @@ async def choose(
         for cluster, selection in await fleet.resolve_all(refs):
             chosen[cluster].append(selection)
         return chosen, 0
-    if not (wanted := Filter.parse(filter_text)):
+    if not (wanted := fleet.parse_filter(filter_text)):
         raise UsageError(f"An empty filter would {verb} every job. For that, write cluster:NAME.")
     listed, failures = await fleet.each(Cluster.refresh)
     for cluster, jobs in listed:

@@ -193,9 +193,25 @@ async def _values(fleet: Fleet, folder: Path, asked: dict[str, Any]) -> Reply:
     if numbers := [value.number for value in saved.values if not value.succeeded]:
         missing = "Nothing is collected yet." if saved.collected else _missing(numbers, run)
         missing = f"{ref}: {missing} jobdash.Run('{ref}') has `status`, `failures` and `restart`."
-    else:
-        await cluster.delivered(run)
-    return {"outputs": outputs, "single": settings.single or saved.collected, "missing": missing}
+    deletes = run.manifest.delete_on_success and not numbers
+    if deletes and (asked["wanted"] < outputs or any(each.inexact for each in saved.values)):
+        warn(f"{ref} was not deleted, as it holds more than these outputs.")
+        deletes = False
+    return {
+        "outputs": outputs,
+        "single": settings.single or saved.collected,
+        "missing": missing,
+        "collected": saved.collected,
+        "deletes": deletes,
+    }
+
+
+async def _loaded(fleet: Fleet, _: Path, asked: dict[str, Any]) -> Reply:
+    """Apply `delete_on_success`. MATLAB asks for this once it holds the values."""
+    cluster, run = await fleet.resolve_run(asked["ref"])
+    if kept := await cluster.cleaner.delete_if_asked(run, collected=bool(asked["collected"])):
+        warn(kept)
+    return {"done": True}
 
 
 async def _failures_of(cluster: Cluster, run: StoredRun, selection: Selection) -> list[CallFailure]:
@@ -218,4 +234,5 @@ _OPERATIONS: dict[str, Callable[[Fleet, Path, dict[str, Any]], Awaitable[Reply]]
     "wait": _wait,
     "failures": _failures,
     "values": _values,
+    "loaded": _loaded,
 }

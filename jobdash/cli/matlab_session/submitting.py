@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from jobdash.cli import map as map_command
+from jobdash.cli.common.runtime import warn
 from jobdash.cli.common.submit_options import request_for
 from jobdash.cli.matlab_session.flags import parse
 from jobdash.cluster.fleet import Fleet
@@ -65,7 +66,7 @@ async def submit(fleet: Fleet, folder: Path, asked: dict[str, Any]) -> dict[str,
         click.echo(printable(await cluster.describe(request)), nl=False)
         return {"ref": ""}
     sent = [0]
-    run = await cluster.submit(request, lambda done, _: sent.append(done))
+    run = await cluster.submit(request, lambda done, _: sent.append(done), warn)
     ref = f"{cluster.name}:{run}"
     click.echo(f"{ref}: sent {plural(work.count, 'call')} and {format_size(sent[-1])} of files.")
     returned = settings.collect_outputs if settings.collects else settings.outputs

@@ -45,7 +45,7 @@ classdef Run
 
     function ok = wait(run)
       %WAIT Wait for the end, and throw the first failure. With an output, say if all succeeded.
-      %   Example: while ~run.wait(), run.restart(); end
+      %   Example: if ~run.wait(), run.why(); end
       reply = jobdash.internal.wait(struct('ref', run.ref), nargout == 0);
       if nargout > 0
         ok = isempty(reply.message);

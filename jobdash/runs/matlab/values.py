@@ -58,6 +58,11 @@ async def save_values(
     return SavedValues(values=values, settings=settings, collected=collected, apart=apart)
 
 
+def folder_for_large_values(file: Path) -> Path:
+    """Return where the values go that cannot be put into this MAT-file."""
+    return file.with_name(f"{file.stem}-values")
+
+
 async def collect_error(context: ClusterContext, run: StoredRun) -> str:
     """Why the run's `collect` function last failed; empty if that is not known."""
     found = await archive.receive(context.shell, f"{run.path}/results", f"echo {_COLLECTED}.err")
@@ -107,7 +112,7 @@ def _write(values: Sequence[Value], shape: Sequence[int], folder: Path, file: Pa
             own = folder / f"{value.number}.mat"
             array = _taken_out(own) if own.exists() else mat.from_plain(value.plain)
             if own.exists() and (array is None or size + len(array.body) > mat.MAX_BYTES):
-                apart[at] = file.with_name(f"{file.stem}-values") / f"{at + 1}.mat"
+                apart[at] = folder_for_large_values(file) / f"{at + 1}.mat"
                 apart[at].parent.mkdir(exist_ok=True)
                 own.replace(apart[at])
                 array = None

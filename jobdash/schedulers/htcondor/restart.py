@@ -234,7 +234,7 @@ def _judge(job: Job, ad: Ad, sources: dict[str, ScriptFile], amendment: Amendmen
             "HTCondor shows a job's variables to other users, so pass no secret this way."
         )
     if amendment.anew:
-        caveats.append("It has a log of its own, but may write over the old job's results.")
+        caveats.append("It has a log of its own, but works in the same folder.")
     if "JobdashTag" not in ad and not any(path in sources for path in submit_file_paths(ad)):
         caveats.append("Its submit file is gone, so only well-known +attributes are kept.")
     step = RestartStep(jobs=(), method=_REBUILD, caveats=tuple(caveats), doubt=doubt)

@@ -55,7 +55,9 @@ async def start(monitor: Monitor, table: JobTable, plan: RestartPlan) -> None:
 
 
 def _proposal(plan: RestartPlan) -> Proposal[RestartPlan]:
-    answer = {"a": "submit despite the doubt"} if plan.doubts else {"y": "submit"}
+    answer = {"y": "submit"}
+    if plan.doubts or plan.risks_results:
+        answer = {"a": f"submit despite the {'doubt' if plan.doubts else 'risk'}"}
     before = {"gpus": "none"} | describe_fields(plan.jobs[:1])
     assumed = {name: f"{was}, as before" for name, was in before.items()}
     assumed |= {"args": "none", "env": "variables to set, as in LR=0.3 SEED=2"}

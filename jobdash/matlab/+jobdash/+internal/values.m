@@ -31,4 +31,12 @@ function outputs = values(ref, options, wanted, waits)
   if ~isempty(reply.missing)
     warning('jobdash:missingValues', '%s', reply.missing);
   end
+  if reply.deletes
+    % Only now, since loading can fail. If deleting fails, the caller must still get the values.
+    try
+      jobdash.internal.ask(struct('verb', 'loaded', 'ref', ref, 'collected', reply.collected));
+    catch failure
+      warning('jobdash:notDeleted', '%s', failure.message);
+    end
+  end
 end

@@ -69,7 +69,7 @@ def caveats(again: Resubmission, job: Job, known: Knowledge) -> Iterator[str]:
     if again.asked.get("dependency") not in (None, "singleton") and job.started is not None:
         yield "Its dependency, which was met, is left out."
     if again.anew:
-        yield "It has a log of its own, but works in the same folder: it may write over results."
+        yield "It has a log of its own, but works in the same folder."
 
 
 def _unset_variables(again: Resubmission, known: Knowledge) -> list[str]:

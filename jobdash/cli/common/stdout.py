@@ -1,0 +1,31 @@
+"""Checking that what was printed has arrived, before its original is deleted."""
+
+import io
+import os
+import select
+import stat
+import sys
+
+_READER_MILLISECONDS = 300
+
+
+def reached_the_reader() -> bool:
+    """Tell whether all output so far is on disk, or with a reader that still wants more.
+
+    A reader such as `head` takes a whole block, drops most of it, and exits. No write fails, so
+    only its early exit shows the loss.
+    """
+    sys.stdout.flush()
+    try:
+        descriptor = sys.stdout.fileno()
+    except io.UnsupportedOperation:  # It is captured in memory, as for MATLAB.
+        return True
+    mode = os.fstat(descriptor).st_mode
+    if stat.S_ISREG(mode):
+        # A network file system reports a full quota only now.
+        os.fsync(descriptor)
+    elif stat.S_ISFIFO(mode) and sys.platform != "win32":
+        hangup = select.poll()
+        hangup.register(descriptor, select.POLLHUP)
+        return not hangup.poll(_READER_MILLISECONDS)
+    return True

@@ -1,0 +1,68 @@
+"""Protecting an old job's results from a rerun that works in the same folder."""
+
+import re
+from collections.abc import Sequence
+from shlex import quote
+
+from jobdash.context import ClusterContext
+from jobdash.errors import JobdashError
+from jobdash.fetch.plan import FetchPlan
+from jobdash.logs.file_stats import print_paths
+from jobdash.model.job import Job
+from jobdash.repair.plan import OldResults
+from jobdash.runs.kept import new_kept_folder
+
+_COPY = """\
+cd {folder} && mkdir -p {kept} || exit 1
+{names} | {{ tar -cf - --no-recursion --null -T - || [ $? = 1 ] || echo failed >&3; }} |
+  tar -xpf - -C {kept} || echo failed >&3"""
+
+
+def earlier_reruns(job: Job, known: Sequence[Job]) -> list[Job]:
+    """Return the jobs of this name that have worked in its folder since it ended.
+
+    They may have written over its results already, and then theirs are the ones at risk.
+    """
+    return [
+        other
+        for other in known
+        if job.ended
+        and (other.submitted or 0) >= job.ended
+        and (other.workdir, _stem(other)) == (job.workdir, _stem(job))
+    ]
+
+
+def old_results_in(plan: FetchPlan, job: Job) -> OldResults | None:
+    """Return the files of a fetch plan that lie in the job's work folder, other than logs."""
+    folder = (job.workdir or "").rstrip("/")
+    found = [each for each in plan.files if not each.is_log]
+    found.sort(key=lambda each: -each.size)
+    sizes = {
+        each.remote.path.removeprefix(f"{folder}/"): each.size
+        for each in found
+        if each.remote.path.startswith(f"{folder}/")
+    }
+    if not sizes:
+        return None
+    name = re.sub(r"[^\w.-]", "_", job.run or job.batch)
+    return OldResults(folder or "/", sizes, new_kept_folder(name))
+
+
+async def copy_old_results(context: ClusterContext, results: OldResults) -> None:
+    """Copy them to their kept folder. A file that a running job changes meanwhile is no error."""
+    script = _COPY.format(
+        folder=quote(results.folder),
+        kept=quote(results.kept_folder),
+        names=print_paths(f"./{name}" for name in results.sizes),
+    )
+    done = await context.shell.run(f"exec 3>&1\n{script}", changes=True, timeout=600)
+    if not done.ok or done.stdout:
+        raise JobdashError(
+            f"Cannot copy the old results to {results.folder}/{results.kept_folder}: "
+            f"{done.stderr.strip()[-300:]}. Nothing was started. Check your quota, or move them."
+        )
+
+
+def _stem(job: Job) -> str:
+    """A rerun of a run has the old name with another random ending."""
+    return re.sub("-[0-9a-f]{6}$", "", job.run or job.name)
