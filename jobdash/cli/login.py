@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 
 import click
 
-from jobdash.cli.common.runtime import out, warn_unreachable, with_fleet
+from jobdash.cli.common.runtime import out, warn, warn_unreachable, with_fleet
 from jobdash.cluster.fleet import Fleet
 from jobdash.cluster.logins import log_in, log_out, remote_entries
 from jobdash.config.models import ClusterConfig
-from jobdash.errors import UnreachableError
+from jobdash.errors import JobdashError, UnreachableError, UsageError
 
 _clusters = click.argument("names", nargs=-1, metavar="[CLUSTER]...")
 
@@ -41,4 +41,9 @@ async def _for_each(
             out.print(await act(name, fleet.entries[name]))
         except UnreachableError as error:
             status = warn_unreachable({name: error})
+        except UsageError:
+            raise
+        except JobdashError as error:
+            warn(str(error))
+            status = status or error.exit_status
     return status

@@ -4,7 +4,7 @@ from collections import deque
 
 import click
 
-from jobdash.cli.common.runtime import out, warn, with_fleet
+from jobdash.cli.common.runtime import err, out, warn, with_fleet
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
 from jobdash.errors import JobdashError, LoginError, UnreachableError, UsageError
@@ -13,12 +13,16 @@ from jobdash.logs.multi_follower import MultiFollower
 from jobdash.logs.read_script import Absent
 from jobdash.logs.text import LineSplitter
 from jobdash.model.job import Job, Selection, State, Stream
-from jobdash.model.text import one_line, plural
+from jobdash.model.text import one_line, plural, printable
 from jobdash.model.words import describe_counts
+from jobdash.monitor.wording import describe_ending, describe_failure, read_findings
+from jobdash.repair.findings import failure_order, failures
 
 _PAUSE_SECONDS = 0.4
 _LARGE_BYTES = 2**20
 _LINES_OF_LARGE = 1000
+_MOST_LINES = 2**60
+_STDERR_BYTES, _STDERR_LINES = 2**14, 40
 _RESET = "\x1b[0m"
 
 
@@ -43,7 +47,8 @@ async def command(
 ) -> int:
     """Print a job's log.
 
-    For an array, cluster, DAG or run, each line starts with its task's id.
+    For an array, cluster, DAG or run, each line starts with its task's id. If the job fails, -f
+    ends with the last lines of its stderr and its error.
     """
     if stderr and events:
         raise UsageError("--stderr and --events name different logs. Give one of them.")
@@ -51,18 +56,18 @@ async def command(
     cluster, selection = await fleet.resolve(ref)
     jobs = selection.jobs if attempt is None else _attempts(selection, attempt)
     several = len(jobs) > 1 or jobs[0].count > 1
-    follow = follow and any(job.unsettled for job in jobs)
+    is_live = follow and any(job.unsettled for job in jobs)
 
     feed = MultiFollower(cluster.logs, stream, may_peek=not several)
     await feed.track(jobs)
     if lines is not None:
-        await feed.skip_to_last(lines)
-    elif follow and await feed.skip_to_last(_LINES_OF_LARGE, if_over=_LARGE_BYTES):
+        await feed.skip_to_last(min(lines, _MOST_LINES))
+    elif is_live and await feed.skip_to_last(_LINES_OF_LARGE, if_over=_LARGE_BYTES):
         warn(f"Starting {_LINES_OF_LARGE:,} lines from the end of a large log; -n changes that.")
 
     printer = _Printer(labelled=several and not events)
     try:
-        if follow:
+        if is_live:
             origins = {job.origin for job in jobs} if attempt else None
             jobs = await _follow(cluster, selection, feed, printer, origins)
         async for job, update in feed.updates():
@@ -71,10 +76,16 @@ async def command(
                 printer.finish(job)
     finally:
         printer.finish_all()
-    if follow:
-        warn(f"{selection.ref}: {describe_counts(jobs) if several else jobs[0].state}.")
-    if stream is Stream.STDOUT and not (printer.printed or several or lines == 0):
-        await _point_to_stderr(cluster, jobs[0])
+    if is_live and several:
+        warn(f"{selection.ref}: {describe_counts(jobs)}.")
+    if follow and (failed := failures(jobs)):
+        first = min(failed, key=failure_order)
+        await _tell_failure(cluster, selection, first, with_stderr=stream is Stream.STDOUT)
+    else:
+        if is_live and not several:
+            warn(f"{selection.ref}: {jobs[0].state}.")
+        if stream is Stream.STDOUT and not (several or lines == 0):
+            await _point_to_stderr(cluster, jobs[0], stdout_is_empty=not printer.printed)
     return _report_absences(selection, printer)
 
 
@@ -133,9 +144,37 @@ async def _follow(
     return jobs
 
 
-async def _point_to_stderr(cluster: Cluster, job: Job) -> None:
-    if any(await cluster.logs.tails([job], Stream.STDERR, 256)):
-        warn(f"{job.ref} wrote only to stderr. See `jobdash logs {job.ref} --stderr`.")
+async def _tell_failure(
+    cluster: Cluster, selection: Selection, job: Job, *, with_stderr: bool
+) -> None:
+    """Print the end of a failed job's stderr, where the traceback is, and then its error."""
+    if with_stderr and (lines := await _end_of_stderr(cluster, job)):
+        err.print(f"── the end of {one_line(job.ref)}'s stderr", style="dim")
+        err.print(printable("\n".join(lines)))
+    finding = (await read_findings(cluster, [job])).get(job.id)
+    is_task = len(selection.jobs) > 1 or selection.jobs[0].count > 1
+    told = (
+        describe_failure(job, finding)
+        if is_task
+        else f"{selection.ref}: {describe_ending(job, finding)}"
+    )
+    warn(one_line(f"{told.rstrip('.')}. See `jobdash why {selection.words}`."))
+
+
+async def _point_to_stderr(cluster: Cluster, job: Job, *, stdout_is_empty: bool) -> None:
+    if (stdout_is_empty or job.broken) and await _end_of_stderr(cluster, job):
+        what = "wrote only to stderr" if stdout_is_empty else "failed, and wrote to stderr too"
+        warn(f"{job.ref} {what}. See `jobdash logs {job.ref} --stderr`.")
+
+
+async def _end_of_stderr(cluster: Cluster, job: Job) -> list[str]:
+    """Return its last lines; none if it goes to the same file as stdout."""
+    (stdout,) = await cluster.logs.sources([job], Stream.STDOUT)
+    (stderr,) = await cluster.logs.sources([job], Stream.STDERR)
+    if stderr.paths == stdout.paths:
+        return []
+    (text,) = await cluster.logs.tails([job], Stream.STDERR, _STDERR_BYTES)
+    return (text or "").strip("\n").splitlines()[-_STDERR_LINES:]
 
 
 def _report_absences(selection: Selection, printer: "_Printer") -> int:

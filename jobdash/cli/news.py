@@ -1,3 +1,5 @@
+from collections.abc import Awaitable, Callable
+
 import click
 
 from jobdash.cli.common.runtime import (
@@ -25,8 +27,11 @@ from jobdash.present.news import news_headline, report_line, since_when
 async def command(fleet: Fleet, as_json: bool) -> int:
     """Say what has ended since you last looked, here or in the dashboard; failures first."""
 
+    once_printed: list[Callable[[], Awaitable[None]]] = []
+
     async def read(cluster: Cluster) -> tuple[Unseen, list[MessageLine], UnreachableError | None]:
-        unseen, error = await read_news(cluster)
+        unseen, error, mark_seen = await read_news(cluster)
+        once_printed.append(mark_seen)
         return unseen, [] if as_json else await word_news(cluster, unseen.jobs), error
 
     answers, failures = await fleet.each(read)
@@ -47,4 +52,6 @@ async def command(fleet: Fleet, as_json: bool) -> int:
     elif not failures and (visits := [since for since in looks.values() if since]):
         where = " elsewhere" if first else ""
         err.print(f"Nothing has ended{where} since {since_when(min(visits))}.")
+    for mark_seen in once_printed:
+        await mark_seen()
     return warn_unreachable(failures)

@@ -49,7 +49,8 @@ class _Log:
                     _line(f"{event.name}: {health}")
             case Happened():
                 for report in event.reports:
-                    _line(report.text)
+                    for line in report.lines:
+                        _line(line)
             case Notice() | Done():
                 _line(event.text)
 

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import UnreachableError
 from jobdash.model.job import Job, State
 from jobdash.model.tally import tally
-from jobdash.store.visit_store import Visit
+from jobdash.store.visit_store import CLOCK_SLACK_SECONDS, Visit
 
 MAX_REACH_SECONDS = 14 * 86400
 """How far back news, and the rules that catch up, will look."""
@@ -44,7 +44,7 @@ def has_stopped(job: Job) -> bool:
 
 def reach_back(cluster: Cluster, moment: float) -> None:
     """Have the history cover that time. By whole hours, since each step rereads the store."""
-    seconds = min(cluster.now() - moment, MAX_REACH_SECONDS)
+    seconds = min(cluster.context.shell.latest_now() - moment, MAX_REACH_SECONDS)
     if seconds > cluster.tracker.window_seconds:
         cluster.tracker.window_seconds = math.ceil(seconds / 3600) * 3600
 
@@ -52,7 +52,7 @@ def reach_back(cluster: Cluster, moment: float) -> None:
 def known_until(cluster: Cluster) -> float:
     """A short job can come and go between two looks at the queue, so it is the history's time."""
     coverage = cluster.tracker.coverage
-    return coverage.history_until or coverage.polled_at or 0
+    return min(coverage.history_until or coverage.polled_at or 0, cluster.now())
 
 
 def visit_of(jobs: Sequence[Job], at: float, known_until: float) -> Visit:
@@ -63,6 +63,10 @@ def visit_of(jobs: Sequence[Job], at: float, known_until: float) -> Visit:
 def unseen_in(cluster: Cluster, jobs: Sequence[Job], visit: Visit | None) -> Unseen:
     if visit is None:
         return Unseen()
+    if (ahead := visit.at - cluster.now()) > CLOCK_SLACK_SECONDS:
+        # A wrong clock stamped it, so when it really was is unknown. Err towards telling again.
+        guess = cluster.now() - ahead
+        visit = visit._replace(at=guess, seen_until=guess)
     limit = cluster.now() - MAX_REACH_SECONDS
     stopped = _stopped_after(jobs, max(visit.seen_until, limit))
     new = tuple(job for job in stopped if job.count and ending_of(job) not in visit.seen_later)
@@ -73,15 +77,24 @@ def unseen_in(cluster: Cluster, jobs: Sequence[Job], visit: Visit | None) -> Uns
     return Unseen(since, new, tally(new), ids)
 
 
-async def read_news(cluster: Cluster) -> tuple[Unseen, UnreachableError | None]:
-    """It counts as a look, unless only the queue could be read: that is the error."""
+async def read_news(
+    cluster: Cluster,
+) -> tuple[Unseen, UnreachableError | None, Callable[[], Awaitable[None]]]:
+    """Return the news, the error if only the queue could be read, and a way to mark it as seen.
+
+    Call that once the news has reached the user. After an error it does nothing.
+    """
     visits = cluster.context.store.visits
     if last := await visits.last():
         reach_back(cluster, last.seen_until)
     jobs, error = await cluster.list_jobs(None)
-    if not error:
-        await visits.record(visit_of(jobs, cluster.now(), known_until(cluster)))
-    return unseen_in(cluster, jobs, last), error
+    visit = visit_of(jobs, cluster.now(), known_until(cluster))
+
+    async def mark_seen() -> None:
+        if not error:
+            await visits.record(visit)
+
+    return unseen_in(cluster, jobs, last), error, mark_seen
 
 
 def _stopped_after(jobs: Sequence[Job], moment: float) -> Iterable[Job]:

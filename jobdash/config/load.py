@@ -34,9 +34,11 @@ def load_config(options: Options) -> Config:
 
 def read_config(path: Path) -> Config:
     try:
-        if path.stat().st_size > _MAX_BYTES:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_BYTES + 1)
+        if len(text) > _MAX_BYTES:
             raise UsageError(f"{path} is over 1 MB, too large for a config. Check the path.")
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        table = tomllib.loads(text)
     except OSError as error:
         raise UsageError(
             f"Cannot read the config {path}: {error.strerror}. "

@@ -15,6 +15,7 @@ from jobdash.transport.channel import Channel
 
 _ENTER_SECONDS = 45
 _MOST_LISTED = 5
+_PAUSES_WHILE_STARTING = (1, 2, 4, 8)
 
 
 def running_jobs(selection: Selection) -> list[Job]:
@@ -69,6 +70,26 @@ async def enter(
     size: terminal_size | None = None,
 ) -> Channel:
     """Returns once the script runs there. With a size, it has a terminal."""
+    for pause in _PAUSES_WHILE_STARTING:
+        try:
+            return await _enter_once(context, job, node, purpose, script, size)
+        except _StillStartingError:
+            await asyncio.sleep(pause)
+    return await _enter_once(context, job, node, purpose, script, size)
+
+
+class _StillStartingError(JobdashError):
+    """The scheduler lists the job as running, but its node is not ready to let anyone in."""
+
+
+async def _enter_once(
+    context: ClusterContext,
+    job: Job,
+    node: str,
+    purpose: str,
+    script: str,
+    size: terminal_size | None,
+) -> Channel:
     access, mark = context.scheduler.access, secrets.token_hex(8)
     # The mark itself must not be in the command, which an error message may quote.
     arrived = f"printf %s%s {mark[:8]} {mark[8:]}{'' if size else ' >&2'}\n"
@@ -83,7 +104,8 @@ async def enter(
         channel.close()
         if isinstance(error, EOFError):
             said = f"{error} {(await channel.output.read()).decode(errors='replace')}"
-            raise JobdashError(refusal(access, job, str(error) if size else said)) from None
+            kind = _StillStartingError if access.is_still_starting(said) else JobdashError
+            raise kind(refusal(access, job, str(error) if size else said)) from None
         if isinstance(error, TimeoutError):
             raise UnreachableError(
                 f"{node} gave no answer in {_ENTER_SECONDS} s. "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from shlex import join, quote
 
+from jobdash.logs.lost_bytes import DEFINE_SOLE_MATCH, word_for
 from jobdash.model.log_source import LogSource
 from jobdash.model.text import one_line
 
@@ -109,12 +110,13 @@ def only(path: str) -> LogSource:
 
 
 def read_script(reads: Sequence[Read], mark: str) -> str:
-    lines = [f"mark={mark}", _FUNCTIONS]
+    lines = [f"mark={mark}", _FUNCTIONS, DEFINE_SOLE_MATCH]
     if known := [read.unless.path for read in reads if read.unless]:
         lines.append(f"known=$(survey {join(known)} 2>/dev/null)")
     for read in reads:
         since = int(min(read.source.not_before or 0, 2**62))
-        call = f"part {read.offset} {read.limit} {since} {read.outline} {join(read.source.paths)}"
+        paths = " ".join(map(word_for, read.source.paths))
+        call = f"part {read.offset} {read.limit} {since} {read.outline} {paths}"
         if (old := read.unless) and old.path in read.source.paths and old.modified >= since:
             stamp = quote(f" {old.inode} {old.size} {old.modified} {old.path}")
             call = f"case $known in *{stamp}*) say same;; *) {call};; esac"

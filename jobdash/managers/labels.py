@@ -1,17 +1,16 @@
 """What tells a plain job from its siblings."""
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 
 from jobdash.model.invocation import Invocation
 from jobdash.model.job import LONGEST_LABEL
+from jobdash.model.secrets import is_secret_name
 
 Shared = frozenset[str | int]
 """The terms that all siblings have, or their places."""
 
 _MOST_CHARACTERS = 2000
-_SECRET_NAME = re.compile(r"secret|passw|(?:pass|token|key|auth)(?![a-z])", re.IGNORECASE)
 
 
 @lru_cache(maxsize=256)
@@ -27,11 +26,6 @@ def terms_of(invocation: Invocation) -> tuple[str, ...]:
             terms.append(word)
         open_option = is_option and "=" not in word
     return tuple(term for term in terms if not _is_secret(term))
-
-
-def is_secret_name(name: str) -> bool:
-    """What goes by such a name is not put on the screen, or into a message, unasked."""
-    return bool(_SECRET_NAME.search(name))
 
 
 def _is_secret(term: str) -> bool:

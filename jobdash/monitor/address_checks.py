@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from jobdash.cluster.checks import Check, Verdict
 from jobdash.config.addresses import describe_address, open_address
 from jobdash.errors import JobdashError
-from jobdash.monitor.delivery import deliver
+from jobdash.monitor.delivery import Service
 
 
 async def examine_addresses(urls: Sequence[str], *, send: bool) -> AsyncIterator[Check]:
@@ -15,7 +15,8 @@ async def examine_addresses(urls: Sequence[str], *, send: bool) -> AsyncIterator
         name = describe_address(url, number)
         try:
             if send:
-                await deliver(url, number, "jobdash: a test", "Messages from jobdash arrive here.")
+                service = await Service.open(url, number)
+                await service.send("jobdash: a test", "Messages from jobdash arrive here.")
                 yield Check("messages", f"sent to {name}")
             else:
                 open_address(url, number)

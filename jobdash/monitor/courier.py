@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ from jobdash.errors import JobdashError
 from jobdash.model.event_kind import EventKind
 from jobdash.model.text import plural
 from jobdash.model.units import format_duration
-from jobdash.monitor.delivery import deliver
+from jobdash.monitor.delivery import MessageRefusedError, Service
 from jobdash.monitor.events import Done, Notice, Publish
 from jobdash.monitor.happenings import Happening
 from jobdash.monitor.rule import RECHECK_SECONDS, OnceRule
-from jobdash.monitor.wording import MessageLine, in_order
+from jobdash.monitor.wording import MessageLine, importance, without_superseded
 
 QUIET_SECONDS = 5
 RETRY_SECONDS = 5
@@ -24,7 +24,8 @@ _LONGEST_GATHERING_SECONDS = 20
 _LONGEST_RETRY_SECONDS = 600
 _BUSY_SPELL_SECONDS = 600
 _PARTING_SECONDS = 3
-_LONGEST_BODY = 3500
+_SHORTEST_MESSAGE = 140
+_MOST_MESSAGES_OF_A_BURST = 3
 _MOST_WAITING = 20_000
 _TROUBLE = (EventKind.FAILED, EventKind.NAN)
 
@@ -42,6 +43,7 @@ class Courier:
         self._undelivered = undelivered
         self._number, self._publish = number, publish
         self._name = describe_address(url, number)
+        self._service: Service | None = None
         self._waiting: list[_Item] = []
         self._posted = asyncio.Event()
         self._sent_at: deque[float] = deque(maxlen=10)
@@ -114,27 +116,67 @@ class Courier:
         return mine
 
     async def _send(self, items: Sequence[_Item]) -> None:
-        reports = in_order([item.report for item in items])
-        title, body = compose(reports)
-        await deliver(self.url, self._number, title, body, trouble=reports[0].kind in _TROUBLE)
-        for rule, happenings in _by_rule(items).items():
+        """Send one message. If the service refuses it, try ever shorter ones."""
+        service = self._service = self._service or await Service.open(self.url, self._number)
+        items = sorted(items, key=lambda item: importance(item.report))
+        room = service.longest
+        while True:
+            now, later = _split(items, room, service.safe_text)
+            reports = without_superseded([item.report for item in now])
+            title, body = compose(reports, room, service.safe_text)
+            try:
+                await service.send(title, body, trouble=reports[0].kind in _TROUBLE)
+                break
+            except MessageRefusedError:
+                if (room := (len(title) + len(body)) // 2) < _SHORTEST_MESSAGE:
+                    raise
+        for rule, happenings in _by_rule(now).items():
             await rule.finish(happenings)
+        self._waiting[:0] = later
         self._sent_at.append(time.monotonic())
         more = f" and {plural(len(reports) - 1, 'more line')}" if reports[1:] else ""
         self._publish(Done(f"Sent to {self._name}: {reports[0].text}{more}"))
 
 
-def compose(reports: Sequence[MessageLine]) -> tuple[str, str]:
-    """A title and a body, of reports in order. What does not fit is counted."""
-    lines: list[str] = []
-    room = _LONGEST_BODY
-    for number, report in enumerate(reports):
-        room -= len(report.text) + 1
-        if room < 0:
-            lines.append(f"and {_count(reports[number:])}")
-            break
-        lines.append(report.text)
-    return f"jobdash: {_count(reports)}", "\n".join(lines)
+def _split(
+    items: Sequence[_Item], room: int, safe_text: Callable[[str], str]
+) -> tuple[Sequence[_Item], Sequence[_Item]]:
+    """Return what to send now, and what next. Failures are worth a few messages, but not many."""
+    fitting = len(_paragraphs([item.report for item in items], room, safe_text))
+    failures = sum(item.report.kind in _TROUBLE for item in items)
+    if fitting < failures <= fitting * _MOST_MESSAGES_OF_A_BURST:
+        return items[:fitting], items[fitting:]
+    return items, ()
+
+
+def compose(
+    reports: Sequence[MessageLine], room: int, safe_text: Callable[[str], str]
+) -> tuple[str, str]:
+    """Return a title and a body of `room` characters together. What does not fit is counted."""
+    paragraphs = _paragraphs(reports, room, safe_text)
+    if rest := reports[len(paragraphs) :]:
+        paragraphs.append(f"and {_count(rest)}")
+    return _title(reports), "\n".join(paragraphs)
+
+
+def _paragraphs(
+    reports: Sequence[MessageLine], room: int, safe_text: Callable[[str], str]
+) -> list[str]:
+    """Return the text of as many reports as fit, and of the first at least."""
+    # The count of what does not fit is never longer than the title.
+    room -= (len(_title(reports)) + 2) * (2 if reports[1:] else 1)
+    paragraphs: list[str] = []
+    for report in reports:
+        text = "\n".join(map(safe_text, report.lines))
+        if len(text) > room:
+            return paragraphs or [text[: max(room, 1)]]
+        paragraphs.append(text)
+        room -= len(text) + 1
+    return paragraphs
+
+
+def _title(reports: Sequence[MessageLine]) -> str:
+    return f"jobdash: {_count(reports)}"
 
 
 def _count(reports: Sequence[MessageLine]) -> str:

@@ -21,6 +21,8 @@ class FetchQueue:
     async def fetch(self, cluster: Cluster, plan: FetchPlan) -> bool:
         """Returns once the fetch is done, has failed or was stopped: True only for the first."""
         if not plan.files:
+            if plan.notes:
+                self._publish(Notice(f"{plan.ref}: {' '.join(plan.notes)}", "warning"))
             return False
         transfer = asyncio.create_task(self._transfer(cluster, plan))
         self._transfers.add(transfer)
@@ -44,9 +46,9 @@ class FetchQueue:
         except JobdashError as error:
             self._publish(Notice(f"{plan.ref}: {error}", "error"))
             return False
-        skipped = [one_line(f"{path}: {why}") for path, why in result.skipped]
-        told = "\n".join([result.summary, *skipped])
-        self._publish(Notice(told, "warning" if skipped or not result.ok else "information"))
+        gaps = [*plan.notes, *(one_line(f"{path}: {why}") for path, why in result.skipped)]
+        told = "\n".join([result.summary, *gaps])
+        self._publish(Notice(told, "warning" if gaps or not result.ok else "information"))
         return True
 
     def _report(self, progress: FetchProgress | None) -> None:

@@ -44,7 +44,7 @@ class Means:
     fetches: FetchQueue
     couriers: Sequence[Courier] = ()
     retries: int = 0
-    began: float = field(default_factory=time.time)
+    began: float = field(default_factory=time.monotonic)
     planning: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
     hooks: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_AT_ONCE))
 
@@ -75,7 +75,10 @@ class FollowUp:
         def finishes(happening: Happening) -> bool:
             return happening.is_ending and (bool(ui.on_finish) or self._fetches(happening))
 
-        self._screen = OnceRule(None, "", "", lambda h: h.is_ending or asked_for(h))
+        def is_shown(happening: Happening) -> bool:
+            return happening.is_ending or bool(happening.first_failure) or asked_for(happening)
+
+        self._screen = OnceRule(None, "", "", is_shown)
         self._messages = {
             OnceRule(act_log, "message", (each.url, sorted(on)), asked_for): each
             for each in means.couriers
@@ -98,7 +101,7 @@ class FollowUp:
     def reach_back(self) -> None:
         """Before a poll, so that it reads the history of all the time that nobody watched."""
         done_until = min(rule.done_until for rule in self._rules)
-        if done_until < self._cluster.now() - LAG_SECONDS:
+        if done_until < self._cluster.context.shell.latest_now() - LAG_SECONDS:
             reach_back(self._cluster, done_until - LAG_SECONDS)
 
     async def look(self) -> None:
@@ -112,8 +115,11 @@ class FollowUp:
             self._means.start(self._alerts.run())
         self._compared, self._compared_at = inputs, time.monotonic()
         # Schedulers count in whole seconds.
-        began = math.floor(self._means.began + cluster.context.shell.clock_offset)
+        began = math.floor(cluster.now() - (time.monotonic() - self._means.began))
         known = known_until(cluster)
+        await cluster.context.store.act_log.catch_up()
+        for rule in self._rules:
+            await rule.rewind(cluster.now())
         since = min(rule.horizon(began, known) for rule in self._rules)
         found = await asyncio.to_thread(self._happenings.find, inputs[0], since, cluster.now())
         found = await self._own_restarts.without(cluster, found)
@@ -144,6 +150,7 @@ class FollowUp:
         everything = {each for some in due.values() for each in some}
         # Read first: a restart may overwrite the logs.
         ended = {job.id: job for e in everything if e.is_ending for job in e.selection.jobs}
+        ended |= {e.first_failure.id: e.first_failure for e in everything if e.first_failure}
         findings = await read_findings(self._cluster, list(ended.values()))
 
         async def reports(rule: OnceRule) -> list[MessageLine]:

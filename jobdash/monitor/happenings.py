@@ -10,6 +10,7 @@ from jobdash.cluster.news import never_starts
 from jobdash.model.ending import going_families
 from jobdash.model.event_kind import ENDINGS, EventKind
 from jobdash.model.job import Cause, Job, Selection, State
+from jobdash.repair.findings import failure_order, failures
 
 RECORD_SECONDS = 300
 """How long the history gets to account for a job that vanished, or for its siblings."""
@@ -28,6 +29,8 @@ class Happening:
     at: float = math.inf
     """Infinite for a state that lasts, such as a hold."""
     detail: str = ""
+    first_failure: Job | None = None
+    """Set where a job of the selection has failed while the others go on."""
 
     @property
     def is_ending(self) -> bool:
@@ -62,23 +65,25 @@ def kind_of_ending(jobs: Collection[Job]) -> EventKind:
 
 
 class Happenings:
-    """Finds the endings, and those of the other kinds that are asked for."""
+    """Finds the endings, the first failures, and those of the other kinds that are asked for."""
 
     def __init__(self, kinds: Collection[EventKind] = (), *, fold_series: bool = True) -> None:
         self._whole_of = attrgetter("whole" if fold_series else "family")
         self._kinds = set(kinds) - ENDINGS
         self._jobs: Sequence[Job] = ()
         self._going: set[str] = set()
+        self._failing: set[str] = set()
 
     def find(self, jobs: Sequence[Job], since: float, now: float) -> list[Happening]:
         watched = self._going
         if jobs is not self._jobs:
             self._jobs, self._going = jobs, going_families(jobs)
-        going = self._going
+            self._failing = {job.family for job in jobs if job.broken}
+        going, failing = self._going, self._failing
         telling = {
             family
             for job in jobs
-            if ((family := job.family) not in going or self._kinds)
+            if ((family := job.family) not in going or family in failing or self._kinds)
             and (family in watched or job.last_seen >= since)
         }
         wholes: dict[str, list[Job]] = {
@@ -90,23 +95,59 @@ class Happenings:
         found: list[Happening] = []
         for members in wholes.values():
             families = {job.family for job in members}
+            ending = None
             if families.isdisjoint(going):
                 # Its record may not say when it ended.
                 at = max(job.last_seen for job in members)
-                found += _ending(members, at if families.isdisjoint(watched) else max(at, now), now)
+                ending = _ending(members, at if families.isdisjoint(watched) else max(at, now), now)
+            if happening := ending or first_failure_in(members):
+                found.append(happening)
             if self._kinds:
                 found += (each for each in _changes(members) if each.kind in self._kinds)
         return found
 
 
-def _ending(members: list[Job], at: float, now: float) -> Iterator[Happening]:
+def _ending(members: list[Job], at: float, now: float) -> Happening | None:
     vanished = max(job.vanished or 0 for job in members)
     if vanished and vanished > now - RECORD_SECONDS:
-        return
+        return None
     kind = kind_of_ending(members)
     # A series goes by its last job here, since its first depends on how far back one looks.
     subject = f"{'vanished' if vanished else 'ended'} {members[-1].family}"
-    yield Happening(kind, selection_of(members), subject, stamp_of(members), at)
+    return Happening(kind, selection_of(members), subject, stamp_of(members), at)
+
+
+def first_failure_in(members: Sequence[Job]) -> Happening | None:
+    """Return the first failure of a group or series that has not ended, if it has one.
+
+    Later failures leave its subject and stamp as they are, so it is told once.
+    """
+    # Failures from before a restart were the reason for it, and are no news.
+    began = min((_work_began(job) for job in members if job.unsettled), default=0)
+    failed = [job for job in failures(members) if job.last_seen >= began]
+    if not failed:
+        return None
+    first = min(failed, key=failure_order)
+    if first.stage:
+        # A manager's retries take failures out of sight, which must not make the next one first.
+        subject, stamp = first.whole, 0.0
+    else:
+        subject = first.family
+        stamp = min(stamp_of([job]) for job in failed if job.family == first.family)
+    return Happening(
+        EventKind.FAILED,
+        selection_of(members),
+        f"failing {subject}",
+        stamp,
+        first.last_seen,
+        first_failure=first,
+    )
+
+
+def _work_began(job: Job) -> float:
+    """A series is submitted bit by bit, so of its jobs only a restart starts anything new."""
+    is_restart = job.requeues or (job.tag and job.tag.replaces)
+    return 0 if job.series and not is_restart else job.submitted or 0
 
 
 def _changes(members: list[Job]) -> Iterator[Happening]:

@@ -6,7 +6,7 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.news import known_until
 from jobdash.errors import JobdashError
 from jobdash.managers.series import LOOP_GAP_SECONDS
-from jobdash.monitor.happenings import RECORD_SECONDS, Happening
+from jobdash.monitor.happenings import RECORD_SECONDS, Happening, first_failure_in
 
 
 class Lulls:
@@ -26,6 +26,8 @@ class Lulls:
             if each.is_ending and each.selection.jobs[0].stage:
                 key = each.subject, each.stamp
                 if key not in before and await _goes_on(cluster, each):
+                    if failure := first_failure_in(each.selection.jobs):
+                        kept.append(failure)
                     continue
                 self._done_at_poll[key] = before.get(key, poll)
                 if self._done_at_poll[key] == poll:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from jobdash.cluster.news import MAX_REACH_SECONDS
 from jobdash.monitor.happenings import Happening
 from jobdash.store.act_log import ActLog, Span
+from jobdash.store.visit_store import CLOCK_SLACK_SECONDS
 
 RECHECK_SECONDS = 2
 _LATE_SECONDS = 3600
@@ -49,6 +50,19 @@ class OnceRule:
         """What happened before this is history. `began` is when this process did."""
         since, until = self._span or (began, began)
         return max(since, until - _LATE_SECONDS, now - MAX_REACH_SECONDS)
+
+    async def rewind(self, now: float) -> None:
+        """Move the marks back if they lie in the future, because a clock has been corrected.
+
+        They go back by as much again, for what was passed over. Nothing is done twice for that,
+        since each act is on record.
+        """
+        if self._span is None or self._span.until <= now + CLOCK_SLACK_SECONDS:
+            return
+        until = now - (self._span.until - now)
+        self._span = Span(min(self._span.since, now - CLOCK_SLACK_SECONDS), until)
+        if self._act_log:
+            await self._act_log.rewind(self._name, self._span)
 
     async def take(
         self, found: Iterable[Happening], began: float, known_until: float

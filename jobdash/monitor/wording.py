@@ -17,7 +17,7 @@ from jobdash.model.units import format_duration
 from jobdash.model.words import CAUSES, describe_end
 from jobdash.monitor.happenings import Happening, kind_of_ending, selection_of
 from jobdash.repair.buckets import sort_into_buckets
-from jobdash.repair.findings import VAGUE, Finding, failures
+from jobdash.repair.findings import VAGUE, Finding, failure_order, failures
 
 _MOST_REASONS = 4
 _LONGEST = 300
@@ -30,6 +30,16 @@ class MessageLine(NamedTuple):
     kind: EventKind
     text: str
     happenings: tuple[Happening, ...] = ()
+    example: str = ""
+    """For a line that only counts failures: the first of them, with its error."""
+
+    @property
+    def lines(self) -> list[str]:
+        return [self.text, f"  {self.example}"] if self.example else [self.text]
+
+    @property
+    def is_first_failure(self) -> bool:
+        return any(each.first_failure for each in self.happenings)
 
 
 async def read_findings(cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Finding]:
@@ -46,29 +56,60 @@ def word(
     together: dict[tuple[str, EventKind | None], list[Happening]] = defaultdict(list)
     for each in happenings:
         ref = (fold_series and each.selection.jobs[0].series) or each.selection.id
-        together[ref, None if each.kind in ENDINGS else each.kind].append(each)
+        is_ending = each.kind in ENDINGS and not each.first_failure
+        together[ref, None if is_ending else each.kind].append(each)
     reports = []
     for (series, _), some in together.items():
         kind = min((each.kind for each in some), key=_ORDER.index)
         jobs = [job for each in some for job in each.selection.jobs]
         id = series if len(some) > 1 else some[0].selection.id
-        what = _how_it_ended(jobs, findings) if kind in ENDINGS else _what_changed(some, jobs)
+        example = ""
+        if first := some[0].first_failure:
+            what = _how_it_goes(jobs, first, findings)
+        elif kind in ENDINGS:
+            what, example = _how_it_ended(jobs, findings), _first_error(jobs, findings)
+        else:
+            what = _what_changed(some, jobs)
         text = one_line(f"{title(jobs, id)}: {what}")[:_LONGEST]
-        reports.append(MessageLine(kind, text, tuple(some)))
+        reports.append(MessageLine(kind, text, tuple(some), one_line(example)[:_LONGEST]))
     return in_order(reports)
 
 
 async def word_news(cluster: Cluster, ended: Sequence[Job]) -> list[MessageLine]:
-    """Of these jobs alone, whatever the rest of their groups do."""
-    families: dict[str, list[Job]] = defaultdict(list)
+    """Word these newly ended jobs. A failure among jobs that go on is worded as in a message."""
+    wholes: dict[str, list[Job]] = defaultdict(list)
     for job in sorted(ended, key=lambda job: job.last_seen):
-        families[job.family].append(job)
-    endings = [Happening(kind_of_ending(js), selection_of(js), "", 0) for js in families.values()]
-    return word(endings, await read_findings(cluster, ended))
+        wholes[job.whole].append(job)
+    going: dict[str, list[Job]] = defaultdict(list)
+    for job in cluster.jobs:
+        if job.whole in wholes and job.unsettled and not never_starts(job):
+            going[job.whole].append(job)
+    happenings = []
+    for whole, jobs in wholes.items():
+        first = min(failures(jobs), key=failure_order, default=None) if going[whole] else None
+        selection = selection_of([*jobs, *going[whole]] if first else jobs)
+        happenings.append(Happening(kind_of_ending(jobs), selection, "", 0, first_failure=first))
+    return word(happenings, await read_findings(cluster, ended))
+
+
+def importance(report: MessageLine) -> int:
+    """Return a key that sorts the most pressing kind first."""
+    return _ORDER.index(report.kind)
 
 
 def in_order(reports: Sequence[MessageLine]) -> list[MessageLine]:
-    return sorted(reports, key=lambda each: _ORDER.index(each.kind))
+    return sorted(reports, key=importance)
+
+
+def without_superseded(reports: Sequence[MessageLine]) -> list[MessageLine]:
+    """Leave out a first failure where the summary of its group is in the same message."""
+    happenings = (each for report in reports for each in report.happenings)
+    ended = {each.selection.ref for each in happenings if each.is_ending}
+    return [
+        report
+        for report in reports
+        if not (report.is_first_failure and report.happenings[0].selection.ref in ended)
+    ]
 
 
 def title(jobs: Sequence[Job], id: str) -> str:
@@ -77,12 +118,38 @@ def title(jobs: Sequence[Job], id: str) -> str:
     return f"{name[:60]} ({first.cluster}:{id})" if name else f"{first.cluster}:{id}"
 
 
+def _how_it_goes(jobs: Sequence[Job], first: Job, findings: Mapping[str, Finding]) -> str:
+    """Word a failure among jobs that go on, as in `lr=0.1 (hpc:7_3) failed, …; 19 still to end`."""
+    counts = {
+        "more failed": count_tasks(failures(jobs)) - count_tasks([first]),
+        "still to end": sum(job.count for job in jobs if job.unsettled),
+    }
+    rest = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    return f"{describe_failure(first, findings.get(first.id))}; {rest or 'the rest goes on'}"
+
+
+def _first_error(jobs: Sequence[Job], findings: Mapping[str, Finding]) -> str:
+    """Word the first failure of several jobs, unless that adds nothing to a count of causes."""
+    found = [findings[job.id] for job in failures(jobs) if job.id in findings]
+    with_error = [each for each in found if each.own_error]
+    if not with_error or count_tasks(jobs) == 1:
+        return ""
+    first = min(with_error, key=lambda each: failure_order(each.job))
+    return describe_failure(first.job, first)
+
+
+def describe_failure(job: Job, finding: Finding | None) -> str:
+    """Name one task by its label and ref, and say how it ended."""
+    name = f"{job.label[:60]} ({job.ref})" if job.label else job.ref
+    return f"{name} {describe_ending(job, finding)}"
+
+
 def _how_it_ended(jobs: Sequence[Job], findings: Mapping[str, Finding]) -> str:
     failed = failures(jobs)
     others = [job for job in jobs if job.count and not job.broken]
     tasks = failed + others or jobs
     if count_tasks(tasks) == 1:
-        return _how_one_ended(tasks[0], findings.get(tasks[0].id))
+        return describe_ending(tasks[0], findings.get(tasks[0].id))
     wrong: Counter[str] = Counter()
     rest: Counter[str] = Counter()
     for bucket in sort_into_buckets([findings.get(j.id) or Finding(j, j.cause) for j in failed]):
@@ -101,7 +168,8 @@ def _how_it_ended(jobs: Sequence[Job], findings: Mapping[str, Finding]) -> str:
     return "; ".join(", ".join(f"{n:,} {why}" for why, n in part) for part in parts if part)
 
 
-def _how_one_ended(job: Job, finding: Finding | None) -> str:
+def describe_ending(job: Job, finding: Finding | None) -> str:
+    """Say how one job ended, as in `failed after 3m, KeyError: 'val'`."""
     if job.vanished:
         return "left the queue with no record of its end"
     if job.cause and (never_starts(job) or (job.cause is Cause.DEPENDENCY and not job.started)):

@@ -1,4 +1,6 @@
-"""The notice that work has ended."""
+"""The notice that work has ended, or has begun to fail."""
+
+from collections.abc import Sequence
 
 from jobdash.cluster.news import never_starts
 from jobdash.model.job import Cause, Selection, State
@@ -21,6 +23,14 @@ def ending_notice(ended: Ended) -> Notice:
     if rest := len(ended.finished) - len(named):
         lines.append(f"and {rest:,} more have ended")
     return Notice("\n".join(lines), "error" if bad else "information")
+
+
+def failure_notice(lines: Sequence[str]) -> Notice:
+    """Return one notice for the first failures of groups and series that go on."""
+    shown = [f"{GLYPHS[State.FAILED]} {line}" for line in lines[:_NAMED]]
+    if rest := len(lines) - len(shown):
+        shown.append(f"and {rest:,} more have a failure")
+    return Notice("\n".join(shown), "error")
 
 
 def _describe(finished: Selection) -> str:

@@ -44,4 +44,4 @@ def news_headline(news: Sequence[Unseen]) -> Text | None:
 
 def report_line(report: MessageLine) -> Text:
     state = _STATES.get(report.kind, State.FAILED)
-    return Text.assemble((GLYPHS[state], COLOURS[state]), " ", report.text)
+    return Text.assemble((GLYPHS[state], COLOURS[state]), " ", "\n".join(report.lines))

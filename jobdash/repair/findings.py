@@ -62,6 +62,11 @@ def failures(jobs: Sequence[Job]) -> list[Job]:
     return own or broken
 
 
+def failure_order(job: Job) -> tuple[float, float]:
+    """Return a key that sorts failed jobs by when they failed. A hold has no time, and is last."""
+    return job.last_seen, job.submitted or 0
+
+
 async def examine(context: ClusterContext, logs: LogReader, jobs: Sequence[Job]) -> list[Finding]:
     """In the jobs' order. Of many jobs, only those whose record says little have their log read."""
     telling = [job for job in jobs if len(jobs) == 1 or job.cause in (*VAGUE, Cause.TRANSFER)]

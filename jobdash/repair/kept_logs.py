@@ -1,18 +1,16 @@
 """Setting logs aside before a new attempt writes over them, and making their folders."""
 
 import posixpath
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from shlex import join, quote
 
 from jobdash.context import ClusterContext
 from jobdash.errors import JobdashError
+from jobdash.logs.lost_bytes import pattern_for
 from jobdash.logs.reader import LogReader
 from jobdash.model.job import Job, Stream
 
-# What stands for bytes that are not UTF-8, once a scheduler or a decoder has been at a path.
-_LOST_BYTES = re.compile(r"(\ufffd+|\?)")
 # A restart that was cut short may have made the copy already.
 _LOOK = """\
 export LC_ALL=C
@@ -70,7 +68,7 @@ async def logs_to_keep(context: ClusterContext, logs: LogReader, jobs: Sequence[
     paths = list(dict.fromkeys(path for each in (*outs, *errs) for path in each))
     if not paths:
         return KeptLogs(jobs)
-    script = "".join(f"look {number} {_pattern(path)}\n" for number, path in enumerate(paths))
+    script = "".join(f"look {number} {pattern_for(path)}\n" for number, path in enumerate(paths))
     done = await context.shell.run(_LOOK + script, timeout=300)
     words = done.stdout.decode(errors="surrogateescape").split("\0")[:-1]
     found = list(zip(words[::3], words[1::3], words[2::3], strict=True))
@@ -118,11 +116,3 @@ async def _paths(logs: LogReader, jobs: Sequence[Job], stream: Stream) -> list[l
         [path for path in (*source.paths, known) if path and path != "/dev/null"]
         for source, known in zip(await logs.sources(jobs, stream), own, strict=True)
     ]
-
-
-def _pattern(path: str) -> str:
-    parts = _LOST_BYTES.split(path)
-    return "".join(
-        quote(part) if at % 2 == 0 else "?" if part == "?" else r"[!\ -~]*"
-        for at, part in enumerate(parts)
-    )

@@ -240,7 +240,11 @@ def _open(path: Path) -> TextIO:
     if str(path) == "-":
         return io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig")
     check_size(path.stat().st_size)
-    return path.open(encoding="utf-8-sig")
+    file = path.open(encoding="utf-8-sig")
+    if path.is_char_device() and not file.isatty():
+        file.close()
+        raise UsageError(f"{path} is a device, and has no inputs. Name a file, or - for stdin.")
+    return file
 
 
 def _folded(name: str) -> str:

@@ -7,9 +7,10 @@ from os import PathLike
 from shlex import quote
 
 from jobdash.context import ClusterContext
-from jobdash.managers.labels import is_secret_name, label_from, shared_terms
+from jobdash.managers.labels import label_from, shared_terms
 from jobdash.managers.probes import Probe, run_probes
 from jobdash.model.job import Job
+from jobdash.model.secrets import is_secret_name
 from jobdash.model.text import one_line
 
 FILE = "inputs/labels"

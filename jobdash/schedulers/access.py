@@ -38,6 +38,10 @@ class JobAccess(Protocol):
         `mode` is `lines`, or for one node `bytes` or `terminal`.
         """
 
+    def is_still_starting(self, said: str) -> bool:
+        """Tell whether this refusal means that the job will let us in a moment later."""
+        return False
+
     def remedy(self, said: str) -> str:
         """What to do when that command said this in place of running the script."""
         return "Check that the job still runs."

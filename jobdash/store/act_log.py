@@ -30,6 +30,8 @@ class ActLog:
 
     def __init__(self, database: Database, key: str) -> None:
         self._database, self._key = database, key
+        self._unwritten: list[tuple[str, Stamps, bool]] = []
+        """The arguments of each `finish` that the store could not take."""
 
     async def span(self, rule: str) -> tuple[Span | None, bool]:
         """And whether it is the rule's own. An edited rule goes on where its kind left off."""
@@ -61,6 +63,10 @@ class ActLog:
         query = "UPDATE rules SET until = max(until, ?) WHERE cluster = ? AND rule = ?"
         await self._database.transact(lambda db: db.execute(query, (until, self._key, rule)), None)
 
+    async def rewind(self, rule: str, span: Span) -> None:
+        query = "UPDATE rules SET since = ?, until = ? WHERE cluster = ? AND rule = ?"
+        await self._database.transact(lambda db: db.execute(query, (*span, self._key, rule)), None)
+
     async def undone(self, rule: str, stamps: Stamps) -> set[str]:
         def read(db: sqlite3.Connection) -> set[str]:
             db.execute("BEGIN")
@@ -91,12 +97,26 @@ class ActLog:
         return await self._database.transact(write, (dict.fromkeys(stamps, 1), set[str]()))
 
     async def finish(self, rule: str, stamps: Stamps, *, counted: bool = True) -> None:
-        rows = [(not counted, self._key, rule, *each) for each in stamps.items()]
-        query = (
-            "UPDATE acts SET claimant = NULL, times = times - ?"
-            " WHERE cluster = ? AND rule = ? AND subject = ? AND stamp = ?"
-        )
-        await self._database.transact(lambda db: db.executemany(query, rows), None)
+        self._unwritten.append((rule, stamps, counted))
+        await self.catch_up()
+
+    async def catch_up(self) -> None:
+        """Record the finished acts, with those that were done while the store's disk was full."""
+        finished, self._unwritten = self._unwritten, []
+
+        def write(db: sqlite3.Connection) -> bool:
+            db.execute("BEGIN IMMEDIATE")
+            for rule, stamps, counted in finished:
+                for subject, stamp in stamps.items():
+                    act = self._get(db, rule, subject)
+                    if not _done(act, stamp):
+                        # An older stamp there means that the claim was not recorded either.
+                        times = act.times + (stamp > act.stamp) - (not counted)
+                        self._put(db, rule, subject, _Act(stamp, times, None))
+            return True
+
+        if finished and not await self._database.transact(write, False):
+            self._unwritten[:0] = finished
 
     def _get(self, db: sqlite3.Connection, rule: str, subject: str) -> _Act:
         row = db.execute(

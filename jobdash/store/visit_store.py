@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from jobdash.store.database import Database
 
+CLOCK_SLACK_SECONDS = 300
+"""A stored time that is further ahead than this came from a clock that was wrong."""
+
 
 class Visit(NamedTuple):
     """One look at a cluster's jobs. Times are on the cluster's clock."""
@@ -32,13 +35,14 @@ class VisitStore:
         return await self._database.transact(read, None)
 
     async def record(self, visit: Visit) -> None:
-        """Unless a later one is there."""
+        """Record it, unless a later one is there. One from the future is a wrong clock's."""
 
         def write(db: sqlite3.Connection) -> None:
+            row = (self._key, *visit[:2], json.dumps(list(visit.seen_later)))
             db.execute(
                 "REPLACE INTO visits SELECT ?, ?, ?, ?"
-                " WHERE NOT EXISTS (SELECT 1 FROM visits WHERE cluster = ? AND at > ?)",
-                (self._key, *visit[:2], json.dumps(list(visit.seen_later)), self._key, visit.at),
+                " WHERE NOT EXISTS (SELECT 1 FROM visits WHERE cluster = ? AND at > ? AND at < ?)",
+                (*row, self._key, visit.at, visit.at + CLOCK_SLACK_SECONDS),
             )
 
         await self._database.transact(write, None)

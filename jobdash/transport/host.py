@@ -16,6 +16,7 @@ from jobdash.model.prompter import Prompter
 from jobdash.model.text import one_line
 from jobdash.transport import environment
 from jobdash.transport.channel import Channel, begin
+from jobdash.transport.clock import HostClock
 from jobdash.transport.lane import (
     START_SECONDS,
     Completed,
@@ -42,8 +43,6 @@ _log = logging.getLogger(__name__)
 class Account:
     user: str
     home: str
-    clock_offset: float
-    """The host's clock minus ours, in seconds."""
     variables: dict[str, str] = field(repr=False)
 
 
@@ -70,6 +69,7 @@ class Host:
         self.transport = transport
         self.round_trips = 0
         self.account: Account | None = None
+        self.clock = HostClock()
         self._login_shell = login_shell
         self._prompter = prompter
         self._pool = LanePool(transport)
@@ -130,6 +130,14 @@ class Host:
                 if last_try or not (repeatable and isinstance(fault, LinkEndedError)):
                     raise self._explain(fault, changes and lane is not None) from None
         raise AssertionError
+
+    async def check_clock(self) -> None:
+        """Read the host's clock again, if ours has jumped or the last reading is old."""
+        if self.clock.needs_reading:
+            done = await self.run("date +%s", timeout=20, urgent=True)
+            if done.text.strip().isdecimal():
+                # The wait for a free lane may have been long, so the answer's time is the closer.
+                self.clock.set(int(done.text), time.monotonic())
 
     async def open(self, script: str, size: terminal_size | None = None) -> Channel:
         """Start a script in a session of its own. A site with few sessions gets a lane back."""
@@ -227,10 +235,10 @@ class Host:
         pool, lane = self._pool, None
         try:
             lane = await pool.take()
-            asked = time.time()
+            asked = time.monotonic()
             done = await lane.run(script, timeout=20)
             user, home, clock, _ = done.stdout.decode(errors="replace").split("\n", 3)
-            offset = int(clock) - asked
+            self.clock.set(int(clock), asked)
         except (*_FAULTS, ValueError) as fault:
             if lane:
                 pool.discard(lane)
@@ -244,12 +252,13 @@ class Host:
                 ) from None
             raise self._explain(fault, False) from None
         variables = environment.parse_capture(done.stdout).variables
-        _log.info("%s: %d login variables, clock %+.0f s", self.name, len(variables), offset)
+        _log.info(
+            "%s: %d login variables, clock %+.0f s", self.name, len(variables), self.clock.offset
+        )
         pool.exports = environment.exports(variables)
         lane.prepare(pool.exports)
         pool.give_back(lane)
-        # The clock is read in whole seconds, so a smaller difference is noise.
-        return Account(user, home, offset if abs(offset) > 2 else 0.0, variables)
+        return Account(user, home, variables)
 
     def _back_off(self, error: UnreachableError) -> None:
         self._failure = error

@@ -49,16 +49,21 @@ class Shell:
 
     @property
     def clock_offset(self) -> float:
-        return self._account.clock_offset if self._account else 0.0
+        return self.host.clock.offset
 
     def now(self) -> float:
         """The time on the cluster's clock."""
-        return time.time() + self.clock_offset
+        return self.host.clock.steady_time() + self.clock_offset
+
+    def latest_now(self) -> float:
+        """The latest that the time there can be, if this machine has just woken from a sleep."""
+        return max(self.now(), time.time() + self.clock_offset)
 
     async def account(self) -> Account:
         """Connect if need be."""
         account = await self.host.connect()
         async with self._setting_up:
+            await self.host.check_clock()
             if account is not self._account:
                 self._exports = await self._run_setup(self._setup, account) if self._setup else ""
                 self._account = account

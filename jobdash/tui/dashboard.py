@@ -16,7 +16,7 @@ from jobdash.keymap import Keymap
 from jobdash.model.event_kind import ENDINGS, EventKind
 from jobdash.monitor.events import ClusterView, Ended, Event, FetchStatus, Happened, Notice
 from jobdash.monitor.monitor import Monitor
-from jobdash.present.endings import ending_notice
+from jobdash.present.endings import ending_notice, failure_notice
 from jobdash.tui.actions.dispatch import KeyDispatcher
 from jobdash.tui.bindings import key_name
 from jobdash.tui.desktop import notify_desktop
@@ -122,6 +122,10 @@ class Dashboard(Screen[None], inherit_bindings=False):
         reports = [each for each in event.reports if each.kind is not EventKind.CANCELLED]
         if others := [each.text for each in reports if each.kind not in ENDINGS]:
             tell(self, "\n".join(others), "warning")
+        if failing := [each.text for each in reports if each.is_first_failure]:
+            tell(self, *failure_notice(failing))
+            if self._config.ui.bell:
+                self.app.bell()
         if reports and self._config.ui.bell:
             more = f" (and {len(reports) - 1:,} more)" if reports[1:] else ""
             notify_desktop(self.app, reports[0].text + more)

@@ -15,6 +15,7 @@ from jobdash.cluster.fleet import Fleet
 from jobdash.config.load import checked
 from jobdash.config.models import Config
 from jobdash.errors import UnreachableError
+from jobdash.fetch.plan import FetchPlan
 from jobdash.live.history import Glance
 from jobdash.live.use import LiveUse
 from jobdash.model.event_kind import EventKind
@@ -287,7 +288,7 @@ async def test_the_hook_comes_after_the_fetch(watching, scheduler, tmp_path, mon
     arrives, seen = asyncio.Future(), tmp_path / "seen"
 
     async def plan_fetch(self, selection):
-        return SimpleNamespace(ref="hpc:7", files=["result"], doubtful=False, destination=tmp_path)
+        return FetchPlan(ref="hpc:7", owner="hpc:7", files=("result",), destination=tmp_path)
 
     async def fetch(self, plan, on_progress):
         on_progress("half")

@@ -69,7 +69,7 @@ def test_the_other_events_come_only_when_asked_for(kind, record, told):
 def test_a_long_burst_keeps_its_failures_and_counts_the_rest():
     jobs = [job(str(n), "completed", ended=200) for n in range(1000)]
     found = Happenings().find([*jobs, job("1000", "failed", ended=200)], 100, NOW)
-    title, body = compose(word(found, {}))
+    title, body = compose(word(found, {}), 3500, str)
     shown = body.splitlines()
     assert (title, shown[0]) == ("jobdash: 1 failed, 1,000 completed", "hpc:1000: failed")
     assert shown[-1] == f"and {1002 - len(shown)} completed" and len(body) < 4000

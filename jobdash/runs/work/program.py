@@ -78,10 +78,12 @@ def node_file(name: str) -> bytes:
 
 def read_source(path: Path) -> str:
     """With no byte order mark, and Unix line ends."""
-    with reading(path):
-        if path.stat().st_size > _MAX_SOURCE_BYTES:
-            raise UsageError(f"{path} is over 4 MB, too large for a script. Send it with --upload.")
-        text = path.read_text("utf-8-sig")
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        # A device or a pipe has no size, so the read has a limit too.
+        is_large = path.stat().st_size > _MAX_SOURCE_BYTES
+        text = "" if is_large else file.read(_MAX_SOURCE_BYTES + 1)
+    if is_large or len(text) > _MAX_SOURCE_BYTES:
+        raise UsageError(f"{path} is over 4 MB, too large for a script. Send it with --upload.")
     if not text.strip() or "\0" in text:
         raise UsageError(f"{path} is empty, or is not text. Check the path.")
     return text

@@ -23,7 +23,7 @@ _ATTRIBUTES = (
     *GPU_ATTRIBUTES,
 )
 _REMEDIES = {
-    r"not running|not found|[Nn]o such job|not (yet )?ready|Retry": (
+    r"not running|not found|[Nn]o such job|not (yet )?ready|[Rr]etry": (
         "The job has ended, or has not quite started. Try again in a moment."
     ),
     r"closed by remote host": (
@@ -70,6 +70,9 @@ class HTCondorAccess(JobAccess):
         octal = re.sub(rb"[^A-Za-z0-9_$=/]", lambda it: b"\\%03o" % ord(it[0]), data).decode()
         remote = f"""exec /bin/sh -c "$(printf '{octal}')\""""
         return join(["condor_ssh_to_job", "-ssh", ssh, job.id, remote])
+
+    def is_still_starting(self, said: str) -> bool:
+        return "-auto-retry" in said
 
     def remedy(self, said: str) -> str:
         return next((it for sign, it in _REMEDIES.items() if re.search(sign, said)), _FORBIDDEN)

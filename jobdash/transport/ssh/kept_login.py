@@ -11,14 +11,16 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from shlex import quote
 
-from jobdash.errors import LoginError
+from jobdash.errors import JobdashError, LoginError
 from jobdash.options import state_dir
 from jobdash.transport.ssh import openssh_words as words
 from jobdash.transport.ssh.route import Hop
 
 # macOS allows a socket's path 103 bytes, and ssh first binds one that is 17 longer.
 _MAX_PATH_BYTES = 86
+_GREETING_SECONDS = 4
 _END_UNLESS_TOLD = 'read -r _ || exec "$@"'
 
 
@@ -43,9 +45,19 @@ class KeptLogin:
 
     @property
     def running(self) -> bool:
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
-            probe.settimeout(1)
-            return self._private() and probe.connect_ex(str(self.socket)) == 0
+        with suppress(OSError):
+            return self._private() and self._listens()
+        return False
+
+    def is_frozen(self) -> bool:
+        """Tell whether the master takes a connection but does not greet it, as when stopped."""
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(_GREETING_SECONDS)
+            try:
+                probe.connect(str(self.socket))
+                probe.recv(1)
+            except OSError as error:
+                return isinstance(error, TimeoutError)
         return False
 
     @property
@@ -77,9 +89,15 @@ class KeptLogin:
             )
 
     def end(self) -> bool:
-        """False if there was none."""
-        if not self.running:
+        """End the login; False if there was none. It is ended even in a folder open to others."""
+        if not self._listens():
             return False
+        if self.is_frozen():
+            self.socket.unlink()
+            raise JobdashError(
+                f"The login to {self._route.alias} does not answer, so jobdash will not use it "
+                f"again. To end its ssh process, run: pkill -KILL -f {quote(str(self.socket))}"
+            )
         subprocess.run(self._exit_command(), stdin=subprocess.DEVNULL, capture_output=True)
         return True
 
@@ -94,6 +112,12 @@ class KeptLogin:
 
     def _exit_command(self) -> list[str]:
         return [*words.client_command(self.socket, self._route), "-O", "exit", "host"]
+
+    def _listens(self) -> bool:
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            return probe.connect_ex(str(self.socket)) == 0
+        return False
 
     def _private(self) -> bool:
         """Else someone else could put a socket there, and read all that we send."""

@@ -100,6 +100,8 @@ class SshTransport:
         self._may_share |= self.newly_shared
         kept = self._kept = KeptLogin(route) if wanted != "asyncssh" and has_openssh() else None
         self._kept_tried = kept.made_at if kept else None
+        if kept and self._may_share and kept.running:
+            self._may_share = not await asyncio.to_thread(kept.is_frozen)
         if kept and (self._config.keep_login or kept.running):
             wanted = "openssh"
         if wanted == "openssh" and not kept:

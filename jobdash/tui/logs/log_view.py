@@ -32,7 +32,7 @@ class LogView:
         self.attempt = len(attempts) - 1
         self.stream = Stream.STDOUT
         self.chosen_stream: Stream | None = None
-        """Until the user chooses, stderr stands in for an empty stdout."""
+        """Until the user chooses, stderr shows if stdout is empty, or if it has the job's error."""
         self.sources: dict[Stream, LogSource] = {}
         """Of the streams that this job has apart from each other."""
         self.sizes: dict[Stream, int] = {}
@@ -42,6 +42,7 @@ class LogView:
         self._on_change = on_change
         self._message, self._message_until = "", 0.0
         self._sources_of: Job | None = None
+        self._examined: Job | None = None
         self._opened = time.monotonic()
         self._fill_left = _FILL_BYTES
         self._step = SCREEN_BYTES
@@ -138,7 +139,7 @@ class LogView:
 
     def _reopen(self) -> None:
         self.port, self._sources_of, self._message = None, None, ""
-        self.sources, self.sizes = {}, {}
+        self.sources, self.sizes, self._examined = {}, {}, None
         self._loaded.clear()
         self._opened = time.monotonic()
 
@@ -203,7 +204,10 @@ class LogView:
             self.say(log.restart.lower(), 60)
             log.restart = None
         is_empty = not log.size and not (log.absent and log.absent.unreadable)
-        if is_empty and self.chosen_stream is None and self.sizes.get(Stream.STDERR):
+        wants_stderr = is_empty or (port.following and await self._error_is_in_stderr())
+        if port is not self.port:
+            return True
+        if wants_stderr and self.chosen_stream is None and self.sizes.get(Stream.STDERR):
             self._open(Stream.STDERR)
             return True
         self._loaded.set()
@@ -212,6 +216,16 @@ class LogView:
             await log.peek(fresh=fresh)
         self._on_change()
         return not log.absent and self._fill_left > 0 and self._lacks_text
+
+    async def _error_is_in_stderr(self) -> bool:
+        job = self.job
+        if self.chosen_stream or not (job.broken and self.sizes.get(Stream.STDERR)):
+            return False
+        if self._examined is not job:
+            self._examined = job
+            (finding,) = await self.cluster.findings([job])
+            return bool(finding.error) and finding.stream is Stream.STDERR
+        return False
 
     @property
     def _lacks_text(self) -> bool:

@@ -56,6 +56,10 @@ def doubts(again: Resubmission, job: Job, known: Knowledge) -> Iterator[str]:
         yield f"it never started, and would now start without waiting for {dependency}"
     if re.search(r"(?m)^[^#\n]*\ufffd", "\n".join([script, *line.arguments])):
         yield "the script or its arguments hold bytes that are not UTF-8, which would be changed"
+    elif not known.arguments:
+        # Accounting's database stores `?` for such a byte. In a URL, it is surely the user's own.
+        for word in [word for word in line.arguments if "?" in word and "://" not in word][:1]:
+            yield f"the `?` in the argument {word} may stand for a letter that Slurm has not kept"
 
 
 def caveats(again: Resubmission, job: Job, known: Knowledge) -> Iterator[str]:
