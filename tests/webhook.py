@@ -1,6 +1,7 @@
 """A webhook of a test's own, on loopback."""
 
 import json
+import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,6 +14,8 @@ class Webhook:
         self.tries = 0
         self.status = 200
         """None: it takes the request, and never answers."""
+        self.longest = math.inf
+        """It answers 400 to a message of more characters."""
         self.on_message = lambda message: None
         """Called before the answer."""
         self._closing = threading.Event()
@@ -21,7 +24,9 @@ class Webhook:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                status = webhook.status
+                # The second is Mattermost's name for it.
+                message.setdefault("message", message.get("text"))
+                status = webhook.status if len(message["message"]) <= webhook.longest else 400
                 webhook.tries += 1
                 if status is None:
                     webhook._closing.wait()

@@ -48,7 +48,7 @@ async def runs(fleet: Fleet, cluster: str | None, size: bool, as_json: bool) -> 
     sizes: list[int] = []
     if size:
         for where, statuses in _by_cluster(found).items():
-            sizes += await where.runs.sizes([each.run for each in statuses])
+            sizes += await where.run_sizes([each.run for each in statuses])
     if as_json:
         records = [_record(*each) for each in found]
         for record, size_bytes in zip(records, sizes, strict=False):
@@ -235,7 +235,7 @@ async def clean(
         where, run = await fleet.resolve_run(
             f"{cluster}:{ref}" if cluster and ":" not in ref else ref
         )
-        chosen.append((where, await where.runs.status(run)))
+        chosen.append((where, await where.run_status(run)))
     if not refs:
         found, status = await _survey(fleet, cluster)
         chosen = [(where, each) for where, each in found if each.ended_before(where.now() - age)]

@@ -450,6 +450,12 @@ class Cluster:
     async def run(self, name: str) -> StoredRun:
         return await self.runs.require(name)
 
+    async def run_status(self, run: StoredRun) -> RunStatus:
+        return await self.runs.status(run)
+
+    async def run_sizes(self, runs: Sequence[StoredRun]) -> list[int]:
+        return await self.runs.sizes(runs)
+
     async def list_runs(self) -> tuple[list[RunStatus], list[str]]:
         return await self.runs.survey()
 

@@ -7,7 +7,9 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import combinations
+from operator import and_
 
 from jobdash.fetch.job_files import RunningTimes, is_below
 from jobdash.logs.file_stats import Entry
@@ -18,7 +20,10 @@ _SAMPLE_NAME = re.compile(r"[A-Za-z]+\d[A-Za-z\d]*")
 _STEP_COUNT = re.compile(r"(?:checkpoint|ckpt|step|iter[a-z]*|epoch)s?[-_=]?\d+", re.IGNORECASE)
 _DIGITS = re.compile(r"\d+")
 _SHORTEST_ID = 4
-_MOST_MARKS = 8
+_MOST_TOKENS = 8
+
+_Gap = tuple[str, str]
+"""A place in a name: the text before it, and the text after it."""
 
 
 def others_files(
@@ -92,32 +97,63 @@ def _one_for_each_task(
 
     A job may number its files by its label or by its index. A file that is ours by either is ours.
     """
-    fillings: dict[tuple[str, str], set[str]] = defaultdict(set)
+    fillings: dict[_Gap, set[str]] = defaultdict(set)
     for name in names.values():
         for gap, token in _gaps(name):
             fillings[gap].add(token)
-    ours: set[str] = set()
-    theirs: set[str] = set()
-    for key_of in (_label_key, _index_key):
-        own_keys, vocabulary = _telling_keys(own, siblings, key_of)
-        own_tokens = {token for key in own_keys for token in key}
-        # A gap tells tasks apart if only their keys fill it, ours among them.
-        telling = {
+    by_label = _Numbering(own, siblings, _label_key, fillings)
+    by_index = _Numbering(own, siblings, _index_key, fillings)
+    found = set()
+    for path, name in names.items():
+        tokens = dict(_gaps(name))
+        label_gaps, index_gaps = tokens.keys() & by_label.gaps, tokens.keys() & by_index.gaps
+        if len(label_gaps) > 1:
+            # In `lr0.1-seed2`, the 2 belongs to the label, though it could be an index.
+            index_gaps -= label_gaps
+        # In `2/epoch3`, the 2 may name us although no sibling has such a file.
+        other_gaps = tokens.keys() - label_gaps - index_gaps
+        readings = [(by_label, label_gaps), (by_index, index_gaps)]
+        if any(way.names_others(tokens[gap] for gap in gaps) for way, gaps in readings) and not any(
+            way.names_us(tokens[gap] for gap in gaps | other_gaps) for way, gaps in readings
+        ):
+            found.add(path)
+    return found
+
+
+class _Numbering:
+    """One way in which tasks may tell their files apart: by the tokens of a key."""
+
+    def __init__(
+        self,
+        own: Sequence[Job],
+        siblings: Sequence[Job],
+        key_of: Callable[[Job], Counter[str]],
+        fillings: Mapping[_Gap, set[str]],
+    ) -> None:
+        keys = [key for job in (*own, *siblings) if (key := key_of(job))]
+        shared = reduce(and_, keys) if keys else Counter[str]()
+        self._own_keys = {tuple(sorted((key_of(job) - shared).elements())) for job in own}
+        self._own_tokens = {token for key in self._own_keys for token in key}
+        known = {token for key in keys for token in key}
+        self.gaps = {
             gap
             for gap, tokens in fillings.items()
-            if len(tokens) > 1 and tokens <= vocabulary and not tokens.isdisjoint(own_tokens)
+            if len(tokens) > 1 and tokens <= known and not tokens.isdisjoint(self._own_tokens)
         }
-        for path, name in names.items():
-            marks = sorted(token for gap, token in _gaps(name) if gap in telling)
-            if _holds_a_key(marks, own_keys):
-                ours.add(path)
-            elif not own_tokens.issuperset(marks):
-                theirs.add(path)
-    return theirs - ours
+        """The places in names that only the tasks' keys fill, ours among them."""
+
+    def names_others(self, tokens: Iterable[str]) -> bool:
+        return not self._own_tokens.issuperset(tokens)
+
+    def names_us(self, tokens: Iterable[str]) -> bool:
+        """Tell whether the tokens hold the whole key of one of our jobs."""
+        ours = sorted(token for token in tokens if token in self._own_tokens)
+        parts = (part for size in range(1, len(ours) + 1) for part in combinations(ours, size))
+        return len(ours) > _MOST_TOKENS or not self._own_keys.isdisjoint(parts)
 
 
-def _gaps(name: str) -> Iterator[tuple[tuple[str, str], str]]:
-    """Yield each word or number of a name, with the text before and after it."""
+def _gaps(name: str) -> Iterator[tuple[_Gap, str]]:
+    """Yield each word or number of a name, with its place."""
     for token in _TOKEN.finditer(name):
         yield (name[: token.start()], name[token.end() :]), token[0]
 
@@ -128,22 +164,3 @@ def _label_key(job: Job) -> Counter[str]:
 
 def _index_key(job: Job) -> Counter[str]:
     return Counter([] if job.index is None else [str(job.index)])
-
-
-def _telling_keys(
-    own: Sequence[Job], siblings: Sequence[Job], key_of: Callable[[Job], Counter[str]]
-) -> tuple[set[tuple[str, ...]], set[str]]:
-    """Return our jobs' keys, less what all jobs share; and every token of any job's key."""
-    keys = [key for job in (*own, *siblings) if (key := key_of(job))]
-    shared = keys[0].copy() if keys else Counter[str]()
-    for key in keys:
-        shared &= key
-    own_keys = {tuple(sorted((key_of(job) - shared).elements())) for job in own} - {()}
-    return own_keys, {token for key in keys for token in key}
-
-
-def _holds_a_key(marks: Sequence[str], keys: set[tuple[str, ...]]) -> bool:
-    if len(marks) > _MOST_MARKS:
-        return True
-    parts = (part for size in range(1, len(marks) + 1) for part in combinations(marks, size))
-    return not keys.isdisjoint(parts)

@@ -4,7 +4,7 @@ import re
 from shlex import quote
 
 # Decoding leaves U+FFFD for such bytes, and Slurm's accounting stores `?`.
-_LOST_BYTES = re.compile(r"(\ufffd+|\?)")
+LOST_BYTES = re.compile(r"(\ufffd+|\?)")
 
 DEFINE_SOLE_MATCH = 'sole_match() { if [ $# = 2 ] && [ -e "$2" ]; then shift; fi; printf %s "$1"; }'
 
@@ -12,7 +12,7 @@ DEFINE_SOLE_MATCH = 'sole_match() { if [ $# = 2 ] && [ -e "$2" ]; then shift; fi
 def pattern_for(path: str) -> str:
     """Return a shell pattern for the paths that this one may stand for, under LC_ALL=C."""
     words = []
-    for at, part in enumerate(_LOST_BYTES.split(path)):
+    for at, part in enumerate(LOST_BYTES.split(path)):
         if at % 2 == 0:
             words.append(quote(part))
         else:
@@ -25,6 +25,6 @@ def word_for(path: str) -> str:
 
     The script must start with DEFINE_SOLE_MATCH.
     """
-    if not _LOST_BYTES.search(path):
+    if not LOST_BYTES.search(path):
         return quote(path)
     return f'"$(sole_match {quote(path)} {pattern_for(path)})"'

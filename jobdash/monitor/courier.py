@@ -128,7 +128,7 @@ class Courier:
                 await service.send(title, body, trouble=reports[0].kind in _TROUBLE)
                 break
             except MessageRefusedError:
-                if (room := (len(title) + len(body)) // 2) < _SHORTEST_MESSAGE:
+                if (room := (len(title) + len(body)) * 2 // 3) < _SHORTEST_MESSAGE:
                     raise
         for rule, happenings in _by_rule(now).items():
             await rule.finish(happenings)

@@ -20,7 +20,7 @@ _MAY_BE_TOO_LONG = ("400", "413", "414", "422")
 _ALWAYS_MARKDOWN = ("Discord", "Guilded", "Mattermost", "Zulip")
 _MARKDOWN = re.compile(r"[\\`*_~|<>\[\]]")
 # `@channel`, and `<@123>` or `<!here>`; but not the `@` of a ref such as `hpc:@5133`.
-_MENTION = re.compile(r"(?<![^\W_])@(?=[^\W\d]|\*)|(?<=<)[@!]")
+_MENTION = re.compile(r"(?<![^\W_]|…)@(?=[^\W\d]|\*)|(?<=<)[@!]")
 
 
 class MessageRefusedError(JobdashError):

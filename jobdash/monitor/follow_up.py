@@ -107,6 +107,7 @@ class FollowUp:
     async def look(self) -> None:
         """After a good poll. Whatever may take time goes on beside the polls."""
         cluster = self._cluster
+        await cluster.context.store.act_log.catch_up()
         awaited = (self._lulls.awaits_poll or self._awaits_history) and cluster.tracker.coverage
         inputs = (cluster.jobs, self._alerts.found, awaited)
         if inputs == self._compared and time.monotonic() < self._compared_at + _LOOK_AGAIN_SECONDS:
@@ -117,7 +118,6 @@ class FollowUp:
         # Schedulers count in whole seconds.
         began = math.floor(cluster.now() - (time.monotonic() - self._means.began))
         known = known_until(cluster)
-        await cluster.context.store.act_log.catch_up()
         for rule in self._rules:
             await rule.rewind(cluster.now())
         since = min(rule.horizon(began, known) for rule in self._rules)

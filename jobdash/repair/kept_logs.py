@@ -7,7 +7,7 @@ from shlex import join, quote
 
 from jobdash.context import ClusterContext
 from jobdash.errors import JobdashError
-from jobdash.logs.lost_bytes import pattern_for
+from jobdash.logs.lost_bytes import LOST_BYTES, pattern_for
 from jobdash.logs.reader import LogReader
 from jobdash.model.job import Job, Stream
 
@@ -95,7 +95,7 @@ async def missing_folders(
         for stream in (Stream.STDOUT, Stream.STDERR)
         for job, paths in zip(jobs, await _paths(logs, jobs, stream), strict=True)
         for path in paths
-        if not _LOST_BYTES.search(path) and not job.run
+        if not LOST_BYTES.search(path) and not job.run
     }
     script = "".join(
         f"[ ! -d {quote(workdir)} ] || [ -e {quote(folder)} ] || printf '%s\\0' {quote(folder)}\n"

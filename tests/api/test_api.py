@@ -255,3 +255,30 @@ def test_only_the_users_own_calls_allow_a_new_login(local, monkeypatch):
         assert len(allowed) == 1
         cluster.jobs()
         assert len(allowed) == 2
+
+
+def test_an_executor_keeps_a_run_whose_function_wrote_a_file(cluster):
+    def train():
+        import pathlib
+
+        pathlib.Path("ckpt.pt").write_text("weights")
+        return str(pathlib.Path("ckpt.pt").resolve())
+
+    Path("data").touch()
+    with (
+        pytest.warns(UserWarning, match="wrote work/ckpt.pt"),
+        cluster.executor(upload="data") as pool,
+    ):
+        saved = pool.submit(train)
+    assert Path(saved.result()).read_text() == "weights"
+
+
+def test_python_hears_what_an_upload_leaves_out_and_can_agree_to_a_large_one(cluster, monkeypatch):
+    for name in (".env", "a.csv", "b.tmp"):
+        Path(name).write_text("12345")
+    monkeypatch.setattr("jobdash.errors.LargeUploadError.LIMIT_BYTES", 4)
+    with pytest.raises(jobdash.UsageError, match="set `yes`"):
+        cluster.submit("ls -A", upload=".")
+    with pytest.warns(UserWarning, match=r"secrets \(\.env\)"):
+        run = cluster.submit("ls -A", upload=".", exclude="*.tmp", yes=True)
+    assert run.results() == ["a.csv"]

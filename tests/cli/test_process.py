@@ -24,9 +24,14 @@ GONE = "mkdir gone; cd gone; rmdir ../gone;"
         ("$JOBDASH ls <&- >&- 2>&-", 0, ""),
         ("$JOBDASH <&-", 2, "needs a terminal"),
         ("$JOBDASH map --inputs - -- echo <&-", 2, "has no inputs"),
+        ("ulimit -v 2000000; $JOBDASH map --inputs /dev/zero -- echo", 2, "is a device"),
+        ("ulimit -v 2000000; $JOBDASH --config /dev/zero ls", 2, "over 1 MB"),
+        ("ulimit -v 2000000; $JOBDASH submit /dev/zero", 2, "over 4 MB"),
+        (f"$JOBDASH ls --json '{'!' * 3000}x'", 0, "[]"),
         (f"{GONE} $JOBDASH ls --json", 0, "[]"),
         (f"{GONE} $JOBDASH submit -- true", 1, "current folder has been deleted"),
     ],
+    ids=lambda value: str(value)[:60],
 )
 def test_a_process_in_odd_surroundings(tmp_path, monkeypatch, line, status, said):
     monkeypatch.setenv("JOBDASH", " ".join(COMMAND))

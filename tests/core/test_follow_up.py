@@ -1,10 +1,12 @@
 """The rules, on the scripted scheduler: each acts once, and catches up."""
 
 import asyncio
+import errno
 import gc
+import sqlite3
 import time
 import weakref
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -23,6 +25,8 @@ from jobdash.model.job import Cause, Selection, State
 from jobdash.monitor import alerts, courier, follow_up, hook, lulls, monitor, rule
 from jobdash.monitor.events import Done, Ended, FetchStatus, Happened, Notice
 from jobdash.monitor.monitor import Monitor
+from jobdash.options import state_dir
+from jobdash.store.database import Database
 from tests.core.records import job
 from tests.scripted import task
 from tests.support import PATIENCE, eventually
@@ -118,7 +122,7 @@ async def test_what_ended_over_a_weekend_is_caught_up(watching, scheduler, tmp_p
     assert hooked(tmp_path) == ["2[].x"]
 
 
-async def test_a_series_sends_one_message_once_all_of_it_has_ended(
+async def test_a_series_tells_its_first_failure_and_then_its_end(
     watching, scheduler, webhook, tmp_path
 ):
     loop = {"name": "seed", "series": "@1[0].x"}
@@ -126,10 +130,15 @@ async def test_a_series_sends_one_message_once_all_of_it_has_ended(
         scheduler.put(task(1, **loop), task(2, **loop))
         await watcher.polls()
         scheduler.put(ended(1, "failed", exit_code=2, **loop))
+        await eventually(lambda: webhook.lines)
         await watcher.polls(3)
+        assert not hooked(tmp_path)
         scheduler.put(ended(2, **loop))
-        await eventually(lambda: webhook.lines and hooked(tmp_path))
-    assert webhook.lines == ["seed (here:@1[0].x): 1 exit code 2; 1 completed"]
+        await eventually(lambda: webhook.lines[1:] and hooked(tmp_path))
+    assert webhook.lines == [
+        "seed (here:@1[0].x): here:1[0].x failed after 5s, exit code 2; 1 still to end",
+        "seed (here:@1[0].x): 1 exit code 2; 1 completed",
+    ]
     assert hooked(tmp_path) == ["@1[0].x"]
 
 
@@ -168,6 +177,78 @@ async def test_a_pipeline_has_not_ended_between_two_steps(
         await eventually(lambda: webhook.lines)
         await watcher.polls()
     assert webhook.lines == ["snakemake rnaseq (here:@1[0].x): 1 out of memory; 1 completed"]
+
+
+async def test_a_pipelines_failure_is_told_between_two_steps(
+    watching, scheduler, webhook, tmp_path
+):
+    launch = "2d49fcfb-574c-4c3e-8b1a-0123456789ab"
+    log = tmp_path / "rnaseq/.snakemake/log/1.snakemake.log"
+    log.parent.mkdir(parents=True)
+    log.write_text(f"SLURM run ID: {launch}\n")
+    async with watching(notify={"urls": webhook.url}) as watcher:
+        for number in (1, 2):
+            rule = f"rule_trim_wildcards_S{number}"
+            step = {"name": launch, "comment": rule, "workdir": str(tmp_path / "rnaseq")}
+            scheduler.put(replace(ended(number, "failed", **step), group=None, index=None))
+            await eventually(lambda: webhook.lines)
+        await watcher.polls(4)
+    [line] = webhook.lines
+    assert line.endswith("trim S1 (here:1[0].x) failed after 5s; the rest goes on")
+
+
+async def test_500_failures_of_an_array_are_two_messages(watching, scheduler, webhook):
+    async with watching(notify={"urls": webhook.url}) as watcher:
+        now = time.time()
+        times = {"submitted": now - 9, "started": now - 5}
+        scheduler.put(task(1, 500, **times))
+        for first in range(0, 500, 100):
+            scheduler.put(
+                *(task(1, first + n, "failed", **times, ended=time.time()) for n in range(100))
+            )
+            await eventually(lambda: webhook.messages)
+            await watcher.polls()
+        scheduler.change("1[500].x", state=State.COMPLETED)
+        await eventually(lambda: "1 completed" in webhook.lines[-1])
+    assert len(webhook.messages) == 2
+
+
+async def test_a_mark_that_a_wrong_clock_left_in_the_future_is_moved_back(
+    watching, scheduler, tmp_path
+):
+    async with watching(ui=HOOK):
+        pass
+    with closing(sqlite3.connect(state_dir() / "store.sqlite")) as db, db:
+        assert db.execute("UPDATE rules SET until = until + 3 * 3600").rowcount
+    scheduler.put(ended(1))
+    async with watching(ui=HOOK):
+        assert await eventually(lambda: hooked(tmp_path)) == ["1[].x"]
+
+
+async def test_what_is_done_while_the_store_is_full_is_recorded_later(
+    watching, scheduler, tmp_path, monkeypatch
+):
+    def full(self):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async with watching(ui=HOOK) as watcher:
+        with monkeypatch.context() as patch:
+            patch.setattr(Database, "_connect", full)
+            scheduler.put(ended(1))
+            await eventually(lambda: told(watcher.events, Done))
+        await watcher.polls()
+    async with watching(ui=HOOK):
+        scheduler.put(ended(2))
+        await eventually(lambda: "2[].x" in hooked(tmp_path))
+    assert hooked(tmp_path) == ["1[].x", "2[].x"]
+
+
+async def test_the_automatic_fetch_passes_its_notes_on(watching, scheduler, tmp_path):
+    async with watching(ui={"fetch_on_success": True}) as watcher:
+        (log := tmp_path / "log").write_text("done")
+        scheduler.put(ended(1, workdir=str(tmp_path / "purged"), stdout=str(log)))
+        [notice] = await eventually(lambda: told(watcher.events, Notice))
+    assert "Fetched 1 file" in notice and "purged is gone" in notice
 
 
 async def test_a_restart_that_ends_again_is_new(watching, scheduler, tmp_path):

@@ -1,5 +1,7 @@
 """What the jobs show to have happened, and how it is worded."""
 
+from dataclasses import replace
+
 import pytest
 
 from jobdash.model.event_kind import EventKind
@@ -23,10 +25,22 @@ def lines(*jobs, kinds=(), findings=None):
 
 def test_a_group_has_ended_when_its_last_task_has():
     first, old = job("7_1", "failed", ended=50, exit_code=3), job("5", "failed", ended=50)
-    assert lines(old, first, job("7_2")) == []
+    assert lines(old, first, job("7_2")) == ["hpc:7: hpc:7_1 failed, exit code 3; 1 still to end"]
     assert lines(old, first, job("7_2", "completed", ended=102)) == [
         "hpc:7: 1 exit code 3; 1 completed"
     ]
+
+
+def test_later_failures_are_not_first_ones_until_the_group_is_restarted():
+    def told(*jobs):
+        return [(each.subject, each.stamp) for each in Happenings().find(jobs, 100, NOW)]
+
+    first, second = (job(f"7_{n}", "failed", started=n, ended=200 + n) for n in (11, 12))
+    assert told(first, job("7_3")) == told(first, second, job("7_3")) == [("failing 7", 11)]
+    restarted = job("7_11", submitted=300, started=301)
+    assert told(restarted, second) == []
+    failed_again = replace(first, submitted=300, started=301, ended=400)
+    assert told(failed_again, second, job("7_3", submitted=300)) == [("failing 7", 301)]
 
 
 def test_a_message_counts_the_causes():

@@ -307,8 +307,10 @@ async def test_pieces_of_two_versions_are_never_joined(work, single_lane):
     assert "changed" in dict(result.skipped)["big"] and set(work.local()) == {"job.out"}
 
 
-async def test_a_file_that_shrinks_while_it_is_read_is_not_kept_padded(work):
-    big = work.put("big", "")
+@pytest.mark.parametrize("name", ["big", "résultat.bin", "t=12: x.bin", "a\\b\nc"])
+async def test_a_file_that_shrinks_while_it_is_read_is_not_kept_padded(work, name):
+    big = work.put(name, "an earlier version")
+    await work.fetch(exclude=["job.out"])
     os.truncate(big, 20 * 2**20)
     os.utime(big, (DURING, DURING))
     shell, plan = work.cluster.context.shell, await work.plan(exclude=["job.out"])
@@ -322,4 +324,53 @@ async def test_a_file_that_shrinks_while_it_is_read_is_not_kept_padded(work):
 
     shell.stream = stream
     result = await work.cluster.fetcher.fetch(plan)
-    assert "changed" in dict(result.skipped)["big"] and work.local() == {}
+    assert "changed" in dict(result.skipped)[name]
+    assert work.local() == {name: b"an earlier version"}
+
+
+async def test_a_file_that_ends_in_zeros_comes_whole_under_each_of_its_names(work):
+    os.link(work.put("zeros", bytes(5000)), work.folder / "same")
+    assert (await work.fetch(exclude=["job.out"])).ok
+    assert work.local() == dict.fromkeys(["zeros", "same"], bytes(5000))
+
+
+async def test_a_file_from_just_after_the_end_comes_or_is_named(work):
+    work.put("final.pt", when=START + 125)
+    work.put("late.pt", when=START + 160)
+    plan = await work.plan()
+    assert {file.path for file in plan.files} == {"job.out", "final.pt"}
+    assert "such as late.pt" in plan.notes[0]
+
+
+async def test_a_number_is_another_jobs_id_only_if_that_ran_there_and_then(work):
+    for name in ("checkpoint-2000/model.bin", "out-2000.csv", "out-2001.csv", "out-2002.csv"):
+        work.put(name)
+    beside = replace(work.job, stdout=None, stderr=None)
+    others = [
+        replace(beside, id="2000", batch="2000", origin="2000"),
+        replace(beside, id="2001", batch="2001", origin="2001", workdir="/elsewhere"),
+        replace(beside, id="2002", batch="2002", origin="2002", started=5, ended=9),
+    ]
+    ours = {"checkpoint-2000/model.bin", "out-2001.csv", "out-2002.csv"}
+    assert await work.planned(others=others) == ours
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "ours"),
+    [
+        ("1 2 3", "out1 out2 out3 shared", "out2 shared"),
+        ("1 2 3", "out0 out1 out2", "out1"),
+        ("1 2 3", "2/epoch1 2/epoch2 2/epoch3 3/epoch3", "2/epoch1 2/epoch2 2/epoch3"),
+        ("1 2 3", "part1 part2 part7", "part1 part2 part7"),
+        ("r=0.1,s=1 r=0.1,s=0 r=9,s=0 r=9,s=1", "r0.1-s1 r0.1-s0 r9-s0 r9-s1", "r0.1-s0"),
+    ],
+)
+async def test_a_task_is_told_from_its_siblings_by_label_or_index(work, labels, names, ours):
+    for name in names.split():
+        work.put(name)
+    tasks = [
+        replace(work.job, id=f"7_{n}", origin=f"7_{n}", group="7", index=n, label=label)
+        for n, label in enumerate(labels.split())
+    ]
+    work.job = tasks[1]
+    assert await work.planned(others=tasks) == set(ours.split())

@@ -74,3 +74,26 @@ async def test_other_commands_get_a_turn_on_a_server_with_one_session(account, t
             assert (await fetching).ok
     assert turns >= 2
     assert filecmp.cmp(tmp_path / "to/big.bin", account.path("big.bin"), shallow=False)
+
+
+def test_a_last_file_and_a_numbered_folder_come_home(account, configure):
+    configure(hpc=account.settings("slurm"))
+    account.sh("mkdir other work")
+    other = account.sbatch("true", "--wait", "--chdir=other")
+    # As a file server whose clock is ahead would stamp it.
+    body = f"mkdir run-{other}; date >run-{other}/model; touch -d '+10 seconds' final.pt"
+    job = account.sbatch(body, "--wait", "--chdir=work")
+    jobdash("wait", job)
+    listed = jobdash("fetch", job, "--dry-run").stdout
+    assert f"run-{other}/model" in listed and "final.pt" in listed
+
+
+def test_a_file_that_shrinks_on_the_way_is_not_kept(account, configure, tmp_path):
+    name = "t=12: résultat.bin"
+    account.sh("mkdir bin work")
+    shrink = f'{{ head -c 70000; truncate -s 9 "$HOME/work/{name}"; cat; }}'
+    account.write("bin/tar", f'#!/bin/sh\n/usr/bin/tar "$@" | {shrink}\n')
+    configure(hpc=account.settings("slurm", setup="export PATH=$HOME/bin:$PATH"))
+    job = account.sbatch(f"{BIG}; mv big.bin '{name}'", "--wait", "--chdir=work", "-o/dev/null")
+    said = jobdash("fetch", job, "--to", tmp_path / "to", status=1).stderr
+    assert "changed while it was being fetched" in said and not names_in(tmp_path / "to")

@@ -232,3 +232,14 @@ def test_a_port_carries_bytes_both_ways(account, configure, start, way):
     taken = jobdash("forward", f"hpc:{id}", port, "--local-port", local, status=1)
     assert "it is in use" in taken.stderr
     assert not slurm or steps(account, id) == []
+
+
+def test_exec_waits_for_a_job_that_is_still_starting(account, configure):
+    """The wrapper refuses once, in the words that condor_ssh_to_job has for such a job."""
+    account.sh("mkdir bin")
+    refuse = "echo '(Use -auto-retry to keep trying periodically.)' >&2; exit 1"
+    wrapper = f'#!/bin/sh\n! mkdir ~/asked 2>&- || {{ {refuse}; }}\nexec /usr/bin/${{0##*/}} "$@"\n'
+    account.write("bin/condor_ssh_to_job", wrapper)
+    configure(pool=account.settings("htcondor", setup="export PATH=$HOME/bin:$PATH"))
+    assert jobdash("exec", running_on_pool(account), "--", "echo", "in").stdout == "in\n"
+    assert account.path("asked").exists()

@@ -214,3 +214,15 @@ async def test_browsing_logs_on_their_nodes_is_polite(cluster, tmp_path, monkeyp
         assert calls.read_text().split() == ["a", "b", "c"]
         user.app.query_one(LogPane).refresh_now()
         await user.sees("\nd\n")
+
+
+async def test_a_failure_turns_the_pane_to_the_error_in_stderr(cluster, tmp_path):
+    (out := tmp_path / "out").write_text("epoch 1\n")
+    (errors := tmp_path / "err").write_text("Traceback (most recent call last):\nKeyError: 7\n")
+    job = job_with(out, stderr=str(errors))
+    async with pager(cluster, job) as reader:
+        await reader.sees("epoch 1")
+        reader.show(cluster, replace(job, state=State.FAILED))
+        await reader.sees("KeyError: 7")
+        await reader.press("t")
+        await reader.sees("epoch 1")

@@ -23,10 +23,11 @@ def test_nextflow_and_a_portals_session(account, configure):
     bad = nextflow_task(account, "4e/5f6a7b", "ALIGN (s2)", "echo 'KeyError: chr9' >&2; exit 1")
     alike = nextflow_task(account, "8c/9d0e1f", "OTHER", "true", header="# my own")
     history = f"2026-01-01 10:00:00\t1m\tsad_curie\tERR\t1f\t{SESSION[-36:]}\tnextflow run main.nf"
+    history += " -name run1"
     account.sh(f"mkdir -p rnaseq/.nextflow {SESSION}; echo '{history}' >rnaseq/.nextflow/history")
     session = account.sh(
         f"cd {SESSION}; sbatch --parsable -J sys/dashboard/sys/jupyter -o output.log"
-        " --wrap 'echo password: x >connection.yml; echo 1 >notes.txt'"
+        " --wrap 'echo password: x | tee vnc.passwd wayvnc.conf >connection.yml; echo 1 >notes.txt'"
     )
     until(lambda: len(account.sh("sacct -X -n -s CD,F -S now-3600 -E now -o JobID").split()) == 4)
     account.await_cleanup()
@@ -41,4 +42,4 @@ def test_nextflow_and_a_portals_session(account, configure):
     refusal = jobdash("restart", bad, "--yes", status=1).stderr
     assert f"nextflow run main.nf -resume {SESSION[-36:]}" in refusal
     listed = jobdash("fetch", session, "--include", "*", "--dry-run").stdout
-    assert "notes.txt" in listed and "connection.yml" not in listed
+    assert "notes.txt" in listed and "connection.yml" not in listed and "vnc" not in listed

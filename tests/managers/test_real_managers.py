@@ -29,7 +29,7 @@ def ended(account, count):
 
 @pytest.mark.slow
 def test_snakemake(hpc):
-    workloads.snakemake(hpc, ["S02", "S07"], last="trim")
+    workloads.snakemake(hpc, ["S02", "S07"], last="trim", options="--retries 1 --forceall")
     first = min(until(lambda: queued(hpc)))
 
     # No job is in the queue between an attempt and its retry, and the wait goes on.
@@ -52,7 +52,9 @@ def test_snakemake(hpc):
     refusal = jobdash("restart", failed["ref"], "--yes", status=1).stderr
     assert f"retried already, as {mended['ref']} (completed)" in refusal
     assert f"cd {hpc.home}/rnaseq && /opt/tools/bin/snakemake --executor slurm" in refusal
-    assert "--rerun-incomplete" in refusal
+    resume = refusal.partition("resume it: `")[2].partition("`")[0]
+    assert "--rerun-incomplete" in resume and "--force" not in resume
+    assert "leaves out --forceall" in refusal
     assert len(hpc.sh("sacct -X -n -o JobID").split()) == 4
     assert "Snakemake owns" in jobdash("restart", failed["ref"], "--trust", "--dry-run").stdout
 

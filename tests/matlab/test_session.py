@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -211,3 +212,31 @@ def test_ctrl_c_stops_the_waiting_and_not_the_jobs(local, octave, here):
     (here / "go").touch()
     until(lambda: place.counts() == {"completed": 1})
     assert place.results() == [5]
+
+
+LOAD_THAT_FAILS = """function saved = load(file)
+  if endsWith(file, 'values.mat'), error('out of memory'); end
+  saved = builtin('load', file);
+end"""
+
+
+def test_the_manuals_loop_ends_on_a_bug(local, octave):
+    place = local()
+    manual = (Path(__file__).parents[2] / "docs/matlab.md").read_text()
+    loop = re.search(r"(?ms)^for attempt.*?^end$", manual)[0]
+    said = octave(
+        f"run = jobdash.map(@(x) [1 2] * [3 4], {{1}}, 'cluster', 'c', 'name', 'r', 'wait', false);"
+        f"\n{loop}\ndisp('ended')"
+    )
+    assert "ended" in said and len(list(place.folder().glob("submissions/*.json"))) == 1
+
+
+def test_a_run_is_deleted_only_once_the_session_holds_its_values(local, octave, write):
+    place = local()
+    call = "jobdash.map(@(x) x + 1, {1}, 'cluster', 'c', 'name', 'r', 'delete_on_success', true)"
+    # As when the values do not fit into the session's memory.
+    write({"full/load.m": LOAD_THAT_FAILS})
+    octave(f"addpath('full'); try, out = {call}; exit(1); catch, end")
+    assert place.folder().exists()
+    octave("assert(jobdash.results('c:r'), {2})")
+    assert not place.folder().exists()

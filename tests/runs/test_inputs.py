@@ -179,3 +179,25 @@ def test_matlab_gets_columns_in_the_order_of_its_parameters(here):
     (here / "f.m").write_text("% function g\nfunction [p, q] = f(b, ... first\n a)\n")
     work = MatlabFile(here / "f.m", read(here, "t.csv", "a,b\n1,x\n"))
     assert list(json.loads(work.program(ClusterConfig()).lines[0]).values()) == ["x", 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "trials"),
+    [
+        ("name;dose;trials\na;0,5;1.200\nb;1,25;40\n", None),
+        ("name\tdose\ttrials\na\t0,5\t1.200\nb\t1,25\t40\n", None),
+        ('name,dose,trials\na,"0,5",1.200\nb,"1,25",40\n', None),
+        ("name;dose;trials\na;5;1.200\nb;1;40\n", None),
+        ("name;dose;trials\na;0.5;1.200\nb;1;40\n", [1.2, 40]),
+        ("name,dose,trials\na,5,1.200\nb,1,40\n", [1.2, 40]),
+    ],
+)
+def test_a_point_that_may_group_thousands_is_refused(local, here, text, trials):
+    place = local()
+    (here / "t.csv").write_text(text)
+    (here / "f.py").write_text("def f(trials):\n    return trials\n")
+    done = place.map("--inputs=t.csv", "--python=f.py:f", "--wait", status=0 if trials else 2)
+    if trials:
+        assert place.results() == trials
+    else:
+        assert "'1.200' in column 'trials' of t.csv could be several numbers" in done.stderr

@@ -100,3 +100,28 @@ def test_limits_are_for_each_node_and_can_be_overruled(account, configure):
     shown = account.sh(f"scontrol show job {id}")
     for words in ("MinMemoryNode=10G", "gpu:2,gres/scratch:2", "QOS=scavenger", "TimeLimit=2-"):
         assert words in shown
+
+
+def test_a_rerun_names_the_results_at_risk_and_copies_them_or_asks(account, configure):
+    configure(hpc=account.settings("slurm", poll_seconds=2))
+    account.sh("mkdir work; touch -d yesterday work/input.csv")
+    old = account.sbatch('echo "lr $LR" >fit.txt; truncate -s "${SIZE:-0}" big', "--chdir=work")
+    ended(old)
+    plan = jobdash("rerun", old, "--dry-run").stdout
+    assert "fit.txt" in plan and "input.csv" not in plan and f"slurm-{old}" not in plan
+    for rate, size in (("0.1", "0"), ("0.2", "101M")):
+        ended(jobdash("rerun", old, "--env", f"LR={rate}", "--env", f"SIZE={size}").stdout)
+    versions = {path.read_text() for path in account.path("work").rglob("fit.txt")}
+    assert versions == {"lr \n", "lr 0.1\n", "lr 0.2\n"}
+    said = jobdash("rerun", old, status=2).stderr
+    assert "big, fit.txt" in said and "too much to copy" in said and "--yes" in said
+
+
+def test_bytes_that_accounting_cannot_keep_are_doubted_and_hide_no_log(account, configure):
+    configure(hpc=account.settings("slurm", poll_seconds=2))
+    account.write("job.sh", "#!/bin/sh\necho 'KeyError: 7'; exit 1\n")
+    id = account.sh(r"d=$(printf 'caf\351'); mkdir $d; cd $d; sbatch --parsable ../job.sh")
+    odd = account.sh(r"sbatch --parsable job.sh $(printf 'caf\351')")
+    ended(id), ended(odd)
+    assert jobdash_json("why", id)["error_line"] == "KeyError: 7"
+    assert "doubt" in jobdash("rerun", odd, "--yes", status=1).stderr

@@ -1,6 +1,9 @@
 """One login for many commands, at an account that asks for a code."""
 
 import json
+import os
+import re
+import signal
 import stat
 import subprocess
 import sys
@@ -110,3 +113,32 @@ def test_login_needs_no_setting_and_says_where_it_cannot_share(site, configure, 
     with monkeypatch.context() as without_ssh:
         without_ssh.setenv("PATH", "/nowhere")
         assert "Windows" in jobdash("login", status=1).stderr
+
+
+async def test_logout_ends_a_login_whose_folder_has_been_opened_up(site, shell_for, configure):
+    settings, kept = site
+    configure(hpc=settings)
+    await shell_for(ClusterConfig(**settings, keep_login="1h"), User(ANSWER)).run(":")
+    kept.socket.parent.chmod(0o755)
+    try:
+        assert jobdash("logout").stdout == "hpc: logged out.\n"
+    finally:
+        kept.socket.parent.chmod(0o700)
+    until(lambda: not kept.running)
+
+
+async def test_a_stopped_master_holds_up_neither_a_command_nor_logout(site, shell_for, configure):
+    settings, kept = site
+    configure(hpc=settings)
+    await shell_for(ClusterConfig(**settings, keep_login="1h"), User(ANSWER)).run(":")
+    check = ["ssh", "-F/dev/null", "-S", kept.socket, "-O", "check", "hpc"]
+    master = int(
+        re.search(r"pid=(\d+)", subprocess.run(check, capture_output=True, text=True).stderr)[1]
+    )
+    os.kill(master, signal.SIGSTOP)
+    try:
+        assert "jobdash login" in jobdash("ls", status=3).stderr
+        assert "does not answer" in jobdash("logout", status=1).stderr
+        assert not kept.running
+    finally:
+        os.kill(master, signal.SIGKILL)

@@ -48,3 +48,14 @@ async def test_notices_leave_the_pane_that_is_being_read_in_full_view(monkeypatc
             area = details.region
             assert area.height >= 12
             assert not any("notice" in line for line in user.lines()[area.y : area.bottom])
+
+
+async def test_the_palette_survives_a_terminal_of_any_width():
+    async with dashboard(size=(80, 24)) as user:
+        await user.sees("sweep")
+        await user.press(":")
+        await user.sees("type to narrow")
+        for width in (*range(12, 0, -1), 80):
+            await user.pilot.resize_terminal(width, 24)
+            await user.pilot.pause()
+        await user.sees("type to narrow")

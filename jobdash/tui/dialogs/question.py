@@ -43,8 +43,9 @@ class Dialog(ModalScreen[Answer | None], inherit_bindings=False):
         """The keys on offer, with a word for each."""
         raise NotImplementedError
 
-    def first_focus(self) -> Widget:
-        return self.focus_chain[0]
+    def first_focus(self) -> Widget | None:
+        # A dialog that opens just as the app closes has lost its widgets.
+        return next(iter(self.focus_chain), None)
 
     def take(self, key: str) -> bool:
         """Whether the key meant something to the dialog; if not, the focused widget gets it."""
