@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from jobdash.model.live import Glance
     from jobdash.repair.diagnosis import Diagnosis
     from jobdash.repair.findings import Finding
-    from jobdash.repair.plan import OldResults, RestartPlan
+    from jobdash.repair.plan import RestartPlan
     from jobdash.repair.report import Report
     from jobdash.repair.requeues import EarlierRuns
     from jobdash.repair.restart_log import RestartLog
@@ -369,18 +369,24 @@ class Cluster:
         current = await self._resolver.current(selection.jobs)
         plan = await planner.rerun(current or selection.jobs, change, arguments)
         if plan.count and not all(each.step.own_folder for each in plan.steps):
-            return replace(plan, old_results=await self._old_results(selection))
+            return await self._with_old_results(plan, selection)
         return plan
 
-    async def _old_results(self, selection: Selection) -> OldResults | None:
-        """Find what a rerun in the same folder may write over: what a fetch would bring."""
+    async def _with_old_results(self, plan: RestartPlan, selection: Selection) -> RestartPlan:
+        """Add what a rerun in the same folder may write over: what a fetch would bring."""
         from jobdash.cluster.old_results import earlier_reruns, old_results_in
 
         last = max(selection.jobs, key=lambda job: job.last_seen)
         with suppress(UnreachableError):
             await self._series.look_around([last])
         earlier = (*selection.earlier, *earlier_reruns(last, self.jobs))
-        return old_results_in(await self.plan_fetch(replace(selection, earlier=earlier)), last)
+        written = await self.plan_fetch(replace(selection, earlier=earlier))
+        if written.cut_short:
+            note = "The folder is too large to search whole, so more results may be at risk."
+            plan = replace(plan, notes=(*plan.notes, note))
+        return replace(
+            plan, old_results=await old_results_in(self.context, written, selection.jobs)
+        )
 
     async def restart(self, plan: RestartPlan, *, trust: bool = False) -> list[Outcome]:
         """`trust` also carries out the steps whose new attempts may not do the same work."""

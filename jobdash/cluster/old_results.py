@@ -1,15 +1,18 @@
 """Protecting an old job's results from a rerun that works in the same folder."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 from shlex import quote
 
 from jobdash.context import ClusterContext
 from jobdash.errors import JobdashError
+from jobdash.fetch.job_files import is_below, name_below
 from jobdash.fetch.plan import FetchPlan
 from jobdash.logs.file_stats import print_paths
 from jobdash.model.job import Job
 from jobdash.repair.plan import OldResults
+from jobdash.runs.folders import RunFolders
 from jobdash.runs.kept import new_kept_folder
 
 _COPY = """\
@@ -32,20 +35,25 @@ def earlier_reruns(job: Job, known: Sequence[Job]) -> list[Job]:
     ]
 
 
-def old_results_in(plan: FetchPlan, job: Job) -> OldResults | None:
-    """Return the files of a fetch plan that lie in the job's work folder, other than logs."""
-    folder = (job.workdir or "").rstrip("/")
-    found = [each for each in plan.files if not each.is_log]
-    found.sort(key=lambda each: -each.size)
+async def old_results_in(
+    context: ClusterContext, plan: FetchPlan, jobs: Sequence[Job]
+) -> OldResults | None:
+    """Return the files of a fetch plan that lie in the jobs' work folder, other than logs."""
+    if not (workdirs := [job.workdir for job in jobs if job.workdir]):
+        return None
+    folder = posixpath.commonpath(workdirs)
+    # A run's values may lie below a work folder such as the home, but a rerun has its own.
+    values = jobs[0].run and f"{await RunFolders(context).path_of(jobs[0].run)}/results"
+    found = [each.remote for each in plan.files if not each.is_log]
     sizes = {
-        each.remote.path.removeprefix(f"{folder}/"): each.size
-        for each in found
-        if each.remote.path.startswith(f"{folder}/")
+        name_below(each.path, [folder]): each.size
+        for each in sorted(found, key=lambda each: -each.size)
+        if is_below(each.path, folder) and not (values and is_below(each.path, values))
     }
     if not sizes:
         return None
-    name = re.sub(r"[^\w.-]", "_", job.run or job.batch)
-    return OldResults(folder or "/", sizes, new_kept_folder(name))
+    name = re.sub(r"[^\w.-]", "_", jobs[0].run or jobs[0].batch)
+    return OldResults(folder, sizes, new_kept_folder(name))
 
 
 async def copy_old_results(context: ClusterContext, results: OldResults) -> None:

@@ -47,6 +47,12 @@ def is_below(path: str, folder: str) -> bool:
     return path.startswith(folder.rstrip("/") + "/")
 
 
+def name_below(path: str, folders: Iterable[str]) -> str:
+    """Return the path relative to the first of the folders that holds it, or else unchanged."""
+    holder = next((each for each in folders if is_below(path, each)), None)
+    return path if holder is None else path.removeprefix(holder.rstrip("/") + "/")
+
+
 def outermost(folders: Iterable[str]) -> list[str]:
     kept: list[str] = []
     for folder in sorted(set(folders), key=lambda path: path.split("/")):

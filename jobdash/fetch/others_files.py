@@ -11,7 +11,7 @@ from functools import reduce
 from itertools import combinations
 from operator import and_
 
-from jobdash.fetch.job_files import RunningTimes, is_below
+from jobdash.fetch.job_files import RunningTimes, is_below, name_below
 from jobdash.logs.file_stats import Entry
 from jobdash.model.job import Job
 
@@ -35,17 +35,13 @@ def others_files(
     """
     origins = {job.origin for job in own}
     others = [job for job in known if job.origin not in origins]
-    names = {each.path: _name_below(each.path, folders) for each in entries}
+    names = {each.path: name_below(each.path, folders) for each in entries}
     found = (_logs(others) - _logs(own)) & names.keys()
     found |= _named_by_id(entries, names, own, others)
     wholes = {job.whole for job in own}
     if siblings := [job for job in others if job.whole in wholes]:
         found |= _named_by_sample(names, own, siblings) | _one_for_each_task(names, own, siblings)
     return found
-
-
-def _name_below(path: str, folders: Sequence[str]) -> str:
-    return path.removeprefix(next((each for each in folders if is_below(path, each)), ""))
 
 
 def _logs(jobs: Iterable[Job]) -> set[str]:

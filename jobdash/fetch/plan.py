@@ -34,6 +34,8 @@ class FetchPlan:
     notes: tuple[str, ...] = ()
     skipped: tuple[tuple[str, str], ...] = ()
     """What was found but cannot be fetched, and why."""
+    cut_short: bool = False
+    """Whether the search stopped at its limit, so that files may be missing."""
     doubtful: bool = False
     """Whether so much was found in a home folder that it may not all be the job's."""
 

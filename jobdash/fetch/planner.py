@@ -17,6 +17,7 @@ from jobdash.fetch.job_files import (
     RunningTimes,
     can_travel,
     is_below,
+    name_below,
     outermost,
 )
 from jobdash.fetch.others_files import others_files
@@ -151,15 +152,16 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
     guesses = {entry.path for entry in recent}
     guessed = [file.size for file in files if not file.named and file.remote.path in guesses]
     notes = list(_notes(request, found, files, bool(guessed)))
+    folders = request.search.folders
     if near_misses := {entry.path for entry in late} - chosen.keys():
         notes.append(
             f"Left out {plural(len(near_misses), 'file')} written shortly after the job's end, "
-            f"such as {posixpath.basename(min(near_misses))}. --include brings any."
+            f"such as {name_below(min(near_misses), folders)}. --include brings any."
         )
     if left_out := {entry.path for entry in meanwhile} - guesses - chosen.keys():
         notes.append(
             f"Left out {plural(len(left_out), 'file')} of other jobs, such as "
-            f"{posixpath.basename(min(left_out))}. --include brings any."
+            f"{name_below(min(left_out), folders)}. --include brings any."
         )
     alone = selection.id and not selection.id.startswith("@")
     return FetchPlan(
@@ -169,6 +171,7 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
         files=tuple(files),
         notes=tuple(map(one_line, notes)),
         skipped=tuple(skipped),
+        cut_short=found.cut_short,
         doubtful=request.in_home
         and (sum(guessed) > _DOUBTFUL_BYTES or len(guessed) > _DOUBTFUL_FILES),
     )

@@ -14,8 +14,8 @@ _RULES = [
         r"""([?&][\w.%-]+=)[^\s&'")]+""",
         # The user and password in a URL, also where the line was cut off before the `@`.
         r"(://)(?:[^\s/]+(?=@)|[^\s/:]+:\d*[^\s/\d][^\s/]*$)",
-        # API_KEY=x, "password": "x"
-        rf"""({_SECRET_WORD}[\w-]*\\?["']? ?[=:] *){_VALUE}""",
+        # API_KEY=x, Token: x, "password":"x"; but not a ref such as compass:4711
+        rf"""({_SECRET_WORD}[\w-]*(?:\\?["'] ?[=:] *| ?= *|: +)){_VALUE}""",
         # --token x
         rf"((?<!\S)--[\w-]*{_SECRET_WORD}[\w-]* +){_VALUE}",
         r"(\b(?:Bearer|Basic) )[\w.~+/=-]{8,}",

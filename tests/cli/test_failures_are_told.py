@@ -1,12 +1,16 @@
 """No failure is hidden from someone who watches, follows a log, or asks for the news."""
 
+import os
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
 from jobdash.model.secrets import mask_secrets
+from jobdash.options import state_dir
 from tests.cli.test_away import configure, start, webhook  # noqa: F401
 from tests.support import eventually, jobdash, until
 from tests.tui.driver import dashboard
@@ -97,6 +101,15 @@ def test_news_that_could_not_be_printed_is_still_news(tmp_path):
     assert "late" in jobdash("news").stdout
 
 
+def test_a_look_that_a_wrong_clock_put_in_the_future_hides_no_news(tmp_path):
+    jobdash("news")
+    with closing(sqlite3.connect(state_dir() / "store.sqlite")) as db, db:
+        db.execute("UPDATE visits SET at = at + 10800, seen_until = seen_until + 10800")
+    jobdash("submit", "--name=late", "--wait", "--", "false", cwd=tmp_path, status=1)
+    assert "late" in jobdash("news").stdout
+    assert jobdash("news").stdout == ""
+
+
 def test_a_message_holds_no_secret_and_no_markup(watch, webhook):  # noqa: F811
     watch(webhook.url.replace("json:", "mmost:"))
     fail("leaky", "OSError: 403 for https://u:pw@x.org/v1?api_key=abc123 in __init__, @channel")
@@ -117,7 +130,7 @@ def test_a_message_holds_no_secret_and_no_markup(watch, webhook):  # noqa: F811
             "Incorrect API key provided: sk-…",
         ),
         (f"wandb: ERROR {'0a' * 20} is invalid", "wandb: ERROR … is invalid"),
-        ("KeyError: 'val' in tokenizer: http://n1:8080", None),
+        ("fit (compass:4711): KeyError: 'val' in tokenizer: http://n1:8080", None),
         ("FileNotFoundError: /scratch/run_2027-01-01/checkpoint-2000/model.bin", None),
     ],
 )
@@ -152,7 +165,7 @@ def test_a_slow_webhook_gets_one_copy(watch, webhook):  # noqa: F811
 def test_a_corrected_clock_silences_nothing(watch, start, webhook, tmp_path, monkeypatch):  # noqa: F811
     (flag := tmp_path / "behind").touch()
     (tmp_path / "sitecustomize.py").write_text(WRONG_CLOCK.format(flag=str(flag)))
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     watcher = watch()
     flag.unlink()
     fail("after")
