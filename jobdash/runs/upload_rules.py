@@ -1,5 +1,6 @@
 """What an upload leaves out of a folder, unless the user names it by itself."""
 
+import os
 import re
 from enum import StrEnum
 from pathlib import Path
@@ -37,16 +38,23 @@ class LeftOut(StrEnum):
     ENVIRONMENT = "environments"
 
 
-def reason_to_leave_out(path: Path) -> LeftOut | None:
+def reason_to_leave_out(entry: os.DirEntry[str]) -> LeftOut | None:
     """Return why this file or folder stays on this machine; None if it may be sent."""
-    name, is_folder = path.name.lower(), path.is_dir()
-    if is_folder and (
-        name in _ENVIRONMENT_NAMES or any((path / mark).exists() for mark in _ENVIRONMENT_MARKS)
+    name = entry.name.lower()
+    if entry.is_dir() and (
+        name in _ENVIRONMENT_NAMES or any(Path(entry, mark).exists() for mark in _ENVIRONMENT_MARKS)
     ):
         return LeftOut.ENVIRONMENT
     if _is_secret_name(name) and not _is_template_name(name):
         return LeftOut.SECRET
-    is_small_file = not is_folder and path.is_file() and path.stat().st_size <= _LARGEST_KEY_BYTES
-    if is_small_file and (name.endswith(_KEY_SUFFIXES) or _PRIVATE_KEY.search(path.read_bytes())):
+    is_small_file = entry.is_file() and entry.stat().st_size <= _LARGEST_KEY_BYTES
+    if is_small_file and (name.endswith(_KEY_SUFFIXES) or _holds_private_key(entry.path)):
         return LeftOut.SECRET
     return None
+
+
+def _holds_private_key(path: str) -> bool:
+    with open(path, "rb", buffering=0) as file:
+        content = file.read()
+    # The plain search is many times quicker than the pattern, and rules out nearly every file.
+    return b"PRIVATE KEY" in content and bool(_PRIVATE_KEY.search(content))

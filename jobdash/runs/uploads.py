@@ -75,16 +75,16 @@ class Uploads:
         return f"Left out {' and '.join(parts)}. To send one, name it with --upload."
 
     def _children(self, folder: Path, prefix: str) -> Iterator[tuple[Path, str]]:
-        for child in sorted(folder.iterdir()):
+        for child in sorted(os.scandir(folder), key=lambda child: child.name):
             name = prefix + child.name
             if child.name in NEVER_SENT or self._excluded(name):
                 continue
-            with reading(child):
+            with reading(child.path):
                 reason = reason_to_leave_out(child)
             if reason:
                 self._left_out[name] = reason
             else:
-                yield child, name
+                yield folder / child.name, name
 
     def _walk(
         self, path: Path, name: str, above: tuple[Path, ...]

@@ -65,9 +65,10 @@ done
 rm -rf "$stage"
 """
 _REMOVE_EMPTY = f'find "$kept" -depth -type d -exec rmdir {{}} +; rmdir {KEPT_FOLDER}\n'
-_SAVE_RECORD = """\
-umask 077; mkdir -p "${{record%/*}}" && printf '%s\\n' {text} >"$record.$$" &&
-mv -f "$record.$$" "$record" || rm -f "$record.$$"
+# The record has a line for each upload, so that a small upload sends only a short one.
+_MOST_RECORD_LINES = 100
+_APPEND_TO_RECORD = """\
+umask 077; mkdir -p "${{record%/*}}" && printf '%s\\n' {line} >>"$record"
 """
 
 
@@ -83,11 +84,12 @@ class WorkdirMirror(Mirror):
             "kept": f"./{self._kept_folder}",
             "stage": f"./.jobdash-upload-{secrets.token_hex(6)}",
             "placing": f"{run.path}/submissions/placing",
-            "record": f"{remote_dir}/uploads/{key}.json",
+            "record": f"{remote_dir}/uploads/{key}.jsonl",
         }
         self._variables = "".join(f"{name}={quote(value)}\n" for name, value in variables.items())
         self._recorded: dict[str, str] = {}
         """The digest of what jobdash last put at each path."""
+        self._record_lines = 0
         self._sent: dict[str, str] = {}
         """The digest of each file that this upload sends."""
         self._replaceable: list[str] = []
@@ -106,7 +108,7 @@ class WorkdirMirror(Mirror):
         )
         sums, letters, record = done.stdout.split(b"\0", 2)
         kinds = dict(zip(paths, letters.decode(), strict=True))
-        self._recorded = _parse_record(record)
+        self._recorded, self._record_lines = _parse_record(record), record.count(b"\n")
         await self._take_sums(sums)
         self.differing = {
             name: path
@@ -152,9 +154,11 @@ class WorkdirMirror(Mirror):
     async def finish(self) -> None:
         if not self.differing:
             return
-        files = self._recorded | self._sent
-        record = json.dumps({"version": RECORD_FORMAT, "folder": self.destination, "files": files})
-        script = self._variables + _SAVE_RECORD.format(text=quote(record))
+        script, files = self._variables, self._sent
+        if self._record_lines >= _MOST_RECORD_LINES:
+            script, files = f'{script}rm -f "$record"\n', self._recorded | self._sent
+        line = json.dumps({"version": RECORD_FORMAT, "folder": self.destination, "files": files})
+        script += _APPEND_TO_RECORD.format(line=quote(line))
         if self._replaceable:
             script += (
                 f"(cd \"$kept\" && printf '%s\\0' {listed(self._replaceable)} | xargs -0 rm -f)\n"
@@ -198,11 +202,12 @@ def _folders_above(name: str) -> Iterable[str]:
 
 
 def _parse_record(text: bytes) -> dict[str, str]:
-    """Read the digests of earlier uploads. With a damaged record, every file is the user's."""
-    try:
-        record = json.loads(text)
-        if record["version"] > RECORD_FORMAT:
-            raise JobdashError("A newer jobdash has uploaded to this folder. Upgrade jobdash.")
-        return dict(record["files"])
-    except (ValueError, LookupError, TypeError):
-        return {}
+    """Read the digests of earlier uploads. The files of a damaged line count as the user's."""
+    digests: dict[str, str] = {}
+    for line in text.splitlines():
+        with suppress(ValueError, LookupError, TypeError):
+            upload = json.loads(line)
+            if upload["version"] > RECORD_FORMAT:
+                raise JobdashError("A newer jobdash has uploaded to this folder. Upgrade jobdash.")
+            digests.update(upload["files"])
+    return digests

@@ -55,6 +55,17 @@ def test_only_an_untouched_earlier_upload_is_replaced(remote, here, suite):
     assert sorted(os.listdir(place.path("proj"))) == ["same.txt", "src", "train.py"]
 
 
+def test_the_record_of_uploads_is_compacted_and_forgets_nothing(local, here, monkeypatch):
+    monkeypatch.setattr("jobdash.runs.workdir_mirror._MOST_RECORD_LINES", 2)
+    place = local()
+    for number, name in enumerate("abcabc"):
+        write(here, {name: str(number)})
+        place.submit("--upload=.", f"--workdir={place.path('p')}", "--", "true", name=f"r{number}")
+    assert contents(place.path("p")) == contents(here)
+    [record] = place.path(".jobdash/uploads").iterdir()
+    assert len(record.read_text().splitlines()) == 2
+
+
 def test_a_refused_submit_leaves_the_folder_as_it_was(remote, here):
     place = remote("slurm")
     write(here, {"own.py": "one"})
@@ -137,7 +148,7 @@ def test_the_kept_samples_of_the_records_of_uploads_are_understood(local, here):
     submit = ("--upload=train.py", f"--workdir={place.path('proj')}", "--", "true")
     place.submit(*submit, name="a")
     [record] = place.path(".jobdash/uploads").iterdir()
-    shutil.copy(samples / "format-1.json", record)
+    shutil.copy(samples / "format-1.jsonl", record)
     place.path("proj/train.py").write_text("print(1)\n")
     assert "differed" not in place.submit(*submit, name="b").stderr
 
