@@ -9,6 +9,7 @@ import tomli_w
 
 MISHAP = re.compile("Traceback|error of its own")
 _LINE = re.compile(r"\b(slurm|htcondor):@?([\w-]+)(?:\.\d+)?\)?: (.*)")
+_FIRST_FAILURE = re.compile(r"(still to end|more failed|the rest goes on)$")
 _QUIET_END = re.compile(r"(?:(\d+) )?(completed|cancelled)(?: after \S+)?")
 
 
@@ -33,7 +34,9 @@ class Watch:
 
     @property
     def told(self):
-        return {"messages": self._webhook.lines, "on_finish": self._hooked.read_text().splitlines()}
+        # An indented line only gives an example for the one above it.
+        messages = [line for line in self._webhook.lines if not line.startswith(" ")]
+        return {"messages": messages, "on_finish": self._hooked.read_text().splitlines()}
 
     def problems(self, truths, restarted):
         found = [f"watch: {x}" for x in self.log.read_text().splitlines() if MISHAP.search(x)]
@@ -70,7 +73,12 @@ class Watch:
 
 
 def _wrong_endings(said, records, restarts):
-    endings = [text for text in said if not text.startswith("preempted")]
+    first_failures = list(filter(_FIRST_FAILURE.search, said))
+    if first_failures and not any(record.has_failed for record in records):
+        return "tell of a failure that was none"
+    if len(first_failures) > 1 + restarts:
+        return "tell of a first failure twice"
+    endings = [x for x in said if not x.startswith("preempted") and x not in first_failures]
     quiet = [match for text in endings if (match := _QUIET_END.fullmatch(text))]
     states = {record.state for record in records}
     if any("no record" in text or "unknown" in text for text in endings):
