@@ -128,7 +128,8 @@ class Courier:
                 await service.send(title, body, trouble=reports[0].kind in _TROUBLE)
                 break
             except MessageRefusedError:
-                if (room := (len(title) + len(body)) * 2 // 3) < _SHORTEST_MESSAGE:
+                room = min(room, len(title) + len(body)) * 2 // 3
+                if room < _SHORTEST_MESSAGE:
                     raise
         for rule, happenings in _by_rule(now).items():
             await rule.finish(happenings)

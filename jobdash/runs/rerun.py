@@ -56,14 +56,16 @@ def can_copy_submit_file(run: StoredRun, jobs: Sequence[Job], amendment: Amendme
     If not, the scheduler rebuilds its jobs, which can change their arguments and variables.
     """
     own = run.manifest.own
-    paths = [*own.logs, *own.needs] if own else []
+    if not (amendment.anew and own and own.description):
+        return False
+    paths = [*own.logs, *own.needs]
     is_self_contained = not run.manifest.workdir and not any(
         path.startswith("/") or ".." in path.split("/") for path in paths
     )
     is_unchanged = not amendment.env and amendment.arguments is None
     # Without a count in its `queue` line, only several jobs show that it was named as a whole.
-    is_whole = _is_whole(run, jobs) and bool((own and own.indices) or jobs[1:])
-    return amendment.anew and is_self_contained and is_unchanged and is_whole
+    is_whole = _is_whole(run, jobs) and bool(own.indices or jobs[1:])
+    return is_self_contained and is_unchanged and is_whole
 
 
 def _is_whole(run: StoredRun, jobs: Sequence[Job]) -> bool:

@@ -62,9 +62,7 @@ class RunRestarter:
         batches = {batch.token: batch for _, batch in run.batches()} if run else {}
         first = {slot: each for each in reversed(batches.values()) for slot in each.indices}
         are_ours = all(job.tag and job.tag.token in batches for job in jobs)
-        if run and are_ours and run.manifest.own and run.manifest.own.description:
-            if not can_copy_submit_file(run, jobs, amendment):
-                return await self._context.scheduler.plan_restart(jobs, saved, amendment)
+        if run and are_ours and can_copy_submit_file(run, jobs, amendment):
             asked = next(iter(batches.values())).resources
             # The scheduler has made any restart, so only the jobs know of raised memory.
             now = replace(asked, memory_bytes=max(job.memory_bytes or 0 for job in jobs) or None)
@@ -73,6 +71,8 @@ class RunRestarter:
             batch = batches.get(job.tag.token) if job.tag else None
             if run is None or batch is None:
                 refused.setdefault("The run's folder was deleted. Submit it anew.", []).append(job)
+            elif run.manifest.own and run.manifest.own.description:
+                left_to_scheduler.append(job)
             elif (
                 not amendment.anew
                 and job.state is State.COMPLETED

@@ -98,15 +98,15 @@ def test_a_submit_files_executable_replaces_no_edit(remote, here):
 
 def test_a_link_to_a_folder_stays_and_so_does_what_is_behind_it(local, here):
     place = local()
-    write(place.path("shared"), {"big": "theirs"})
+    write(place.path("common"), {"big": "theirs"})
     place.path("proj").mkdir()
-    place.path("proj/data").symlink_to("../shared")
+    place.path("proj/data").symlink_to("../common")
     submit = ("--upload=data", f"--workdir={place.path('proj')}", "--", "true")
     write(here, {"data/big": "mine", "data/new": "new"})
     assert "is a link" in place.submit(*submit, status=2).stderr
     place.submit("--exclude=big", *submit)
     assert place.path("proj/data").is_symlink()
-    assert contents(place.path("shared")) == {"big": "theirs", "new": "new"}
+    assert contents(place.path("common")) == {"big": "theirs", "new": "new"}
 
 
 def test_secrets_and_environments_go_only_when_named(local, here):
