@@ -140,7 +140,10 @@ def _first_error(jobs: Sequence[Job], findings: Mapping[str, Finding]) -> str:
 
 def describe_failure(job: Job, finding: Finding | None) -> str:
     """Name one task by its label and ref, and say how it ended."""
-    name = f"{job.label[:60]} ({job.ref})" if job.label else job.ref
+    label = job.label and job.label[:60]
+    if label and label.isdecimal():  # A bare number would be read as a count.
+        label = f"label {label}"
+    name = f"{label} ({job.ref})" if label else job.ref
     return f"{name} {describe_ending(job, finding)}"
 
 

@@ -61,7 +61,7 @@ async def test_the_first_failure_is_told_while_the_others_run(account, webhook, 
         jobdash("map", "--range=0:2", "--name=sweep", "--", "sh", "-c", body, "sh")
 
     [line] = await eventually(lambda: webhook.lines)
-    assert ": 1 (hpc:" in line and line.endswith("KeyError: lr1; 2 still to end")
+    assert ": label 1 (hpc:" in line and line.endswith("KeyError: lr1; 2 still to end")
     assert "KeyError: lr1; 2 still to end" in jobdash("news").stdout
     account.sh("touch go")
     await eventually(lambda: webhook.messages[1:])
@@ -77,7 +77,7 @@ async def test_the_dashboard_tells_of_a_first_failure(tmp_path, monkeypatch):
         async with dashboard() as user:
             await user.sees("0/2")
             (tmp_path / "go1").touch()
-            await user.sees(r"✗ sweep \(local:sweep\): 1 \(.*KeyError: 7; 1 still to end")
+            await user.sees(r"✗ sweep \(local:sweep\): label 1 \(.*KeyError: 7; 1 still to end")
     finally:
         jobdash("cancel", "local:sweep", "--yes")
 

@@ -202,6 +202,7 @@ async def test_500_failures_of_an_array_are_two_messages(watching, scheduler, we
         now = time.time()
         times = {"submitted": now - 9, "started": now - 5}
         scheduler.put(task(1, 500, **times))
+        await watcher.polls()
         for first in range(0, 500, 100):
             scheduler.put(
                 *(task(1, first + n, "failed", **times, ended=time.time()) for n in range(100))

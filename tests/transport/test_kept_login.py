@@ -7,7 +7,9 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -115,16 +117,24 @@ def test_login_needs_no_setting_and_says_where_it_cannot_share(site, configure, 
         assert "Windows" in jobdash("login", status=1).stderr
 
 
-async def test_logout_ends_a_login_whose_folder_has_been_opened_up(site, shell_for, configure):
+@pytest.fixture
+def own_logins_folder(monkeypatch):
+    """Under a long state path, the sockets of all tests share one folder."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        monkeypatch.setenv("XDG_STATE_HOME", folder)
+        yield Path(folder, "jobdash/logins")
+
+
+async def test_logout_ends_a_login_whose_folder_has_been_opened_up(
+    own_logins_folder, site, shell_for, configure
+):
     settings, kept = site
     configure(hpc=settings)
     await shell_for(ClusterConfig(**settings, keep_login="1h"), User(ANSWER)).run(":")
-    kept.socket.parent.chmod(0o755)
-    try:
-        assert jobdash("logout").stdout == "hpc: logged out.\n"
-    finally:
-        kept.socket.parent.chmod(0o700)
-    until(lambda: not kept.running)
+    own_logins_folder.chmod(0o755)
+    assert kept.socket.exists() and not kept.running
+    assert jobdash("logout").stdout == "hpc: logged out.\n"
+    until(lambda: not kept.socket.exists())
 
 
 async def test_a_stopped_master_holds_up_neither_a_command_nor_logout(site, shell_for, configure):
