@@ -26,7 +26,7 @@ def test_following_a_log_through_every_fault(scene_for, tmp_path):
                 file.writelines(lines)
 
         def caught_up():
-            return (tmp_path / "out").read_text() == "".join(written)
+            return (tmp_path / "out").read_bytes() == "".join(written).encode()
 
         def told(text):
             return lambda: text in (tmp_path / "err").read_text()
