@@ -48,8 +48,9 @@ def check_settings(settings: Settings) -> None:
 
 def request_for(work: Work, settings: Settings) -> Request:
     fields: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
-    for key in ("options", "launcher_options", "path", "exclude"):
+    for key in ("options", "launcher_options", "exclude"):
         fields[key] = [str(each) for each in _listed(fields.get(key, ()))]
+    fields["path"] = [os.fspath(each) for each in _listed(fields.get("path", ()))]
     fields["upload"] = [Path(each) for each in _listed(fields.get("upload", ()))]
     env = fields.get("env", {})
     is_mapping = isinstance(env, Mapping)

@@ -34,7 +34,7 @@ def others_files(
     `own` are the jobs whose files are wanted, and `folders` their work folders.
     """
     origins = {job.origin for job in own}
-    others = [job for job in known if job.origin not in origins]
+    others = [job for job in known if job.origin not in origins and job.started is not None]
     names = {each.path: name_below(each.path, folders) for each in entries}
     found = (_logs(others) - _logs(own)) & names.keys()
     found |= _named_by_id(entries, names, own, others)

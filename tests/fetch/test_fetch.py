@@ -342,6 +342,13 @@ async def test_a_file_from_just_after_the_end_comes_or_is_named(work):
     assert "such as late.pt" in plan.notes[0]
 
 
+async def test_a_sibling_that_never_started_owns_no_file(work):
+    work.put("S02.index")
+    work.job = replace(work.job, series="@1", label="S01")
+    waiting = replace(work.job, id="2", origin="2", label="S02", started=None, ended=None)
+    assert await work.planned(others=[waiting]) == {"S02.index"}
+
+
 async def test_a_number_is_another_jobs_id_only_if_that_ran_there_and_then(work):
     for name in ("checkpoint-2000/model.bin", "out-2000.csv", "out-2001.csv", "out-2002.csv"):
         work.put(name)
