@@ -172,8 +172,6 @@ class _Follower:
         self._tasks = tasks
         self._news: SimpleQueue[Selection | None] = SimpleQueue()
         self._dropped: set[int] = set()
-        self._all_delivered = True
-        """False once a value is on the cluster that its future did not get."""
 
     def follow(self) -> None:
         wait = self._cluster.wait(self._run.name, retries=None, on_progress=self._news.put)
@@ -192,7 +190,9 @@ class _Follower:
                     waiting.cancel()
                     return
         self._settle(self._loop.result(waiting), over=True)
-        if self._all_delivered:
+        # A future also fails if its value cannot be rebuilt here, and that value must stay.
+        settled = (task.future for task in self._tasks if task.future.done())
+        if all(future.cancelled() or future.exception() is None for future in settled):
             with suppress(JobdashError):
                 deleting = self._cluster.cleaner.delete_if_asked(self._run, pickles=True)
                 if kept := self._loop.call(deleting):
@@ -243,10 +243,8 @@ class _Follower:
                 try:
                     future.set_result(exact_value(value))
                 except JobdashError as error:
-                    self._all_delivered = False
                     future.set_exception(error)
             elif over or value.error:
-                self._all_delivered = False
                 remote = self._loop.call(failure_of(self._cluster, self._run, selection, [value]))
                 if original := original_error(value):
                     original.__cause__ = remote

@@ -80,7 +80,9 @@ async def command(
         warn(f"{selection.ref}: {describe_counts(jobs)}.")
     if follow and (failed := failures(jobs)):
         first = min(failed, key=failure_order)
-        await _tell_failure(cluster, selection, first, with_stderr=stream is Stream.STDOUT)
+        await _tell_failure(
+            cluster, selection, first, several=several, with_stderr=stream is Stream.STDOUT
+        )
     else:
         if is_live and not several:
             warn(f"{selection.ref}: {jobs[0].state}.")
@@ -145,17 +147,16 @@ async def _follow(
 
 
 async def _tell_failure(
-    cluster: Cluster, selection: Selection, job: Job, *, with_stderr: bool
+    cluster: Cluster, selection: Selection, job: Job, *, several: bool, with_stderr: bool
 ) -> None:
     """Print the end of a failed job's stderr, where the traceback is, and then its error."""
     if with_stderr and (lines := await _end_of_stderr(cluster, job)):
         err.print(f"── the end of {one_line(job.ref)}'s stderr", style="dim")
         err.print(printable("\n".join(lines)))
     finding = (await read_findings(cluster, [job])).get(job.id)
-    is_task = len(selection.jobs) > 1 or selection.jobs[0].count > 1
     told = (
         describe_failure(job, finding)
-        if is_task
+        if several
         else f"{selection.ref}: {describe_ending(job, finding)}"
     )
     warn(one_line(f"{told.rstrip('.')}. See `jobdash why {selection.words}`."))

@@ -3,6 +3,7 @@
 import asyncio
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from shlex import join
@@ -10,7 +11,7 @@ from shlex import join
 from jobdash.context import ClusterContext
 from jobdash.errors import JobdashError
 from jobdash.fetch.fetched import never_fetched
-from jobdash.fetch.job_files import is_below
+from jobdash.fetch.job_files import is_below, name_below
 from jobdash.logs.file_stats import Entry
 from jobdash.model.job import Job, State
 from jobdash.model.text import list_some
@@ -142,10 +143,10 @@ class RunCleaner:
         if not runs:
             return {}
         queues = await asyncio.gather(*(each.scheduler.queue() for each in await self._on_host()))
-        users: dict[str, dict[str, None]] = {}
+        users: dict[str, set[str]] = defaultdict(set)
         for job in (job for queue in queues for job in queue if job.active):
             for folder in _folders_of(job):
-                users.setdefault(folder, {})[_name_of(job)] = None
+                users[folder].add(_name_of(job))
         real = await self._real_paths([*(run.path for run in runs), *users]) if users else {}
         return {
             run.name: sorted(
@@ -172,7 +173,7 @@ class RunCleaner:
 
 
 def _names_in(run: StoredRun, entries: Sequence[Entry]) -> list[str]:
-    return [each.path.removeprefix(f"{run.path}/") for each in entries]
+    return [name_below(each.path, [run.path]) for each in entries]
 
 
 def _folders_of(job: Job) -> set[str]:

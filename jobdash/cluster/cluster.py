@@ -390,11 +390,12 @@ class Cluster:
 
     async def restart(self, plan: RestartPlan, *, trust: bool = False) -> list[Outcome]:
         """`trust` also carries out the steps whose new attempts may not do the same work."""
-        from jobdash.cluster.old_results import copy_old_results
         from jobdash.repair.execute import carry_out
 
         self.context.require_writable("restart")
         if plan.old_results and plan.old_results.are_copied:
+            from jobdash.cluster.old_results import copy_old_results
+
             await copy_old_results(self.context, plan.old_results)
         return await carry_out(
             self.context, self.logs, self.restart_log, self._resolver.current, plan, trust=trust

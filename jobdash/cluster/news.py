@@ -9,7 +9,7 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.errors import UnreachableError
 from jobdash.model.job import Job, State
 from jobdash.model.tally import tally
-from jobdash.store.visit_store import CLOCK_SLACK_SECONDS, Visit
+from jobdash.store.visit_store import WRONG_CLOCK_SECONDS, Visit
 
 MAX_REACH_SECONDS = 14 * 86400
 """How far back news, and the rules that catch up, will look."""
@@ -63,7 +63,7 @@ def visit_of(jobs: Sequence[Job], at: float, known_until: float) -> Visit:
 def unseen_in(cluster: Cluster, jobs: Sequence[Job], visit: Visit | None) -> Unseen:
     if visit is None:
         return Unseen()
-    if (ahead := visit.at - cluster.now()) > CLOCK_SLACK_SECONDS:
+    if (ahead := visit.at - cluster.now()) > WRONG_CLOCK_SECONDS:
         # A wrong clock stamped it, so when it really was is unknown. Err towards telling again.
         guess = cluster.now() - ahead
         visit = visit._replace(at=guess, seen_until=guess)

@@ -63,10 +63,10 @@ class Transfer:
             f"LC_ALL=C COPYFILE_DISABLE=1 tar -c -f - -b 128 {follow} --no-recursion --null -T -"
         )
         pipe, arrived = ThreadPipe(), set[str]()
-        second_names: list[tuple[PlannedFile, PlannedFile, float]] = []
+        hard_links: list[tuple[PlannedFile, PlannedFile, float]] = []
         done = await pipe.pump(
             lambda sink: self._shell.stream(script, sink),
-            lambda: self._unpack(pipe, files, arrived, second_names),
+            lambda: self._unpack(pipe, files, arrived, hard_links),
         )
         # A stream cut between two files looks whole, so each file is accounted for.
         complaints = _complaints(done.stderr)
@@ -78,7 +78,7 @@ class Transfer:
                 )
         damaged = {file: _CHANGED for name, file in files.items() if name in complaints}
         await asyncio.to_thread(self._folder.release, damaged)
-        for file, original, modified in second_names:
+        for file, original, modified in hard_links:
             await asyncio.to_thread(self._folder.duplicate, file, original, modified)
 
     def _unpack(
@@ -86,7 +86,7 @@ class Transfer:
         pipe: ThreadPipe,
         files: dict[str, PlannedFile],
         arrived: set[str],
-        second_names: list[tuple[PlannedFile, PlannedFile, float]],
+        hard_links: list[tuple[PlannedFile, PlannedFile, float]],
     ) -> None:
         """The plan says where each file goes: a name in the stream never becomes a path."""
         for member in _members(pipe):
@@ -101,7 +101,7 @@ class Transfer:
             elif member.issym():
                 self._folder.link(file, member.linkname)
             elif member.islnk() and member.linkname in files:
-                second_names.append((file, files[member.linkname], modified))
+                hard_links.append((file, files[member.linkname], modified))
             else:
                 continue
             arrived.add(member.name)

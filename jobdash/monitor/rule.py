@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from jobdash.cluster.news import MAX_REACH_SECONDS
 from jobdash.monitor.happenings import Happening
 from jobdash.store.act_log import ActLog, Span
-from jobdash.store.visit_store import CLOCK_SLACK_SECONDS
+from jobdash.store.visit_store import WRONG_CLOCK_SECONDS
 
 RECHECK_SECONDS = 2
 _LATE_SECONDS = 3600
@@ -57,10 +57,10 @@ class OnceRule:
         They go back by as much again, for what was passed over. Nothing is done twice for that,
         since each act is on record.
         """
-        if self._span is None or self._span.until <= now + CLOCK_SLACK_SECONDS:
+        if self._span is None or self._span.until <= now + WRONG_CLOCK_SECONDS:
             return
         until = now - (self._span.until - now)
-        self._span = Span(min(self._span.since, now - CLOCK_SLACK_SECONDS), until)
+        self._span = Span(min(self._span.since, now - WRONG_CLOCK_SECONDS), until)
         if self._act_log:
             await self._act_log.rewind(self._name, self._span)
 

@@ -44,9 +44,8 @@ class Inputs:
     columns: tuple[str, ...] = ()
     untyped: bool = False
     """Read from plain text, in which a number looks like any other word."""
-    decimal_comma: bool = False
-    points_group: bool = False
-    """Whether `1.200` could mean 1200."""
+    delimiter: str = ","
+    """A table's. With any but a comma, its numbers may have decimal commas."""
     from_mat: bool = False
     """Then the values are MATLAB's arrays, and `cells` makes them plain."""
     keeps_arrays: bool = False
@@ -81,9 +80,8 @@ class Inputs:
             elif form == "csv":
                 table = read_table(file, source, header)
                 rows = at_most(table.rows)
-                comma, comments = table.delimiter != ",", len(table.comments)
-                grouping = points_may_group(rows, table.delimiter)
-                inputs = cls(rows, source, table.columns, True, comma, grouping, comments=comments)
+                comments = len(table.comments)
+                inputs = cls(rows, source, table.columns, True, table.delimiter, comments=comments)
             elif form == "jsonl":
                 whole = _json_array(file) if path.suffix.lower() == ".json" else None
                 values = at_most(_json_values(file, source) if whole is None else whole)
@@ -169,8 +167,13 @@ class Inputs:
         cells = self.cells(column)
         where = f"column {column!r} of {self.source}" if column else self.source
         if self.untyped and column not in self._numbers:
-            self._numbers[column] = as_numbers(cells, where, self.decimal_comma, self.points_group)
+            self._numbers[column] = as_numbers(
+                cells, where, self.delimiter != ",", self._points_group
+            )
         return self._numbers.get(column, cells)
+
+    def _points_group(self) -> bool:
+        return bool(self.columns) and points_may_group(self.values, self.delimiter)
 
     def describe(self, *, as_text: bool) -> str:
         """What was read, in one line. A command gets every cell `as_text`."""

@@ -52,16 +52,12 @@ class Mirror:
         self.entries = uploads.entries
         self.differing: Entries = {}
         """The folders, and the files that the cluster lacks, once `compare` has run."""
+        self.sizes_to_send: dict[str, int] = {}
         self._shell, self._run, self._uploads, self._part = shell, run, uploads, part
         # The names travel once, with `compare`, and wait in this file for `send`.
         self._names_file = quote(f"{run.path}/{UPLOADS_LIST}.{part}")
         # The last member shows that the stream was not cut between two files.
         self._last_member = f".jobdash-{run.manifest.created}"
-
-    @property
-    def sizes_to_send(self) -> dict[str, int]:
-        with reading("the uploads"):
-            return {name: path.stat().st_size for name, path in self.differing.items() if path}
 
     async def compare(self) -> None:
         """Find out which files have to be sent."""
@@ -71,7 +67,7 @@ class Mirror:
         for name, root in self._uploads.roots.items():
             script += f"seed {quote(name)} {listed(each for each in root if root[each])}\n"
         done = await self._run_in_destination(script + self._print_sums())
-        await self._take_sums(done.stdout)
+        await self._compare_with(parse_sums(done.stdout))
 
     async def send(self, on_progress: archive.OnProgress | None) -> None:
         await self._send(f"tar -xof - && rm {self._last_member} || exit 1\n", on_progress)
@@ -92,8 +88,11 @@ class Mirror:
         save = f"tee {self._names_file} | " if save_names else ""
         return f"{DEFINE_SUM}printf '%s\\0' {files} | {save}xargs -0 $sum 2>/dev/null\n"
 
-    async def _take_sums(self, output: bytes) -> None:
-        self.differing = await asyncio.to_thread(_differing, self.entries, parse_sums(output))
+    async def _compare_with(self, digests: Mapping[str, str]) -> None:
+        self.differing = await asyncio.to_thread(_differing, self.entries, digests)
+        with reading("the uploads"):
+            files = self.differing.items()
+            self.sizes_to_send = {name: path.stat().st_size for name, path in files if path}
 
     async def _run_in_destination(self, script: str) -> Completed:
         script = f"cd {quote(self.destination)} || exit 1\n{script}\nexit 0"

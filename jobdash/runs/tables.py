@@ -4,7 +4,7 @@ import csv
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -102,11 +102,12 @@ def _has_decimal_point(word: str) -> bool:
 
 
 def as_numbers(
-    cells: Sequence[str], where: str, decimal_comma: bool, points_group: bool = False
+    cells: Sequence[str], where: str, decimal_comma: bool, points_group: Callable[[], bool]
 ) -> Sequence[Any]:
     """The cells as numbers if the column holds numbers, with None where one is missing.
 
     Cells that differ as text, such as 1.1 and 1.10, never become equal: their column stays text.
+    `points_group` reads the whole table, so it is called only for a cell such as 1.200.
     """
     words = [unicodedata.normalize("NFKC", cell).strip().replace("\u2212", "-") for cell in cells]
     given = [word for word in words if word.lower() not in _NO_NUMBER]
@@ -132,8 +133,9 @@ def as_numbers(
         )
     if all(map(_GROUPED.fullmatch, commas)):
         unclear += commas
-    if commas or (points_group and not any(map(_has_decimal_point, plain))):
-        unclear += filter(_GROUPED.fullmatch, plain)
+    grouped = list(filter(_GROUPED.fullmatch, plain))
+    if grouped and (commas or (not any(map(_has_decimal_point, plain)) and points_group())):
+        unclear += grouped
     if unclear:
         raise UsageError(
             f"{unclear[0]!r} in {where} could be several numbers. Write numbers with a decimal "

@@ -109,13 +109,13 @@ class WorkdirMirror(Mirror):
         sums, letters, record = done.stdout.split(b"\0", 2)
         kinds = dict(zip(paths, letters.decode(), strict=True))
         self._recorded, self._record_lines = _parse_record(record), record.count(b"\n")
-        await self._take_sums(sums)
+        there = parse_sums(sums)
+        await self._compare_with(there)
         self.differing = {
             name: path
             for name, path in {**folders, **self.differing}.items()
             if path or kinds[name] not in (_FOLDER, _LINKED_FOLDER)
         }
-        there = parse_sums(sums)
         self._in_the_way = [
             name
             for name in self.differing

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jobdash.store.database import Database
 
-CLOCK_SLACK_SECONDS = 300
+WRONG_CLOCK_SECONDS = 300
 """A stored time that is further ahead than this came from a clock that was wrong."""
 
 
@@ -42,7 +42,7 @@ class VisitStore:
             db.execute(
                 "REPLACE INTO visits SELECT ?, ?, ?, ?"
                 " WHERE NOT EXISTS (SELECT 1 FROM visits WHERE cluster = ? AND at > ? AND at < ?)",
-                (*row, self._key, visit.at, visit.at + CLOCK_SLACK_SECONDS),
+                (*row, self._key, visit.at, visit.at + WRONG_CLOCK_SECONDS),
             )
 
         await self._database.transact(write, None)
