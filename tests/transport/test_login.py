@@ -270,3 +270,17 @@ async def test_a_machine_without_ssh(account, shell_for, tmp_path, monkeypatch):
         assert await who(shell_for(config)) == account.user
         with pytest.raises(LoginError, match="needs the `ssh` command"):
             await who(shell_for(replace(config, transport="openssh")))
+
+
+@pytest.mark.parametrize(
+    "proxy",
+    [
+        "read line; echo no VPN >&2",
+        # ssh finds the pipe closed when it writes, and not when it reads.
+        "read line; exec <&-; echo no VPN >&2; echo SSH-2.0-gateway",
+    ],
+)
+async def test_a_proxys_own_reason_is_given_however_ssh_notices(ssh, account, shell_for, proxy):
+    config = ClusterConfig(**ssh.add("hpc", account, ProxyCommand=f"sh -c '{proxy}'"))
+    with pytest.raises(UnreachableError, match=r"hpc: no VPN\. Check"):
+        await who(shell_for(config))

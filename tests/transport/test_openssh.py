@@ -10,6 +10,7 @@ import pytest
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UnreachableError
 from jobdash.transport import lane, pool
+from jobdash.transport.ssh import openssh_words
 from jobdash.transport.ssh.route import resolve
 from jobdash.transport.ssh.transport import needs_openssh
 from tests.support import until
@@ -124,3 +125,17 @@ async def test_a_master_with_no_session_to_spare_is_left_alone(
             assert (await shell.run("true")).ok
             await shell.host.close()
             assert login.poll() is None
+
+
+@pytest.mark.parametrize(
+    ("log", "reason"),
+    [
+        ("banner exchange: Connection to UNKNOWN port 65535: Broken pipe", "no VPN"),
+        ("ssh_dispatch_run_fatal: Connection to UNKNOWN port 65535: Broken pipe", "no VPN"),
+        ("Connection closed by UNKNOWN port 65535", "no VPN"),
+        ("Connection to UNKNOWN port 65535 timed out", "timed out"),
+    ],
+)
+def test_that_a_proxy_has_gone_does_not_hide_why(log, reason):
+    """The lines are those of OpenSSH 9.2. Which one it prints is a matter of timing."""
+    assert openssh_words.remarks(f"no VPN\r\n{log}\r\n")[-1].endswith(reason)

@@ -10,7 +10,9 @@ from jobdash.transport.ssh.route import KEEPALIVE_COUNT, Hop
 
 _CHATTER = re.compile(
     r"Authenticated |Warning: Permanently added|Transferred: |Bytes per second|debug\d|OpenSSH_"
-    r"|Killed by signal|kex_exchange_identification|Connection closed by UNKNOWN|stdio forwarding"
+    r"|Killed by signal|kex_exchange_identification|stdio forwarding"
+    # UNKNOWN is a proxy. Its own words say why it has gone, and these would hide them.
+    r"|Connection (closed|reset) by UNKNOWN|.*UNKNOWN port \d+: (Broken pipe|Connection reset)"
 )
 
 
