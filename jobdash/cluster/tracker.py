@@ -23,6 +23,8 @@ from jobdash.store.cluster_store import Coverage
 _OVERLAP_SECONDS = 300
 # A failed job that is still not in the history by then stays in the queue instead.
 _LAG_SECONDS = 120
+# Schedulers round times down to seconds, and our idea of their clock is not exact.
+_CLOCK_SLACK_SECONDS = 2
 _LOOKUP_LIMIT = 500
 _PRUNE_SECONDS = 600
 _PROBES_PER_STEP = 200
@@ -145,6 +147,7 @@ class Tracker:
             try:
                 # Connect first, so that a dead link spends none of the budget.
                 await self._context.shell.account()
+                queue_asked_at = self._context.shell.now()
                 queue = await self._context.scheduler.queue(self._known)
             except JobdashError:
                 self.confirmed = False
@@ -159,7 +162,7 @@ class Tracker:
                     self.confirmed = True
                     on_queue()
                 if history:
-                    await self._read_history(left)
+                    await self._read_history(left, queue_asked_at)
             finally:
                 self._mark_gone(left)
                 self._left = []
@@ -270,13 +273,15 @@ class Tracker:
             self._recorded.pop(job.id, None)
         return failed or any(job.state not in ENDED for job in left)
 
-    async def _read_history(self, left: list[Job]) -> None:
+    async def _read_history(self, left: list[Job], queue_asked_at: float) -> None:
         now, start = self._context.shell.now(), self._window_start()
         until = self.coverage.history_until or 0
         wide = not self._covers_window() or not start <= until <= now + _OVERLAP_SECONDS
         # After an outage the database needs a while to catch up, so the span is read once more.
         recovering, self._history_failed = self._history_failed, True
         records = await self._context.scheduler.history(start if wide else until - _OVERLAP_SECONDS)
+        if partial := self._groups_newer_than_queue(records, queue_asked_at):
+            records = [*records, *await self._context.scheduler.lookup(sorted(partial))]
         await _in_thread(self._take_history, records)
         self._history_failed = False
         if wide:
@@ -297,6 +302,15 @@ class Tracker:
             elif job.queued:
                 self._live[job.id] = job
             self._learn(job)
+
+    def _groups_newer_than_queue(self, records: Iterable[Job], queue_asked_at: float) -> set[str]:
+        """Batches that were submitted between the queue query and the history query.
+
+        The history lists only their ended tasks, so they would seem to have ended as a whole.
+        """
+        since = queue_asked_at - _CLOCK_SLACK_SECONDS
+        new = {job.batch for job in records if job.group and (job.submitted or 0) >= since}
+        return new - {job.batch for job in self._live.values()} if new else new
 
     def _overdue(self, left: list[Job], now: float, start: float) -> set[str]:
         """Batches to ask after by name, once each: their jobs ended outside the span just read."""

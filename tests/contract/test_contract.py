@@ -181,3 +181,15 @@ async def test_a_callers_outdated_record_does_not_come_back_from_the_queue(stage
     another = type(stage.scheduler)(context.name, context.shell, context.config)
     stale = {job.id: replace(job, name="other") for job in await stage.scheduler.queue()}
     assert [job.name for job in await another.queue(stale)] == ["work"]
+
+
+async def test_a_group_submitted_in_the_middle_of_a_poll_is_seen_whole(stage, monkeypatch):
+    history = stage.scheduler.history
+
+    async def history_after_a_submit(since):
+        await stage.submit(f'[ "$1" = 0 ] && exit 3; {WAIT_FOR_GATE}', indices=(0, 1))
+        return await eventually(lambda: history(since), every=0.5)
+
+    monkeypatch.setattr(stage.scheduler, "history", history_after_a_submit)
+    await stage.cluster.tracker.poll(history=True)
+    assert {job.index: job.active for job in stage.cluster.jobs} == {0: False, 1: True}
