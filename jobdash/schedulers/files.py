@@ -12,11 +12,15 @@ LARGEST_SCRIPT = 4 * 2**20
 
 
 class ScriptFile(NamedTuple):
-    """The start of a file on the cluster. An unknown date counts as later than any other."""
+    """The start of a file on the cluster."""
 
     path: str
     text: str
-    modified: float
+    changed: float
+    """When it was last written or replaced; infinity if that is not known.
+
+    It includes the time of the last change to the inode, as `mv` and `cp -p` keep an old date.
+    """
 
 
 async def read_files(
@@ -28,13 +32,15 @@ async def read_files(
     mark = secrets.token_hex(8)
     done = await shell.hung.read_all(
         most_bytes,
-        f'show() {{ printf {mark}; [ -f "$1" ] && echo "$(date -r "$1" +%s)" && head -c $2 "$1"; }}'
+        'dates() { echo $(stat -c %Z -- "$1"; stat -L -c "%Y %Z" -- "$1"); }\n'
+        f'show() {{ printf {mark}; [ -f "$1" ] && dates "$1" && head -c $2 "$1"; }}'
         + "".join(f"\nshow {quote(path)} {most}" for path, most in most_bytes.items()),
     )
     parts = done.stdout.decode(errors=errors).split(mark)[1:]
     found = {}
     for path, part in zip(most_bytes, parts, strict=False):
-        date, exists, text = part.partition("\n")
+        dates, exists, text = part.partition("\n")
         if exists:
-            found[path] = ScriptFile(path, text, int(date) if date.isdecimal() else math.inf)
+            times = [int(date) for date in dates.split() if date.isdecimal()]
+            found[path] = ScriptFile(path, text, max(times, default=math.inf))
     return found

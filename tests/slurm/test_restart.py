@@ -36,7 +36,8 @@ async def test_a_requeue_keeps_everything_and_frees_the_dependant_at_the_end(ben
     after = await bench.sbatch("cp ran collected", f"--dependency=afterok:{array}")
     three, six = failed(await bench.ended(array))
     await bench.when(lambda job: job.cause is Cause.DEPENDENCY, after)
-    await bench.sh("touch fixed3 fixed6; echo '#' >>sweep.sh; touch -d '1 minute' sweep.sh")
+    # The date does not show the edit, as when `mv` puts another version in the file's place.
+    await bench.sh("touch fixed3 fixed6; echo '#' >>sweep.sh; touch -d yesterday sweep.sh")
 
     step = await bench.plan(three)
     assert (step.method, step.doubt, step.overwrites_logs) == ("requeue", None, True)
@@ -69,8 +70,10 @@ async def test_long_after_the_controller_has_forgotten(new_account, hosts):
     jobs = await bench.ended(array, wrapped, vague, edited, deleted, moved)
     saved = {deleted: await bench.slurm.perishable_script(jobs[deleted])}
     planned_early = await bench.plan(jobs[f"{array}_9"])
-    await bench.sh("rm deleted.sh; touch -d '1 minute' edited.sh; touch fixed6 fixed9")
+    await bench.sh("rm deleted.sh; touch fixed6 fixed9")
     jobs = await bench.forgotten(array, wrapped, vague, edited, deleted, moved)
+    await bench.write("other.sh", "#!/bin/bash\nexit 2\n")
+    await bench.sh("touch -d yesterday other.sh; mv other.sh edited.sh")
 
     step = await bench.plan(jobs[moved])
     assert step.method == f"resubmit the file {bench.account.home}/moved.sh"

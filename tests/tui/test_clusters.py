@@ -73,6 +73,7 @@ async def test_a_doubt_needs_its_own_answer_and_a_mended_script_can_be_chosen(
     async with dashboard() as user:
         await user.sees("✗ failed", refreshing=True)
         account.write("job.sh", '#!/bin/bash\necho "rate $RATE" >mended\n')
+        account.sh("touch -d yesterday job.sh")  # The text shows the edit, whatever the date.
         await user.press("r")
         await user.sees("e edited script")
         await user.press("e")

@@ -238,7 +238,7 @@ def _judge(job: Job, ad: Ad, sources: dict[str, ScriptFile], amendment: Amendmen
     if "JobdashTag" not in ad and not any(path in sources for path in submit_file_paths(ad)):
         caveats.append("Its submit file is gone, so only well-known +attributes are kept.")
     step = RestartStep(jobs=(), method=_REBUILD, caveats=tuple(caveats), doubt=doubt)
-    if program and program.modified > submitted + 1:
+    if program and program.changed > submitted + 1:
         changed = f"{program.path} has changed since the job was submitted."
         return replace(step, doubt=f"{doubt} {changed}" if doubt else changed, edited=step)
     return step

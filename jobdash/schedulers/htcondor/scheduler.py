@@ -132,7 +132,7 @@ class HTCondor(Scheduler):
         paths = [dag_file(job.event_log, "") or ""] if manages_dag(job) else submit_file_paths(ad)
         sizes = dict.fromkeys(paths, LARGEST_SCRIPT)
         for source in (await read_files(self._shell, sizes, "surrogateescape")).values():
-            unchanged = source.modified <= (job.submitted or 0) + 1
+            unchanged = source.changed <= (job.submitted or 0) + 1
             if unchanged or not ad:
                 return Script(_valid(source.text), _valid(source.path), exact=unchanged)
         if not ad:

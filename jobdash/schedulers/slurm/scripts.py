@@ -97,7 +97,7 @@ def locate(
 
 
 def from_file(file: ScriptFile, submitted: float | None) -> Script:
-    unchanged = file.modified <= (submitted or 0)
+    unchanged = file.changed <= (submitted or 0)
     since = "" if unchanged else ", which has changed since the job was submitted"
     return Script(file.text, f"the file {file.path}{since}", exact=unchanged)
 

@@ -125,12 +125,7 @@ class RestartPlanner:
             if obstacle:
                 return RestartStep.refused(jobs, f"{obstacle}. Cancel it, then restart it.")
             return RestartStep(jobs=tuple(jobs), method="release", recipe=Requeue(saved))
-        # The submit time is when the script was copied, unless the job has been restarted since.
-        found = await scripts.on_disk(self._commands, job)
-        changed = found and (
-            job.details.get("restarts") != "0"
-            or not scripts.from_file(found.file, job.submitted).exact
-        )
+        changed = await self._script_may_differ(job, saved.get(job.batch))
         # After a requeue, Slurm forgets how many tasks --ntasks-per-gpu had come to.
         must = obstacle or amendment.env or "NtasksPerTRES" in shown.get(job.batch, {})
         edited = None
@@ -149,6 +144,18 @@ class RestartPlanner:
             edited=edited,
             recipe=Requeue(saved),
         )
+
+    async def _script_may_differ(self, job: Job, saved: str | None) -> bool:
+        """Whether the script's file exists, and is not known to equal what a requeue would run.
+
+        The texts are compared, as a file's date does not show an edit in the second of the submit.
+        """
+        found, copy = await asyncio.gather(
+            scripts.on_disk(self._commands, job), scripts.as_submitted(self._commands, job, saved)
+        )
+        if not found:
+            return False
+        return not copy or script_needs.gist(copy.text) != script_needs.gist(found.file.text)
 
     async def _resubmit(
         self, jobs: Sequence[Job], saved: Mapping[str, str], amendment: Amendment
