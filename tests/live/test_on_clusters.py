@@ -84,7 +84,9 @@ def test_a_watched_job_ends_like_its_twin(slurm_account, configure):
     # srun would say that it had to wait, if the controller still listed the first step.
     body += "while squeue -hs -j $SLURM_JOB_ID -o %j | grep -q python3; do sleep 0.2; done\n"
     body += f"srun python3 -c '{step}'"
-    watched, twin = (running(account, body, "--mem=200") for _ in range(2))
+    # On n3, whose cores have two threads, a job gets two CPUs.
+    options = ["--mem=200", *(["--exclude=n3"] if account.suite == "trixie" else [])]
+    watched, twin = (running(account, body, *options) for _ in range(2))
     with Terminal("top", f"hpc:{watched}") as top:
         top.sees(r"\d of 1 core")
         until(lambda: steps(account, watched))

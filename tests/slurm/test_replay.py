@@ -116,6 +116,9 @@ class Case:
         # On a busy machine, the controller may forget the job sooner.
         assert re.search(f"{method}|accounting", step.method), about
         (outcome,) = await slurm.restart(step, resources, Tag(replaces=job.family))
+        if requeue and outcome.message.startswith("Slurm has just forgotten it"):
+            # A resubmission with a doubt needs a plan of its own, as the message tells the user.
+            return await self.again(attempt, method, mem, slurm=slurm, requeue=False)
         assert outcome.new_id, f"{about}: {outcome.message}"
         count = int(before.get("SLURM_RESTART_COUNT", 0)) + 1 if outcome.new_id == job.id else 0
         new, after = await self.ended(outcome.new_id, count)
