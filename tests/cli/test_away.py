@@ -122,7 +122,7 @@ def test_each_ending_is_reported_once_whoever_is_killed(account, webhook, start,
     until(lambda: ids[11] in reported() and reported()[ids[10]] == 2)
 
     hooked = tmp_path / "hooked"
-    until(lambda: set(hooked.read_text().split()) == set(ids))
+    until(lambda: hooked.exists() and set(hooked.read_text().split()) == set(ids))
     assert reported() - Counter(ids) <= excused["message"] and reported().keys() == set(ids)
     assert Counter(hooked.read_text().split()) - Counter(ids) <= excused["finish"]
     until(lambda: "connected" in running[0].shown)

@@ -184,7 +184,8 @@ async def test_a_fetch_shows_its_progress_and_can_be_stopped(account, configure,
         await user.sees(r"↓ fetching .* of 8 GB .*/s", "F stop")
         await user.press("F")
         await user.sees("Stopped")
-        await eventually(lambda: sum(path.stat().st_size for path in results.rglob("*")) < 2**20)
+        await eventually(lambda: not any(results.rglob("*.part")))
+    assert sum(path.stat().st_size for path in results.rglob("*")) < 2**20
     assert not list(results.rglob("big.bin"))
 
 
