@@ -70,7 +70,7 @@ def _job(cluster: str, row: list[str]) -> Job:
     waiting = standing["state"] in _WAITING
     name, user, workdir = map(sys.intern, (name, user, workdir))
     out, err = _patterns(job_id, raw_id, workdir, out, err) if is_batch != "0" else ("", "")
-    details = _details(out, err, script, tres, tasks, requeue, restarts, is_batch, dependency)
+    details = _details(out, err, script, tres, tasks, requeue, is_batch, dependency)
     stdout = stderr = None
     if not job_id.spans:
         naming = filenames.Naming(
@@ -147,7 +147,6 @@ def _details(
     tres: str,
     tasks: str,
     requeue: str,
-    restarts: str,
     batch: str,
     needs: str,
 ) -> Mapping[str, str]:
@@ -160,7 +159,6 @@ def _details(
         "tasks": tasks,
         "tres": tres,
         "requeue": requeue,
-        "restarts": restarts,
         "batch": batch,
         "dependency": formats.text(needs) or "",
     }

@@ -125,11 +125,11 @@ class RestartPlanner:
             if obstacle:
                 return RestartStep.refused(jobs, f"{obstacle}. Cancel it, then restart it.")
             return RestartStep(jobs=tuple(jobs), method="release", recipe=Requeue(saved))
-        changed = await self._script_may_differ(job, saved.get(job.batch))
         # After a requeue, Slurm forgets how many tasks --ntasks-per-gpu had come to.
         must = obstacle or amendment.env or "NtasksPerTRES" in shown.get(job.batch, {})
         edited = None
-        if must or changed or job.tag or amendment.outgrown or resources.gpus is not None:
+        may_resubmit = must or job.tag or amendment.outgrown or resources.gpus is not None
+        if may_resubmit or await self._script_may_differ(job, saved.get(job.batch)):
             again = await self._resubmit(jobs, saved, amendment)
             # Each of these options leaves a variable in the job, by which srun would go.
             asked = again.recipe.asked if isinstance(again.recipe, Resubmission) else {}
