@@ -14,6 +14,7 @@ from jobdash.errors import JobdashError
 from jobdash.model.resources import Resources
 from jobdash.model.spans import to_spans
 from jobdash.model.tag import Tag
+from jobdash.model.text import plural
 from jobdash.schedulers.submission import FileTransfer, Submission, UserScript
 
 FORMAT = 1
@@ -52,6 +53,70 @@ def _adapter(kind: type) -> Any:
     return TypeAdapter(kind)
 
 
+class CodeKind(StrEnum):
+    """What kind of local file a run's code was read from, which says how to read it again."""
+
+    NONE = "none"
+    """A command, or a script on the cluster."""
+    SCRIPT = "script"
+    PYTHON = "python"
+    MATLAB = "matlab"
+    SESSION = "session"
+    """A function of a Python or MATLAB session, which no file holds."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Code:
+    """The git commit that a run's files were taken from, and how they differed from it."""
+
+    commit: str
+    changed: tuple[str, ...] = ()
+    """The files with uncommitted changes, new ones included. A long list is cut."""
+    changed_count: int = 0
+
+    def __str__(self) -> str:
+        edits = f" + {plural(self.changed_count, 'edit')}" if self.changed_count else ""
+        return self.commit[:7] + edits
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LocalFiles:
+    """Where a run's files came from on the user's machine, so that `--edited` can send them again.
+
+    Paths are absolute, and in the form of that machine's operating system.
+    """
+
+    folder: str
+    """The current folder at the time of the submit."""
+    kind: CodeKind = CodeKind.NONE
+    file: str | None = None
+    """The script, submit file or function file."""
+    uploads: tuple[str, ...] = ()
+    """The paths given to `--upload`, as they were typed: relative to `folder`, or absolute."""
+    exclude: tuple[str, ...] = ()
+    fingerprint: str = ""
+    """A digest of the code and the uploads, which tells whether they have been edited since."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProjectCopy:
+    """The project that a run's work folder is a copy of. `root` is a local path."""
+
+    root: str
+    subfolder: str = ""
+    """Where in the project the jobs start."""
+    snapshot: str
+    """The folder on the cluster that holds the project's files as they were sent."""
+    shared: dict[str, str] = field(default_factory=dict)
+    """The snapshot of each shared folder, by its path in the project."""
+    environment: str | None = None
+    """The folder on the cluster of the environment that the jobs run in."""
+    top_level: tuple[str, ...] = ()
+    """The names of the files and folders in the project's root."""
+    resources: dict[str, str] = field(default_factory=dict)
+    """The resources that the project's settings gave, as they were written."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest(_JsonFile):
     """The content of a run's `manifest.json`: what the run does, and its fixed settings."""
@@ -86,6 +151,11 @@ class Manifest(_JsonFile):
     """Whether `--collect`, which combines the results, runs as an extra job after the tasks."""
     stop_on_error: bool = False
     delete_on_success: bool = False
+    command: tuple[str, ...] = ()
+    """The work as the user typed it: a command's words, or a file's name and its arguments."""
+    code: Code | None = None
+    local: LocalFiles | None = None
+    project: ProjectCopy | None = None
 
     def __post_init__(self) -> None:
         if min(self.count, self.per_job, self.shard_size) < 1:

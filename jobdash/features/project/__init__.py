@@ -1,0 +1,1 @@
+"""Projects: the files, settings and environment that go with `jobdash run`."""
