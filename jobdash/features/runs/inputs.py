@@ -1,15 +1,17 @@
-"""The inputs of a map: a range, lines of text, a table, JSON lines, or a MAT-file."""
+"""The inputs of a map: a range, a grid, lines of text, a table, JSON lines, or a MAT-file."""
 
 from __future__ import annotations
 
+import csv
 import io
 import json
+import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
@@ -23,6 +25,8 @@ MAX_BYTES = 2 * 2**30
 FORMATS = ("lines", "csv", "jsonl", "mat")
 
 _RANGE = re.compile(r"([+-]?\d{1,18})\s*:\s*([+-]?\d{1,18})(?:\s*:\s*([+-]?\d{1,18}))?")
+_GRID_NAME = re.compile(r"[^\W\d][\w.-]*")
+_BARE_COLUMN = "input"
 _BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
@@ -50,6 +54,10 @@ class Inputs:
     keeps_arrays: bool = False
     comments: int = 0
     """How many comment lines were skipped."""
+    bare_column: str | None = None
+    """In a grid, the column made of inputs that had no name, such as a range's numbers."""
+    _origins: Mapping[str, Inputs] = field(default_factory=dict, compare=False)
+    """In a grid, the inputs that each column came from. They decide how its numbers are read."""
     _numbers: dict[str | None, Sequence[Any]] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -65,6 +73,62 @@ class Inputs:
             )
         check_count(len(values))
         return cls(values, f"the range {text}")
+
+    @classmethod
+    def from_grid(cls, specs: Sequence[str], base: Inputs | None = None) -> Inputs:
+        """Make an input for each combination of `NAME=A,B,C` lists. The last varies fastest.
+
+        `base` is crossed with them, and varies slowest. If it has no columns, it becomes `input`.
+        """
+        factors = ([base] if base else []) + list(map(cls._from_grid_list, specs))
+        origins: dict[str, Inputs] = {}
+        for factor in factors:
+            for name in factor.columns or (_BARE_COLUMN,):
+                clash = origins.get(name, factor)
+                if clash is not factor:
+                    raise UsageError(
+                        f"--grid has the name {name!r}, but so has {clash.source}. "
+                        "Rename one, or give all its values in one list."
+                    )
+                origins[name] = factor
+        check_count(math.prod(len(factor.values) for factor in factors))
+        rows = (
+            each.values if each.columns else [{_BARE_COLUMN: value} for value in each.values]
+            for each in factors
+        )
+        return cls(
+            [{k: v for row in chosen for k, v in row.items()} for chosen in product(*rows)],
+            f"the grid over {base.source}" if base else "the grid",
+            tuple(origins),
+            untyped=True,
+            from_mat=bool(base and base.from_mat),
+            comments=base.comments if base else 0,
+            bare_column=_BARE_COLUMN if base and not base.columns else None,
+            _origins=origins,
+        )
+
+    @classmethod
+    def _from_grid_list(cls, spec: str) -> Inputs:
+        """Read one `NAME=A,B,C` as a table of one column."""
+        name, equals, listed = map(str.strip, spec.partition("="))
+        if not equals or not _GRID_NAME.fullmatch(name):
+            raise UsageError(
+                f"--grid {spec[:60]!r} does not start with a name and =. Write it like "
+                "lr=0.1,0.01. A name starts with a letter, and has letters, digits, _ . and -."
+            )
+        try:
+            (values,) = csv.reader([listed], skipinitialspace=True, strict=True)
+        except csv.Error:
+            raise UsageError(
+                f"--grid {name} has a stray quote or a line break. Put double quotes around a "
+                f"whole value, and double any inside it: '{name}=\"a,b\",c'."
+            ) from None
+        if not values or not all(map(str.strip, values)):
+            raise UsageError(
+                f"--grid {name} has {'an empty value' if values else 'no values'}. "
+                f"Write it like {name}=1,2,3, with no space after a comma."
+            )
+        return cls([{name: value} for value in values], f"--grid {name}", (name,), untyped=True)
 
     @classmethod
     def from_file(cls, path: Path, form: str | None = None, header: bool | None = None) -> Inputs:
@@ -155,7 +219,7 @@ class Inputs:
         if not self.from_mat or self.keeps_arrays:
             return cells
         with reading(self.source):
-            return list(map(mat.to_plain, cells))
+            return [cell if isinstance(cell, str) else mat.to_plain(cell) for cell in cells]
 
     def texts(self, column: str | None) -> list[str]:
         """Return the cells as a command's arguments: text as it is, and the rest as JSON."""
@@ -167,10 +231,11 @@ class Inputs:
             rows = zip(*map(self.typed, self.columns), strict=True)
             return [dict(zip(self.columns, row, strict=True)) for row in rows]
         cells = self.cells(column)
-        where = f"column {column!r} of {self.source}" if column else self.source
-        if self.untyped and column not in self._numbers:
-            table = self.values if self.columns else ()
-            self._numbers[column] = as_numbers(cells, where, table, self.delimiter)
+        origin = self._origins.get(column or "", self)
+        where = f"column {column!r} of {origin.source}" if origin.columns else origin.source
+        if origin.untyped and column not in self._numbers:
+            table = origin.values if origin.columns else ()
+            self._numbers[column] = as_numbers(cells, where, table, origin.delimiter)
         return self._numbers.get(column, cells)
 
     def describe(self, *, as_text: bool) -> str:
@@ -189,7 +254,7 @@ class Inputs:
         )
 
     def _type_of(self, column: str | None, as_text: bool) -> str:
-        if self.from_mat and not as_text:
+        if self._origins.get(column or "", self).from_mat and not as_text:
             return "from MATLAB"
         types: set[type] = {str}
         if not self.untyped and not as_text:

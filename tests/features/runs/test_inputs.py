@@ -201,3 +201,49 @@ def test_a_point_that_may_group_thousands_is_refused(local, here, text, trials):
         assert place.results() == trials
     else:
         assert "'1.200' in column 'trials' of t.csv could be several numbers" in done.stderr
+
+
+def test_a_grid_keeps_its_text_for_commands_and_gives_functions_numbers():
+    grid = Inputs.from_grid(["lr=0.10,1e-3", "n=1,234", 'layers="64,64", wide'])
+    assert grid.texts("lr") == ["0.10"] * 4 + ["1e-3"] * 4
+    assert grid.typed(None)[:3] == [
+        {"lr": 0.1, "n": 1, "layers": "64,64"},
+        {"lr": 0.1, "n": 1, "layers": "wide"},
+        {"lr": 0.1, "n": 234, "layers": "64,64"},
+    ]
+    assert grid.typed("lr")[-1] == 0.001
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "first"),
+    [
+        ("a.csv", "name;dose\na;1,5\nb;2,25\n", {"name": "a", "dose": 1.5}),
+        ("a.jsonl", '{"id": "7"}\n{"id": "8"}\n', {"id": "7"}),
+        ("a.jsonl", "[1, 2]\n[3]\n", {"input": [1, 2]}),
+        ("a.txt", "7\n8\n", {"input": 7}),
+    ],
+)
+def test_a_grid_crosses_other_inputs_and_each_keeps_its_types(here, name, text, first):
+    rows = Inputs.from_grid(["x=1.200,2.500"], read(here, name, text)).typed(None)
+    assert len(rows) == 4
+    assert rows[:2] == [{**first, "x": 1.2}, {**first, "x": 2.5}]
+
+
+@pytest.mark.parametrize(
+    ("specs", "message"),
+    [
+        (["lr"], "a name and ="),
+        (["=1"], "a name and ="),
+        (["a b=1"], "a name and ="),
+        (["lr="], "no values"),
+        (["lr=1,,2"], "an empty value"),
+        (["lr=1,"], "an empty value"),
+        (['lr="1,2'], "stray quote"),
+        (["lr=1", "lr=2"], "so has --grid lr"),
+        (["input=1"], "so has the range"),
+        ([f"p{n}=1,2,3,4,5" for n in range(30)], "at most 1,000,000"),
+    ],
+)
+def test_a_bad_grid_is_refused(specs, message):
+    with pytest.raises(UsageError, match=message):
+        Inputs.from_grid(specs, Inputs.from_range("1:2"))
