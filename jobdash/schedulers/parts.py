@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from jobdash.errors import JobdashError, UnreachableError, UsageError
 from jobdash.model.actions import Action, Outcome, Result
@@ -13,7 +13,7 @@ from jobdash.model.resources import Allowance, Charge, Limit, Partition, Resourc
 from jobdash.model.spans import Spans
 from jobdash.model.tag import Tag
 from jobdash.schedulers.restart import Restarter
-from jobdash.schedulers.submission import Submitter
+from jobdash.schedulers.submission import Submission, Submitter
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +48,15 @@ class Script:
     """Where the text came from, in a few words for the user."""
     exact: bool = True
     """False if the text may have changed since the job was submitted."""
+
+
+class Objection(NamedTuple):
+    """A reason why a job that is about to be submitted would not start."""
+
+    text: str
+    """The cause and the remedy, in sentences that call the job `it`."""
+    certain: bool
+    """False if the job might start all the same, so that the user is only warned."""
 
 
 class Queue(Protocol):
@@ -200,6 +209,14 @@ class Site:
     async def gpu_jobs(self) -> list[Job]:
         """Return every user's jobs that have or wait for GPUs, as far as the site shows."""
         return []
+
+    async def objections(self, submissions: Sequence[Submission]) -> list[Objection]:
+        """Return what would keep these jobs from starting. This is on the path of every submit."""
+        return []
+
+    async def remedy(self, submission: Submission, refusal: str) -> str:
+        """Return advice to add to the scheduler's `refusal` of this submission, if there is any."""
+        return ""
 
 
 class JobAccess:

@@ -1,7 +1,8 @@
 """Handing work to a scheduler, at most once."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -10,6 +11,7 @@ from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError, 
 from jobdash.model.job import Job
 from jobdash.model.resources import Resources
 from jobdash.model.tag import Tag
+from jobdash.model.text import list_some
 from jobdash.transport.shell import Shell
 from jobdash.transport.shell_file import ShellFile
 
@@ -17,6 +19,10 @@ CLOCK_SLACK_SECONDS = 60
 """A search for a submission starts this long before it was sent, as clocks differ."""
 _PAUSES_BEFORE_SEARCHES = (0, 2, 5)
 _RANKS = ShellFile(__file__, "ranks.sh")
+_SCRIPT_TOKEN = r"""(?mx)
+    (?P<comment> ^[ \t]*\#.* ) | (?<=\s)\#.* | \\[\s\S] | '[^']*' | "(?:\\[\s\S]|[^"\\])*" | <<<
+    | <<-?[ \t]*['"\\]?(?P<end>[A-Za-z_][\w.-]*) [\s\S]*? ^\t*(?P=end)$
+"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -111,6 +117,13 @@ class Submitter(Protocol):
         """Parse the user's script or submit file, if any, and their scheduler options."""
         return None
 
+    def script_mistakes(self, script: str) -> list[str]:
+        """Return a warning for the script's directives that have no effect, each after its line."""
+        numbers = [number for number, line in comment_lines(script) if line.startswith("#SBATCH")]
+        remedy = "Ask for resources with flags, such as --mem and --time."
+        warning = f"{name_lines(numbers)}: #SBATCH has no effect, as this is not Slurm. {remedy}"
+        return [warning] if numbers else []
+
     async def shares_files(self, options: Sequence[str]) -> bool:
         """Tell whether every node sees the run's folder. If not, files are transferred."""
         return True
@@ -159,6 +172,20 @@ class Submitter(Protocol):
 
     def places(self, submission: Submission, batch: str) -> list[JobPaths]:
         """Return the id and the log paths of each index's job, without asking the scheduler."""
+
+
+def comment_lines(script: str) -> Iterator[tuple[int, str]]:
+    """Yield a script's comment lines with their numbers, but none in quotes or a here-document."""
+    number, counted = 1, 0
+    for token in re.finditer(_SCRIPT_TOKEN, script):
+        if token["comment"]:
+            number += script.count("\n", counted, token.start())
+            counted = token.start()
+            yield number, token["comment"]
+
+
+def name_lines(numbers: Sequence[int]) -> str:
+    return f"line{'s' if numbers[1:] else ''} {list_some(list(map(str, numbers)), 6)}"
 
 
 async def in_turn(

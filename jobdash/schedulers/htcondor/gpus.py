@@ -55,9 +55,18 @@ def requirement(model: str) -> str:
     )
 
 
+def is_model(device_name: str, model: str) -> bool:
+    """Tell whether a device would meet `requirement(model)`."""
+    return set(_words(model)) <= set(_words(device_name))
+
+
 def asked_model(ad: Ad) -> str | None:
     """Return the GPU model that a job requires, if its requirement names exactly one."""
-    wanted = _expression(ad, "RequireGPUs")
+    return model_in(_expression(ad, "RequireGPUs"))
+
+
+def model_in(wanted: str) -> str | None:
+    """Return the GPU model in a `require_gpus` expression, if it names exactly one."""
     if re.search(r"\|\||!|\bisnt\b", wanted):
         return None
     named = _NAME_TEST.search(wanted)

@@ -14,13 +14,16 @@ from jobdash.schedulers.htcondor import gpus, reasons
 from jobdash.schedulers.htcondor.ads import Ad, parse_ads
 from jobdash.schedulers.htcondor.commands import HTCondorCommands
 from jobdash.schedulers.htcondor.queue import HTCondorQueue
-from jobdash.schedulers.parts import Explainer, Explanation, Site
+from jobdash.schedulers.parts import Explainer, Explanation, Objection, Site
+from jobdash.schedulers.site_cache import CachedQuery
+from jobdash.schedulers.submission import Submission
 
 SLOT_ATTRIBUTES = (
     *("State", "Cpus", "Memory", "GPUs", "DedicatedScheduler"),
     *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs"),
 )
 _PARALLEL_UNIVERSE = 11
+_SURVEY_SECONDS = 15
 _NO_PARALLEL = Explanation(
     meaning="It is a parallel job, and no machine of this pool is set up for those.",
     starts_by_itself=False,
@@ -53,6 +56,13 @@ class HTCondorPool(Site, Explainer):
 
     async def gpu_jobs(self) -> list[Job]:
         return gpus.holders(await gpus.slots(self._commands), await self._queue.wanting_gpus())
+
+    async def objections(self, submissions: Sequence[Submission]) -> list[Objection]:
+        from jobdash.schedulers.htcondor import survey
+
+        needs = [need for each in submissions for need in survey.needs_of(each)]
+        query = CachedQuery(self._commands, survey.QUERY, "condor_status", _SURVEY_SECONDS)
+        return await query.faults(partial(survey.objections, needs)) if needs else []
 
     async def explain(self, job: Job) -> Explanation:
         ad = await self._queue.ad(job)

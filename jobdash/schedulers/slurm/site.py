@@ -11,10 +11,14 @@ from typing import NamedTuple
 from jobdash.model.job import Job
 from jobdash.model.resources import GpuModel, Limit, Limited, Partition
 from jobdash.model.units import MIB
-from jobdash.schedulers.parts import Site
+from jobdash.schedulers.parts import Objection, Site
+from jobdash.schedulers.site_cache import CachedQuery
 from jobdash.schedulers.slurm import formats
 from jobdash.schedulers.slurm.commands import QUERIES, SlurmCommands
 from jobdash.schedulers.slurm.squeue import Controller
+from jobdash.schedulers.slurm.submit import CONFIG_QUERY, sbatch_options
+from jobdash.schedulers.submission import Submission
+from jobdash.transport.shell_file import ShellFile
 
 # 20.11 prints nothing for StateComplete. StateLong has only a node's foremost state.
 _COLUMNS = """
@@ -30,6 +34,9 @@ _OUT_OF_SERVICE = re.compile(
 )
 _SHARE_OF_EACH = re.compile(r"(?:^|,)shard:.*?\(((?:\d+/\d+|-)(?:,(?:\d+/\d+|-))*)\)")
 _KEEP_SECONDS = 15
+_SURVEY = ShellFile(__file__, "survey.sh")
+_SURVEY_SECONDS = 15
+_ASKS_FOR_SOMETHING = re.compile("partition|account|qos|time|nodes|.*(mem|cpus|gpus|gres|task)")
 # Any of these may be denied to users, or absent. What the others say still counts.
 _PARTITIONS = "scontrol -a -o show partition"
 _NODE_SIZES = "sinfo -a -h -e -o '%R %m'"
@@ -89,7 +96,7 @@ class SlurmSite(Site):
 
         With `parents`, include the caps of the accounts above the job's own.
         """
-        partitions = _by_partition((await self._ask(_PARTITIONS)).splitlines())
+        partitions = by_partition((await self._ask(_PARTITIONS)).splitlines())
         chosen = {name: partitions.get(name, {}) for name in (job.partition or "").split(",")}
         names = {job.qos, *(formats.text(each.get("QoS", "")) for each in chosen.values())}
         user = job.user or (await self._commands.shell.account()).user
@@ -98,7 +105,7 @@ class SlurmSite(Site):
             filters.append(f"accounts={job.account}")
         usage = f"scontrol -o show assoc_mgr flags=assoc,qos {' '.join(map(quote, filters))}"
         answers = [await self._ask(each) if any(names) else "" for each in (usage, _QOS_SETTINGS)]
-        return [_caps_in_force(job, name, settings, *answers) for name, settings in chosen.items()]
+        return [caps_in_force(job, name, settings, *answers) for name, settings in chosen.items()]
 
     async def limits(self, job: Job) -> list[Limit]:
         """Return the limit on each resource. With several partitions, use the most generous."""
@@ -116,6 +123,32 @@ class SlurmSite(Site):
             for field in choices[0]
             if all(field in choice for choice in choices)
         ]
+
+    async def objections(self, submissions: Sequence[Submission]) -> list[Objection]:
+        requests = [
+            options
+            for options in map(sbatch_options, submissions)
+            if any(map(_ASKS_FOR_SOMETHING.match, options))
+        ]
+        if not requests:
+            return []
+        from jobdash.schedulers.slurm.survey import Survey
+
+        def judge(text: str) -> list[Objection]:
+            survey = Survey(text)
+            return [each for options in requests for each in survey.objections(options)]
+
+        return await self._survey().faults(judge)
+
+    async def remedy(self, submission: Submission, refusal: str) -> str:
+        from jobdash.schedulers.slurm.survey import Survey
+
+        # The refusal may be of an array that was cut to a size which the site has since lowered.
+        await CachedQuery(self._commands, CONFIG_QUERY, "scontrol").forget()
+        return Survey(await self._survey().fresh()).remedy(sbatch_options(submission), refusal)
+
+    def _survey(self) -> CachedQuery:
+        return CachedQuery(self._commands, _SURVEY.call("survey"), "scontrol", _SURVEY_SECONDS)
 
     async def _ask(self, script: str) -> str:
         """Return a query's output, cached for a few seconds; empty if the query fails."""
@@ -136,7 +169,7 @@ def parse_capacity(output: bytes) -> list[Partition]:
     ):
         nodes[name, available, max_time][node] = _node(whole or foremost, *rest)
     *lines, groups = limits.rstrip("\n").split("\n")
-    settings = _by_partition(lines)
+    settings = by_partition(lines)
     partitions = []
     for (name, available, max_time), members in nodes.items():
         own = settings.get(name.rstrip("*"), {})
@@ -145,7 +178,7 @@ def parse_capacity(output: bytes) -> list[Partition]:
     return partitions
 
 
-def _by_partition(lines: Sequence[str]) -> dict[str | None, dict[str, str]]:
+def by_partition(lines: Sequence[str]) -> dict[str | None, dict[str, str]]:
     return {each.get("PartitionName"): each for each in map(formats.settings, lines)}
 
 
@@ -209,7 +242,7 @@ def _partition(
     )
 
 
-def _caps_in_force(
+def caps_in_force(
     job: Job, partition: str, settings: Mapping[str, str], usage: str, qos_settings: str
 ) -> list[Cap]:
     """Return a job's caps in one partition.

@@ -11,6 +11,7 @@ from itertools import filterfalse, pairwise
 from jobdash.errors import UsageError
 from jobdash.model.spans import indices_in
 from jobdash.model.tag import Tag
+from jobdash.schedulers.site_cache import CachedQuery
 from jobdash.schedulers.slurm import request, sbatch
 from jobdash.schedulers.slurm.commands import SlurmCommands
 from jobdash.schedulers.slurm.filenames import Naming, log_paths
@@ -25,6 +26,7 @@ from jobdash.transport.shell import Shell
 
 _Options = dict[str, str | None]
 
+CONFIG_QUERY = "scontrol show config"
 _SPELLINGS = {
     "memory_bytes": MEMORY_OPTIONS,
     "time_limit_seconds": ("time",),
@@ -70,6 +72,13 @@ class SlurmSubmitter(Submitter):
             sets=tuple(field for field, names in _SPELLINGS.items() if given.keys() & names),
             logs=tuple(path for key in ("output", "error") if (path := given.get(key))),
         )
+
+    def script_mistakes(self, script: str) -> list[str]:
+        if not script:
+            return []
+        from jobdash.schedulers.slurm.directive_mistakes import directive_mistakes
+
+        return directive_mistakes(script)
 
     async def launcher(self, ranks: int, cpus: int, *, mpi: bool = True) -> list[str]:
         # With no MPI plugin, or with pmi2, Open MPI's ranks would each run alone, silently.
@@ -124,7 +133,7 @@ class SlurmSubmitter(Submitter):
         return await sbatch.find(self._commands, tag, since)
 
     def places(self, submission: Submission, batch: str) -> list[JobPaths]:
-        options = _options(submission)
+        options = sbatch_options(submission)
         array = "array" in options
         name = options["job-name"] or ""
         places = []
@@ -138,8 +147,9 @@ class SlurmSubmitter(Submitter):
 
     async def _setting(self, name: str) -> str:
         if not self._config:
-            shown = await self._commands.read("scontrol show config")
-            self._config.update(re.findall(r"(?m)^(\w+) *= *(\S*)", shown.text))
+            query = CachedQuery(self._commands, CONFIG_QUERY, "scontrol")
+            shown = await query.kept() or await query.fresh()
+            self._config.update(re.findall(r"(?m)^(\w+) *= *(\S*)", shown))
         return self._config.get(name, "")
 
 
@@ -158,7 +168,7 @@ def _tasks(submission: Submission) -> list[int]:
     return [index - submission.tag.offset for index in submission.indices]
 
 
-def _options(submission: Submission) -> _Options:
+def sbatch_options(submission: Submission) -> _Options:
     """Return a batch's sbatch options: the user's, overridden by the submission's settings."""
     own = submission.user_script or UserScript()
     theirs = merged(_parse([shlex.join(own.options)]), _parse(submission.options))
@@ -203,7 +213,7 @@ def _with_resources(options: _Options, submission: Submission) -> _Options:
 
 
 def _command_line(submission: Submission) -> str:
-    options = _options(submission)
+    options = sbatch_options(submission)
     comment = options.pop("comment", None) or ""
     words = sbatch.command(to_words(list(options.items())), submission.tag, comment)
     follows = ' --dependency="afterany:$previous"' if submission.follows else ""

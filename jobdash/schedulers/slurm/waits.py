@@ -151,12 +151,12 @@ def _worst_obstacle(job: Job, caps: Sequence[Cap]) -> Obstacle | None:
         each
         for cap in ordered
         if cap.most is not None
-        and (each := _check_size(job, cap, cap.most) or check(job, cap, cap.most))
+        and (each := check_size(job, cap, cap.most) or check(job, cap, cap.most))
     ]
     return max(found, key=lambda each: each.for_ever, default=None)
 
 
-def _check_size(job: Job, cap: Cap, most: int) -> Obstacle | None:
+def check_size(job: Job, cap: Cap, most: int) -> Obstacle | None:
     """Return an obstacle if the job's request would break this limit even with nothing running."""
     asked = _asked(job, cap)
     if cap.name == "MinTRESPJ" and asked < most:

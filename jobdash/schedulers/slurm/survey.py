@@ -1,0 +1,227 @@
+"""Judging a request against a Slurm site's partitions, nodes and limits, before it is submitted."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jobdash.model.copying import BLANK
+from jobdash.model.job import Job
+from jobdash.model.text import did_you_mean, list_some, plural
+from jobdash.model.units import MIB
+from jobdash.schedulers.node_sizes import Need, NodeSize, describe_shortfall, gpu_models
+from jobdash.schedulers.parts import Objection
+from jobdash.schedulers.slurm import formats
+from jobdash.schedulers.slurm.demand import Demand, demand_of
+from jobdash.schedulers.slurm.options import KNOWN
+from jobdash.schedulers.slurm.request import Options
+from jobdash.schedulers.slurm.site import by_partition, caps_in_force
+from jobdash.schedulers.slurm.waits import check_size
+
+_MOST_NAMES = 12
+
+
+class Survey:
+    """A site as `survey.sh` describes it."""
+
+    def __init__(self, text: str) -> None:
+        pieces = re.split(r"(?m)^~~(\w+)\n", text)
+        self._parts = parts = defaultdict(str, zip(pieces[1::2], pieces[2::2], strict=True))
+        self._config = defaultdict(str, re.findall(r"(?m)^(\w+) *= *(\S*)", parts["config"]))
+        found = by_partition(parts["partitions"].splitlines())
+        self._partitions = {name: settings for name, settings in found.items() if name}
+        self._nodes: defaultdict[str, list[NodeSize]] = defaultdict(list)
+        for name, number, cpus, memory, gres in _rows(parts["nodes"], 5):
+            if count := formats.number(number):
+                # A site that does not schedule memory gives each node 1 MB.
+                size = (formats.number(memory) or 0) * MIB
+                gpus = formats.gpus_by_model(gres)
+                node = NodeSize(
+                    formats.number(cpus) or 0, size if size > MIB else None, gpus, count
+                )
+                self._nodes[name].append(node)
+        self._qos_flags = {name: flags for name, flags, _ in _rows(parts["qos"], 3)}
+        cluster = self._config["ClusterName"].lower()
+        self._associations = [
+            row[1:] for row in _rows(parts["associations"], 6) if row[0].lower() == cluster
+        ]
+
+    def objections(self, options: Options) -> list[Objection]:
+        """Return what would keep a job with these options from starting, if anything."""
+        variables = re.findall(r"(?m)^SBATCH_(\w+)=(.+)", self._parts["variables"])
+        options = {**{name.lower(): value for name, value in variables}, **options}
+        found = self._unknown_name(options) or self._misfit(options)
+        if not found:
+            return []
+        # A site's plugin or wrapper may change any request, and a reservation lifts limits.
+        plugins = (
+            formats.text(self._config[f"{kind}Plugins"]) for kind in ("JobSubmit", "CliFilter")
+        )
+        may_change = any(plugins) or self._parts["rerouting"].strip()
+        if may_change or options.keys() & {"reservation", "clusters"}:
+            return [found._replace(certain=False)]
+        return [found]
+
+    def remedy(self, options: Options, refusal: str) -> str:
+        """Return the advice to add to sbatch's refusal of a job with these options."""
+        if unknown := re.search(r"unrecognized option .--([\w-]+)", refusal):
+            return did_you_mean(f"--{unknown[1]}", [f"--{name}" for name in KNOWN])
+        if found := self.objections(options):
+            return found[0].text
+        if "account" in refusal.lower() and self._accounts():
+            return f"Your accounts are: {_listed(self._accounts())}."
+        if "qos" in refusal.lower() and (allowed := self._identity(options, "")[2]):
+            return f"You may use these QOS: {_listed(allowed)}."
+        return ""
+
+    def _unknown_name(self, options: Options) -> Objection | None:
+        """Object to a partition, account or QOS that does not exist, or is not the user's."""
+        for name in _names(options, "partition"):
+            if self._partitions and name not in self._partitions:
+                choices = _choose(name, self._offered(options), "The partitions are")
+                certain = "partitions" not in self._config["PrivateData"]
+                return Objection(f"There is no partition {name!r}. {choices}", certain)
+        enforced, accounts = self._config["AccountingStorageEnforce"], self._accounts()
+        for name in _names(options, "account"):
+            if "associations" in enforced and accounts and name.lower() not in accounts:
+                choices = _choose(name, accounts, "Your accounts are")
+                return Objection(f"You have no account {name!r}. {choices}", True)
+        allowed = self._identity(options, "")[2]
+        for name in _names(options, "qos"):
+            if "qos" in enforced and allowed and name.lower() not in allowed:
+                choices = _choose(name, allowed, "You may use")
+                # An operator may use any QOS that exists.
+                certain = name.lower() not in map(str.lower, self._qos_flags)
+                return Objection(f"You have no QOS {name!r}. {choices}", certain)
+        return None
+
+    def _misfit(self, options: Options) -> Objection | None:
+        """Object if the job can start in none of its partitions, and say where it could."""
+        defaults = [name for name, each in self._partitions.items() if each.get("Default") == "YES"]
+        chosen = _names(options, "partition") or defaults
+        demand = demand_of(options)
+        found = [each for name in chosen if (each := next(self._in(name, options, demand), None))]
+        if not found or len(found) < len(chosen):
+            return None
+        offered = self._offered(options)
+        fitting = [name for name in offered if not any(self._in(name, options, demand))]
+        advice = "It fits no other partition either." if set(offered) - set(chosen) else ""
+        if fitting:
+            advice = f"It would fit with --partition {' or '.join(fitting[:4])}."
+        elif demand.total.gpu_model:
+            models = gpu_models([node for name in offered for node in self._nodes[name]])
+            unsaid = any(model not in found[0].text for model in models)
+            if demand.total.gpu_model not in models and unsaid:
+                advice = f"The cluster's GPU models are: {_listed(models)}."
+        return Objection(f"{found[0].text} {advice}".strip(), all(each.certain for each in found))
+
+    def _in(self, partition: str, options: Options, demand: Demand) -> Iterator[Objection]:
+        """Yield what keeps the job from starting in one partition."""
+        settings, nodes = self._partitions.get(partition, {}), self._nodes[partition]
+        if shortfall := _shortfall(demand, nodes, partition):
+            # Before 23.02, sinfo leaves out cloud nodes that are powered down.
+            sees_all = str(sum(node.number for node in nodes)) == settings.get("TotalNodes")
+            yield Objection(shortfall, sees_all)
+        yield from sorted(self._over_caps(partition, options, demand), key=lambda o: not o.certain)
+        if (state := settings.get("State", "UP")) != "UP":
+            effect = "the job will wait until it is up" if state == "DOWN" else "it takes no jobs"
+            yield Objection(f"Partition {partition} is {state.lower()}, so {effect}.", False)
+
+    def _over_caps(self, partition: str, options: Options, demand: Demand) -> Iterator[Objection]:
+        settings = self._partitions.get(partition, {})
+        account, qos, _ = self._identity(options, partition)
+        job = replace(
+            BLANK, partition=partition, account=account, qos=qos, time_limit_seconds=demand.seconds
+        )
+        # A QOS can lift a partition's limits, so they are certain only if the job's QOS is known.
+        knows_qos = (
+            qos in self._qos_flags or "slurmdbd" not in self._config["AccountingStorageType"]
+        )
+        lifts = "Partition" in self._qos_flags.get(settings.get("QoS", ""), "")
+        enforced = "limits" in self._config["AccountingStorageEnforce"]
+        for cap in caps_in_force(
+            job, partition, settings, self._parts["usage"], self._parts["qos"]
+        ):
+            applies = enforced or cap.holder.startswith("partition")
+            if cap.most is None or cap.name.startswith("Min") or not applies:
+                continue
+            need, nodes = (
+                (demand.fullest, 1) if cap.name[-2:] == "PN" else (demand.total, demand.nodes)
+            )
+            if obstacle := check_size(_asking(job, need, nodes), cap, cap.most):
+                # Admins set a limit to 0 for a while, and move those of a group.
+                lasting = cap.name.startswith("Max") and cap.most > 0
+                yield Objection(f"It {obstacle.words}.", lasting and knows_qos and not lifts)
+
+    def _accounts(self) -> list[str]:
+        return sorted({row[1] for row in self._associations if row[1]})
+
+    def _identity(self, options: Options, partition: str) -> tuple[str, str | None, list[str]]:
+        """Return the job's account, its QOS, and every QOS that the user has in that account."""
+        default = self._associations[0][0] if self._associations else ""
+        account = (options.get("account") or default).lower()
+        rows = [row for row in self._associations if row[1] == account]
+        allowed = sorted({name for row in rows for name in row[3].split(",") if name})
+        # An association for the partition comes before the general one.
+        own = next((row for want in (partition, "") for row in rows if row[2] == want), None)
+        usual = own and (own[4] or (own[3] if "," not in own[3] else "normal"))
+        return account, options.get("qos") or usual or None, allowed
+
+    def _offered(self, options: Options) -> list[str]:
+        """Return the partitions to suggest: those that are shown, and open to this user."""
+        offered = []
+        for name, settings in self._partitions.items():
+            account, qos, _ = self._identity(options, name)
+            own = {"Groups": self._parts["groups"].split(), "Accounts": [account], "Qos": [qos]}
+            is_open = all(
+                {"ALL", *values} & set(settings.get(f"Allow{kind}", "ALL").split(","))
+                and not set(values) & set(_names(settings, f"Deny{kind}"))
+                for kind, values in own.items()
+            )
+            if is_open and settings.get("Hidden") != "YES" and self._nodes[name]:
+                offered.append(name)
+        return offered
+
+
+def _shortfall(demand: Demand, nodes: list[NodeSize], partition: str) -> str | None:
+    """Say what the job needs that the partition's nodes lack, each or all together."""
+    total, noun = demand.total, f"node of partition {partition}"
+    has_gpus = any(map(total.gpus_on, nodes))
+    need = demand.fullest if has_gpus else demand.fullest._replace(gpus=total.gpus)
+    if not nodes or (found := describe_shortfall(need, nodes, noun)):
+        return found if nodes else None
+    usable = [node for node in nodes if demand.each.fits(node)]
+    amounts = [
+        (demand.nodes, plural(demand.nodes, "node"), [1] * len(usable)),
+        (total.gpus, total.gpu_words(total.gpus), [total.gpus_on(node) for node in usable]),
+        (total.cpus, plural(total.cpus, "CPU"), [node.cpus for node in usable]),
+    ]
+    for asked, words, sizes in amounts:
+        has = sum(size * node.number for size, node in zip(sizes, usable, strict=True))
+        if asked > has:
+            return f"It asks for {words}, and partition {partition} has {has:,} that it could use."
+    return None
+
+
+def _asking(job: Job, need: Need, nodes: int) -> Job:
+    """Return the job with this request, as the queue would show it."""
+    tres = f"cpu={need.cpus},mem={need.memory_bytes // MIB}M,node={nodes},gres/gpu={need.gpus}"
+    typed = f",gres/gpu:{need.gpu_model}={need.gpus}" if need.gpu_model else ""
+    return replace(job, node_count=nodes, extra={"tres": tres + typed})
+
+
+def _rows(text: str, width: int) -> list[list[str]]:
+    return [row for line in text.splitlines() if len(row := line.split("|")) == width]
+
+
+def _names(options: Options, key: str) -> list[str]:
+    return [name for name in (options.get(key) or "").split(",") if name]
+
+
+def _listed(names: list[str]) -> str:
+    return list_some(names, _MOST_NAMES)
+
+
+def _choose(name: str, known: list[str], lead: str) -> str:
+    near = did_you_mean(name, known) or did_you_mean(name.lower(), known)
+    return near or (f"{lead}: {_listed(known)}." if known else "")
