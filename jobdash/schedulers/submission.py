@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError, UsageError
@@ -43,6 +44,19 @@ class UserScript:
     """Relative glob patterns for the files that the job reads."""
     logs: tuple[str, ...] = ()
     """The log paths that the script names. With none, logs go to the run's folder."""
+
+
+@dataclass(frozen=True, slots=True)
+class NamedFiles:
+    """The paths that a submit file names, as it writes them: absolute, or from its own folder."""
+
+    inputs: set[str] = field(default_factory=set)
+    """The files and folders that its jobs need."""
+    if_present: set[str] = field(default_factory=set)
+    """Names that may be files to send, or may mean something else."""
+    folders: set[str] = field(default_factory=set)
+    """Folders that must exist, and may be empty."""
+    warnings: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -123,6 +137,10 @@ class Submitter(Protocol):
         remedy = "Ask for resources with flags, such as --mem and --time."
         warning = f"{name_lines(numbers)}: #SBATCH has no effect, as this is not Slurm. {remedy}"
         return [warning] if numbers else []
+
+    def named_files(self, own: UserScript, folder: Path) -> NamedFiles:
+        """Return the files that the user's file names. It lies in `folder`, on this machine."""
+        return NamedFiles()
 
     async def shares_files(self, options: Sequence[str]) -> bool:
         """Tell whether every node sees the run's folder. If not, files are transferred."""
