@@ -1,6 +1,7 @@
 """Saying why a job failed or waits, and what to do. Nothing is claimed without evidence."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from jobdash.cluster.attempts import describe_requeues, runs_before
@@ -10,6 +11,9 @@ from jobdash.cluster.managers.probes import launch_of
 from jobdash.cluster.managers.protocol import Role
 from jobdash.cluster.managers.registry import MANAGERS
 from jobdash.cluster.owner_advice import describe_left_out, describe_retries, how_to_resume
+from jobdash.cluster.run_folders.folders import RunFolders
+from jobdash.cluster.run_folders.manifest import CodeKind, Manifest
+from jobdash.errors import JobdashError
 from jobdash.features.why.error_lines import rule_for
 from jobdash.features.why.findings import (
     Bucket,
@@ -19,6 +23,7 @@ from jobdash.features.why.findings import (
     sort_into_buckets,
     with_full_disks,
 )
+from jobdash.features.why.unsent import find_unsent
 from jobdash.model.job import Cause, Job, Selection, State, Stream, count_tasks
 from jobdash.model.text import plural
 from jobdash.model.units import format_duration, format_size
@@ -37,8 +42,10 @@ _BACK_IN_QUEUE: dict[Cause | None, str] = {
     Cause.NODE_FAILURE: "Its node failed, and it is back in the queue.",
 }
 _MORE = {Cause.OUT_OF_MEMORY: "more memory", Cause.TIMEOUT: "more time"}
+_MEND = "Mend the error, then"
 _WAITING = (State.PENDING, State.HELD)
 _MOST_COMPLETED_LOGS = 200
+_MOST_KINDS_OF_ERROR = 3
 _COMMAND_LABELS = {
     "release": ("Release it", ""),
     "edit": ("Change its request", "[--partition NAME] [--time TIME] [--mem SIZE]"),
@@ -83,6 +90,9 @@ async def diagnose(
         found = await _diagnose_group(cluster, selection.words, selection.jobs, ask_scheduler)
     else:
         found = await _diagnose_job(cluster, selection.words, job, ask_scheduler)
+    # The diagnosis stands without this, if the run's folder cannot be read.
+    with suppress(JobdashError):
+        found = await _with_local_files(cluster, selection, found)
     found = await _with_managers_remedy(cluster, selection, found)
     # Without the scheduler's answer only the number of requeues is known, and the row shows that.
     if not ask_scheduler or not (requeued := describe_requeues(selection)):
@@ -108,7 +118,7 @@ async def _diagnose_job(cluster: Cluster, ref: str, job: Job, ask_scheduler: boo
     if cause and (more := _MORE.get(cause)):
         restart = _remedy(f"Restart it with {more}", "restart", ref, flag_for_more(cause, [job]))
     else:
-        label = "Mend the error, then restart it" if finding.own_error else "Restart it"
+        label = f"{_MEND} restart it" if finding.own_error else "Restart it"
         restart = _remedy(label, "restart", ref)
     diagnosis = Diagnosis(
         headline=_failure_headline(finding),
@@ -303,6 +313,47 @@ def _group_remedies(ref: str, findings: Sequence[Finding]) -> tuple[Remedy, ...]
             _remedy(f"{'Then restart' if remedies else 'Restart'} {which}", "restart", ref)
         )
     return tuple(remedies)
+
+
+async def _with_local_files(
+    cluster: Cluster, selection: Selection, diagnosis: Diagnosis
+) -> Diagnosis:
+    """For a run whose code came from this machine, say how to send a fix or a missing file."""
+    examples = (diagnosis.finding, *(bucket.findings[0] for bucket in diagnosis.buckets))
+    own = [each for each in examples if each and each.own_error]
+    tag = own[0].job.tag if own else None
+    if not tag or not tag.run or any(job.run != tag.run for job in selection.jobs):
+        return diagnosis
+    run = await RunFolders(cluster.context).find(tag.run)
+    if not run or run.manifest.created != tag.created or not run.manifest.local:
+        return diagnosis
+    errors = [each.own_error for each in own[:_MOST_KINDS_OF_ERROR] if each.own_error]
+    unsent = [each for error in errors if (each := await find_unsent(cluster.context, run, error))]
+    advice = [*dict.fromkeys(each.advice for each in unsent), diagnosis.advice]
+    remedies = list(diagnosis.remedies)
+    plain = _remedy("", "restart", selection.words).command
+    restart = next((each for each in remedies if each.command == plain), None)
+    if restart and any(each.job.broken and each.restart_cause not in _MORE for each in own):
+        # What follows "restart" in the label says which jobs: "it", "3 tasks" or "the other 2".
+        at, which = remedies.index(restart), restart.label.lower().partition("restart ")[2]
+        ref = f"{cluster.name}:{run.name}" if _is_one_job(run.manifest) else selection.words
+        failures_explained = len(unsent) == max(1, len(diagnosis.buckets))
+        if failures_explained and not any(each.restart_helps for each in unsent):
+            del remedies[at]
+        elif run.manifest.local.kind is CodeKind.SESSION:
+            advice.append("A restart runs the function as it was. After a fix, submit it again.")
+            remedies[at] = replace(restart, label=f"Restart {which} unchanged")
+        else:
+            remedies[at] = _remedy(f"{_MEND} restart {which}", "restart", ref, "--edited")
+    return replace(
+        diagnosis, advice=" ".join(filter(None, advice)) or None, remedies=tuple(remedies)
+    )
+
+
+def _is_one_job(manifest: Manifest) -> bool:
+    # A submit file may queue any number of jobs, from a list that only the scheduler reads.
+    uncounted = manifest.own and manifest.own.description and not manifest.own.indices
+    return manifest.slots == 1 and not uncounted
 
 
 async def _with_managers_remedy(
