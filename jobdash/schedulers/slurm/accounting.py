@@ -15,12 +15,14 @@ from jobdash.schedulers.commands import NOT_FOUND
 from jobdash.schedulers.slurm import sacct
 from jobdash.schedulers.slurm.commands import QUERIES, SlurmCommands
 from jobdash.schedulers.slurm.ids import raw_id
+from jobdash.transport.lane import Completed
 
 _T = TypeVar("_T")
 _Reader = Callable[[Iterator[sacct.Record]], Iterable[_T]]
 _RawKey = tuple[str, float | None]
 """A job's raw id and submit time, by which sacct's JSON is matched to its columns."""
 
+_PRINT_USER_ID = "{ command -p id -u || true; } 2>/dev/null"
 _IDS_PER_COMMAND = 5000
 _SHORTEST_WINDOW = 600
 _DATABASE_ERROR = re.compile(r"error: .*(slurmdbd|database|persist|DBD_)", re.IGNORECASE)
@@ -86,7 +88,8 @@ class Accounting:
             return []
         fields = self._fields
         script = sacct.command(self._commands.scope + selection, fields, self._mark)
-        done = await self._commands.run(script, long=True, timeout=120)
+        done = await self._commands.run(f"{script} && {_PRINT_USER_ID}", long=True, timeout=120)
+        done = _with_own_cancels(done, self._mark)
         # If sacct has answered before, it is missing only for now, as on an unmounted file system.
         missing = done.status == NOT_FOUND and not self.enabled
         if sacct.DISABLED in done.stderr or missing:
@@ -105,6 +108,17 @@ class Accounting:
         return await self._commands.parse(
             "sacct", done, lambda output: list(read(sacct.records(output, fields, self._mark)))
         )
+
+
+def _with_own_cancels(done: Completed, mark: str) -> Completed:
+    """Take the user's id off the end of sacct's output, and write `you` where it names them."""
+    rows, newline, uid = done.stdout.removesuffix(b"\n").rpartition(b"\n")
+    if not uid.isdigit():
+        return done
+    if uid != b"0":  # Slurm's own cancels are by 0 too.
+        by, end = b"CANCELLED by ", mark.encode()
+        rows = rows.replace(by + uid + end, by + b"you" + end)
+    return replace(done, stdout=rows + newline)
 
 
 class ExitCodes:

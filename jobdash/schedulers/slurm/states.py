@@ -70,7 +70,7 @@ def verdict(
         fields["exit_code"] = 0
     elif state is State.CANCELLED and native != word:
         # Slurm leaves the last waiting reason on an ended job, so keep only who cancelled it.
-        fields["reason"] = native.replace(" by ", " by user id ").capitalize()
+        fields["reason"] = re.sub(r" by (?=\d)", " by user id ", native).capitalize()
     return fields
 
 

@@ -200,3 +200,11 @@ def test_ranks_where_there_is_no_mpi(new_account, configure):
     configure(hpc=account.settings("slurm"))
     jobdash("submit", "--name", "ranks", "--ntasks", "3", "--wait", "--", "echo", "here")
     assert jobdash("logs", "hpc:ranks").stdout.count("here") == 3
+
+
+def test_a_cancel_by_the_user_is_called_theirs(hpc):
+    id = hpc.sbatch("sleep 100")
+    shows(hpc, id, "state", "RUNNING")
+    hpc.sh(f"scancel {id}")
+    recorded(hpc, id, f"CANCELLED by {hpc.sh('id -u')}")
+    assert "Cancelled by you" in jobdash("why", id).stdout
