@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from jobdash.model.text import list_some, plural
-from jobdash.model.units import format_size
+from jobdash.model.units import MIB, format_size
 
 
 class NodeSize(NamedTuple):
@@ -61,7 +61,8 @@ def describe_shortfall(need: Need, nodes: Sequence[NodeSize], noun: str) -> str 
         if not enough:
             among = f" with {' and '.join(met)}" if met else ""
             most = max(map(has, nodes))
-            largest = words(most) if words(most) != words(asked) else f"{most // 2**20}M"
+            # Two amounts of memory may round to the same words.
+            largest = words(most) if words(most) != words(asked) else f"{most // MIB:,} MB"
             return f"It asks for {words(asked)}, and the largest {noun}{among} has {largest}."
         if len(enough) < len(nodes):
             met.append(words(asked))

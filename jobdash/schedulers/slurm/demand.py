@@ -26,13 +26,15 @@ class Demand(NamedTuple):
 def demand_of(options: Options) -> Demand:
     nodes = request.count(options, "nodes") or 1
     tasks = request.count(options, "ntasks")
+    # sbatch lowers --nodes to the number of tasks.
+    nodes = min(nodes, tasks or nodes)
     # Beside --ntasks, this option is only an upper limit.
     per_node = 1 if tasks else request.count(options, "ntasks-per-node", "tasks-per-node") or 1
     all_tasks = tasks or per_node * nodes
     model, gpus = request.gpu_request({**options, "ntasks": str(all_tasks)}, nodes)
-    # With neither --nodes nor --ntasks, Slurm takes as many nodes as --gpus needs.
+    # Without --nodes, Slurm takes as many nodes as the tasks or --gpus need.
     counts = [int(each) for each in re.findall(r"\d{1,9}", options.get("nodes") or "")]
-    most_nodes = max(counts, default=0) or tasks or (gpus if "gpus" in options else 1) or 1
+    most_nodes = max(counts, default=0) or max(tasks or 1, gpus if "gpus" in options else 1)
 
     def need(tasks: int, nodes: int, job_gpus: int) -> Need:
         own = request.gpu_request({**options, "ntasks": str(tasks)}, nodes)[1]
