@@ -7,6 +7,11 @@ jd_activate() {
     return 1
   fi
   jd_prefix=$1/$jd_prefix/env
+  if [ -h "$jd_prefix/bin/python" ] && [ ! -e "$jd_prefix/bin/python" ]; then
+    echo "jobdash: this machine lacks the Python that the environment was built with," \
+      "$(readlink "$jd_prefix/bin/python"). Load one in job_setup that every node has." >&2
+    return 1
+  fi
   unset PYTHONHOME VIRTUAL_ENV CONDA_PREFIX UV_PYTHON
   export "$2=$jd_prefix" PATH="$jd_prefix/bin:${PATH:-/usr/bin:/bin}" PYTHONNOUSERSITE=1 \
     UV_PROJECT_ENVIRONMENT="$jd_prefix" UV_NO_SYNC=1

@@ -35,7 +35,8 @@ def _real_backend() -> Any:
 def _metadata() -> str:
     """Return the METADATA that jobdash worked out, or else ask the package's own backend."""
     if _package()["metadata"]:
-        return str(_package()["metadata"])
+        # Hatch's way to name a path in the project.
+        return str(_package()["metadata"]).replace("{root:uri}", Path.cwd().as_uri())
     backend = _real_backend()
     with tempfile.TemporaryDirectory() as folder:
         if hasattr(backend, "prepare_metadata_for_build_wheel"):

@@ -18,7 +18,7 @@ build() {
   trap 'exit 1' HUP INT TERM PIPE
   take_lock
   [ ! -f "$folder/ready" ] || exit 80
-  mkdir "$attempt" && echo "$id" >"$attempt/claim" || exit 1
+  mkdir "$attempt" && echo "$id" | write "$attempt/claim" || exit 1
   show_life >/dev/null 2>&1 &
   pulse=$!
   # In the background, so that a signal is acted on at once.
@@ -37,7 +37,7 @@ work() {
   cp -RP "$snapshot/." "$attempt/project" && chmod -R u+w "$attempt/project" &&
     cd "$attempt/project" || exit 1
   while [ $# -gt 0 ]; do
-    mkdir -p "$(dirname "./$1")" && rm -f "./$1" && printf %s "$2" >"./$1" || exit 1
+    mkdir -p "$(dirname "./$1")" && rm -f "./$1" && printf %s "$2" | write "./$1" || exit 1
     shift 2
   done
   # `job_setup` is written for bash. By a pipe, it does not show in `ps`.
@@ -81,6 +81,8 @@ take_lock() {
   done
 }
 
+# Through cat, because dash calls a full disk an "I/O error".
+write() { cat >"$1"; }
 unlock() { [ "$(readlink "$folder/lock")" != "$1" ] || rm -f "$folder/lock"; }
 delete() { rm -rf "$1" 2>/dev/null || { chmod -R u+w "$1" && rm -rf "$1"; }; }
 

@@ -285,9 +285,11 @@ class Inputs:
     def _add_path(self, folder: str, place: str) -> None:
         if path := _local_path(folder, place):
             found = self.project.under(path)
-            self.files.update(found)
-            if not found:
+            if path == ".":  # As in `--find-links .`, which does not mean the code.
+                found = [name for name in found if name.endswith(_ARCHIVES)]
+            elif not found:
                 self.unsent.add(path)
+            self.files.update(found)
 
     def _is_new(self, path: str) -> bool:
         new = path not in self._followed

@@ -138,7 +138,7 @@ def choose_environment(
 
 
 def activation(environment: Environment, folder: str) -> str:
-    """Return sh lines that activate the environment in `folder`. They fail if it is not ready."""
+    """Return sh lines that activate the environment in `folder`, or else have status 1."""
     variables = environment.inputs.variables.items()
     settings = [f"{name}={value}" for name, value in variables if _is_variable(name)]
     return _ACTIVATE.call("jd_activate", folder, environment.row.variable, *settings) + "\n"

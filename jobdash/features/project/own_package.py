@@ -82,6 +82,7 @@ def own_package(root: Path, names: Collection[str]) -> OwnPackage:
         with suppress(UsageError):
             if tool.source in names:
                 tool.follow(inputs, tool.source)
+    inputs.packages.setdefault(".", LocalPackage(".", {}, in_workspace=True))
     paths: list[str] = []
     files: dict[str, str] = {}
     for package in inputs.packages.values():

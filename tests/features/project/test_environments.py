@@ -82,7 +82,15 @@ LOCAL_FILES = {
 }
 NAMED = {"wheels/a.whl", "b.whl", "fixed/pyproject.toml", "fixed/code.py"}
 INCLUDED = {"req/base.txt", "req/pins.txt"}
-PIP_LINES = ["-rreq/base.txt  # why", "-f wheels", "b.whl", "f @ file:fixed", "-e live", ".[gpu]"]
+PIP_LINES = [
+    "-rreq/base.txt  # why",
+    "-f wheels",
+    "-f .",
+    "b.whl",
+    "f @ file:fixed",
+    "-e live",
+    ".[gpu]",
+]
 SOURCES = """dependencies = ["b @ file:///${PROJECT_ROOT}/b.whl"]
 [tool.uv]
 find-links = ["wheels"]
@@ -131,6 +139,7 @@ class Site:
     files: Path
     """Where `home` lies on this machine."""
     local: bool
+    remote_dir: str = "remote dir"
 
     @property
     def root(self):
@@ -138,7 +147,7 @@ class Site:
 
     @property
     def built(self):
-        return sorted((self.files / "remote dir/environments").glob("*/*"))
+        return sorted((self.files / self.remote_dir / "environments").glob("*/*"))
 
     def needs_dep(self):
         make_wheel(self.root / "wheels")
@@ -150,7 +159,7 @@ class Site:
     async def build(self, job_setup=None, *, may_install=False, on_line=print):
         job_setup = self.setup() if job_setup is None else job_setup
         environment = choose(self.root, None, job_setup)
-        folder = f"{self.home}/remote dir/environments/{environment.name}"
+        folder = f"{self.home}/{self.remote_dir}/environments/{environment.name}"
         self.activate = activation(environment, folder)
         return await build_environment(
             self.context,
@@ -200,6 +209,19 @@ async def test_requirements_are_built_once_over_ssh_and_uv_run_uses_them(remote)
     assert await remote.inside(f"{SHOW}; cd snapshot; uv run {SHOW}") == ["1.0", "1.0"]
     assert digests(remote.root) == before
     assert not list(remote.files.glob("remote dir/environments/*/*/project"))
+
+
+async def test_activation_fails_rather_than_fall_back_on_another_python(local):
+    local.needs_dep()
+    await local.build()
+    python = next(local.files.glob("remote dir/environments/*/*/env/bin/python"))
+    python.unlink()
+    python.symlink_to("/absent/python")
+    done = await local.context.shell.run(local.activate)
+    assert not done.ok and "lacks the Python that the environment was built with" in done.stderr
+    next(path for path in local.built if path.name == "ready").unlink()
+    done = await local.context.shell.run(local.activate)
+    assert not done.ok and "has no environment in" in done.stderr
 
 
 @pytest.mark.parametrize("line", ["-e .[gpu]", ".[gpu]", None])
@@ -256,6 +278,7 @@ sources = {{member.workspace = true, live = {{path = "live", editable = true}}}}
 @pytest.mark.parametrize("where", ["local", "remote"])
 async def test_micromamba_builds_and_activation_runs_the_packages_scripts(local, remote, where):
     site = {"local": local, "remote": remote}[where]
+    site.remote_dir = "plain"  # micromamba cannot read a local channel whose path has a space.
     text = make_conda_channel(site.root / "channel")
     write_files(site.root, {"environment.yml": f"name: mine\n{text}variables:\n  SAID: it's\n"})
     await site.build(site.setup("micromamba"))
