@@ -282,3 +282,49 @@ def test_python_hears_what_an_upload_leaves_out_and_can_agree_to_a_large_one(clu
     with pytest.warns(UserWarning, match=r"secrets \(\.env\)"):
         run = cluster.submit("ls -A", upload=".", exclude="*.tmp", yes=True)
     assert run.results() == ["a.csv"]
+
+
+POOLS = """
+import concurrent.futures, dataclasses, multiprocessing
+
+FACTOR = None
+
+@dataclasses.dataclass
+class Box:
+    size: int
+
+def prepare(factor):
+    global FACTOR
+    FACTOR = factor
+
+def scaled(box):
+    return Box(box.size * FACTOR)
+
+def negated(x):
+    return -x
+
+def pooled(method, other):
+    context = multiprocessing.get_context(method)
+    with context.Pool(1, prepare, [3]) as pool:
+        (box,) = pool.map(scaled, [Box(2)])
+    with concurrent.futures.ProcessPoolExecutor(1, context) as executor:
+        return box, type(box) is Box, executor.submit(other, 4).result()
+"""
+USES_POOLS = """
+import jobdash, pools
+methods = ["fork", "spawn", "forkserver"]
+with jobdash.connect("c") as cluster:
+    here = cluster.map(pooled, methods, [pools.negated] * 3, per_job=3)
+    beside = cluster.map(pools.pooled, methods, [negated] * 3, per_job=3)
+    assert here.results() == [(Box(6), True, -4)] * 3
+    assert beside.results() == [(pools.Box(6), True, -4)] * 3
+"""
+
+
+@pytest.mark.parametrize("suite", ["trixie", "bookworm"])
+def test_a_function_may_use_multiprocessing(remote, here, suite):
+    remote("slurm", suite)
+    (here / "pools.py").write_text(POOLS)
+    (here / "main.py").write_text(POOLS + USES_POOLS)
+    done = subprocess.run([sys.executable, "main.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -24,12 +24,20 @@ import pickle
 import sys
 import traceback
 from collections.abc import Iterator
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 CODE = Path(__file__).parent
 _NAMED_TUPLES: dict[object, type] = {}
+_SENT: dict[tuple[str | int, int], Any] = {}
+"""The functions and classes that came by value, by (their pickle, their place in it).
+
+A pickle is named by its file, or by its input's number.
+"""
+_PLACES: dict[int, tuple[str | int, int]] = {}
+"""The keys of `_SENT`, by the id of their object."""
 
 
 def nested_code(code: CodeType, name: str, line: int) -> Iterator[CodeType]:
@@ -104,13 +112,55 @@ class _Pickler(pickle.Pickler):
 
         The user's Python session sent its definition, and resolves that name when it unpickles.
         """
-        if isinstance(obj, (type, FunctionType)):
-            found = sys.modules.get(obj.__module__)
-            for part in obj.__qualname__.split("."):
-                found = getattr(found, part, None)
-            if found is not obj and obj.__module__ != "builtins":
-                return f"{obj.__module__}:{obj.__qualname__}"
-        return None
+        return f"{obj.__module__}:{obj.__qualname__}" if _cannot_import(obj) else None
+
+
+def _cannot_import(obj: Any) -> bool:
+    """Tell whether this is a function or a class that its module and name do not lead to."""
+    if not isinstance(obj, (type, FunctionType)):
+        return False
+    found = sys.modules.get(obj.__module__)
+    for part in obj.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is not obj and obj.__module__ != "builtins"
+
+
+def _load(data: bytes, origin: str | int) -> Any:
+    """Unpickle the function or an input, and note the definitions that came with it."""
+    unpickler = _Unpickler(io.BytesIO(data))
+    value = unpickler.load()
+    for place, obj in unpickler.memo.copy().items():
+        if _cannot_import(obj):
+            _SENT[origin, place] = obj
+            _PLACES.setdefault(id(obj), (origin, place))
+    return value
+
+
+def _forget(origin: int) -> None:
+    """Drop the definitions that came with an input, as a closure may hold much memory."""
+    for key in [key for key in _SENT if key[0] == origin]:
+        identity = id(_SENT.pop(key))
+        if _PLACES.get(identity) == key:
+            del _PLACES[identity]
+
+
+def find_sent(origin: str | int, place: int) -> Any:
+    """Return this process's copy of a definition. A spawned process must load it first."""
+    if (origin, place) not in _SENT:
+        if isinstance(origin, str):
+            _function(origin)
+        else:
+            _load(base64.b64decode(next(line for n, line in _inputs() if n == origin)), origin)
+    return _SENT[origin, place]
+
+
+def _reduce_sent(_: pickle.Pickler, obj: Any) -> Any:
+    """Let multiprocessing pass a definition that came by value, though no process can import it.
+
+    It goes by reference, as an imported one does. So a worker's functions share their globals, and
+    see what a pool's initializer has put there.
+    """
+    return (find_sent, _PLACES[id(obj)]) if id(obj) in _PLACES else NotImplemented
 
 
 def _plain(value: Any) -> Any:
@@ -157,17 +207,21 @@ def _function(target: str) -> Any:
     module, _, name = target.partition(":")
     if name:
         return getattr(importlib.import_module(module), name)
-    with open(CODE / target, "rb") as file:
-        return _Unpickler(file).load()
+    return _load((CODE / target).read_bytes(), target)
 
 
-def _call(target: str, line: bytes, result: Path) -> None:
+def _inputs() -> Iterator[tuple[int, bytes]]:
+    with open(os.environ["JOBDASH_INPUTS"], "rb") as lines:
+        yield from enumerate(lines, int(os.environ["JOBDASH_FIRST"]))
+
+
+def _call(target: str, number: int, line: bytes, result: Path) -> None:
     try:
         function = _function(target)
         if line.startswith(b"["):
             args, kwargs = json.loads(line)
         else:
-            args, kwargs = _Unpickler(io.BytesIO(base64.b64decode(line))).load()
+            args, kwargs = _load(base64.b64decode(line), number)
         value = function(*args, **kwargs)
         if inspect.iscoroutine(value):
             value = importlib.import_module("asyncio").run(value)
@@ -189,14 +243,17 @@ def main(target: str) -> None:
     sys.path[:1] = [str(CODE / "modules"), os.getcwd()]
     temp, results = Path(os.environ["JOBDASH_TEMP"]), Path(os.environ["JOBDASH_RESULTS"])
     todo = set(map(int, (temp / "todo").read_text().split()))
-    with open(os.environ["JOBDASH_INPUTS"], "rb") as inputs:
-        for number, line in enumerate(inputs, int(os.environ["JOBDASH_FIRST"])):
-            if number in todo:
-                os.environ["JOBDASH_TASK"] = str(number)
-                (temp / "current").write_text(str(number))
-                _call(target, line, results / f"{number}.json")
-                (temp / "current").write_text("")
+    for number, line in _inputs():
+        if number in todo:
+            os.environ["JOBDASH_TASK"] = str(number)
+            (temp / "current").write_text(str(number))
+            _call(target, number, line, results / f"{number}.json")
+            _forget(number)
+            (temp / "current").write_text("")
 
 
+# A process that multiprocessing spawns imports this file as __mp_main__.
+if __name__ in ("__main__", "__mp_main__"):
+    ForkingPickler.reducer_override = _reduce_sent  # type: ignore[method-assign]
 if __name__ == "__main__":
     main(sys.argv[1])
