@@ -12,7 +12,12 @@ from jobdash.model.tag import Tag
 from jobdash.schedulers.slurm.commands import SlurmCommands, never_sent, reply_lost
 from jobdash.schedulers.slurm.queue import SlurmQueue
 from jobdash.schedulers.slurm.restart.script_text import finds_itself
-from jobdash.schedulers.submission import CLOCK_SLACK_SECONDS, RefusedError, at_most_once
+from jobdash.schedulers.submission import (
+    CLOCK_SLACK_SECONDS,
+    RefusedError,
+    Submission,
+    at_most_once,
+)
 from jobdash.transport.environment import exports
 from jobdash.transport.shell_file import ShellFile
 
@@ -36,6 +41,8 @@ class Call:
     path: str | None = None
     """The script's original file, which the new job should show as its command."""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    unset: Sequence[str] = ()
+    """The login's variables that sbatch must not see. `variables` may set them again."""
     umask: str | None = None
 
 
@@ -56,6 +63,13 @@ def use_script(script: str, path: str | None, token: str, *, needs_file: bool) -
     return shlex.join(["jd_use_script", script, path or "", copy])
 
 
+def same_variables(submission: Submission) -> str:
+    """Return the shell command that gives a run's jobs the SBATCH_* of its first submit."""
+    file = posixpath.join(posixpath.dirname(submission.script), "_code", "sbatch.env")
+    account = submission.like[0].account if submission.like else None
+    return shlex.join(["jd_same_variables", file, account or ""])
+
+
 def _shell_lines(call: Call, tag: Tag) -> str:
     _, *options = command(call.options, tag, call.comment)
     # Other users can see command lines, so only exported bash functions are passed on one.
@@ -65,6 +79,7 @@ def _shell_lines(call: Call, tag: Tag) -> str:
     lines = [
         shlex.join(["jd_enter", call.folder, call.umask or ""]),
         use_script(call.script, call.path, tag.token, needs_file=finds_itself(call.script)),
+        shlex.join(["unset", "_", *call.unset]),
         exports(plain),
         f"jd_send {shlex.join(['/usr/bin/env', *functions])} {program} "
         f'{shlex.join(options)} -- "$jd_file" {shlex.join(call.arguments)}',

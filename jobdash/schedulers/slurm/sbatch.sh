@@ -5,6 +5,8 @@
 # The environment stays the user's, except for what describes a job that jobdash itself may run in.
 # shellcheck disable=SC2046 # Each name is to be a word.
 unset _ $(env | sed -nE 's/^(SLURM_(MEM_PER|ARRAY|CPUS_PER|CPU_BIND|NTASKS)[A-Z_]*)=.*/\1/p')
+# These would make sbatch wait until the job ends, or turn one job into an array.
+unset SBATCH_WAIT SBATCH_ARRAY_INX
 
 # jd_enter FOLDER UMASK: take an earlier job's folder and umask. Sets jd_sbatch, as PATH may change.
 jd_enter() {
@@ -12,6 +14,22 @@ jd_enter() {
   [ -z "$2" ] || umask "$2"
   # shellcheck disable=SC2034 # The caller uses it.
   jd_sbatch=$(command -v sbatch || echo sbatch)
+}
+
+# jd_same_variables FILE ACCOUNT: save the login's SBATCH_* in FILE at a run's first submit, and put
+# them in place of the login's at each later one. A site may require SBATCH_ACCOUNT, so where only
+# today's login has it, it stays, with the old job's ACCOUNT if that is given.
+jd_same_variables() {
+  if [ ! -f "$1" ]; then
+    env | grep '^SBATCH_[A-Z_0-9]*=' >"$1"
+    return 0
+  fi
+  # shellcheck disable=SC2046 # Each name is to be a word.
+  unset _ $(env | sed -nE '/^SBATCH_(ACCOUNT|CLUSTERS)=/d; s/^(SBATCH_[A-Z_0-9]*)=.*/\1/p')
+  [ -z "$SBATCH_ACCOUNT" ] || SBATCH_ACCOUNT=${2:-$SBATCH_ACCOUNT}
+  while IFS= read -r jd_line; do
+    case $jd_line in SBATCH_*=*) export "${jd_line?}" ;; esac
+  done <"$1"
 }
 
 # jd_use_script TEXT FILE COPY: set jd_file to the path to give sbatch. That is FILE if it has this

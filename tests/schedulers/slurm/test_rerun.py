@@ -3,6 +3,8 @@
 import re
 import shutil
 
+import pytest
+
 from jobdash.options import state_dir
 from tests.support import jobdash, jobdash_json, until
 
@@ -125,3 +127,30 @@ def test_bytes_that_accounting_cannot_keep_are_doubted_and_hide_no_log(account, 
     ended(id), ended(odd)
     assert jobdash_json("why", id)["error_line"] == "KeyError: 7"
     assert "doubt" in jobdash("rerun", odd, "--yes", status=1).stderr
+
+
+LOGIN = "SBATCH_MEM_PER_NODE=100M SBATCH_TIMELIMIT=5 SBATCH_PARTITION=short SBATCH_OPEN_MODE=append"
+
+
+@pytest.mark.parametrize("suite", ["trixie", "bookworm"])
+def test_a_rerun_asks_for_the_same_whatever_the_logins_variables(new_account, configure, suite):
+    account = new_account(suite)
+    configure(
+        bare=account.settings("slurm", poll_seconds=2),
+        site=account.settings("slurm", poll_seconds=2, setup=f"export {LOGIN} SBATCH_WAIT=1"),
+    )
+    account.write("own.sh", "#!/bin/sh\n#SBATCH --mem=30 -t 2 -p batch\ntrue\n")
+    account.write("none.sh", "#!/bin/sh\ntrue\n")
+    cases = [("", "own.sh", "site"), ("", "none.sh", "site"), (LOGIN, "own.sh", "bare")]
+    cases += [(LOGIN, "none.sh", "site"), (f"{LOGIN} SBATCH_EXPORT=NONE", "none.sh", "site")]
+    if suite == "trixie":  # The job's environment is stored, but has none of the shell's.
+        cases += [("SBATCH_QOS=capped SBATCH_EXPORT=NONE", "own.sh", "bare")]
+    olds = [account.sh(f"{first} sbatch --parsable {script}") for first, script, _ in cases]
+    news = [jobdash("rerun", f"{c[2]}:{old}", "--yes") for c, old in zip(cases, olds, strict=True)]
+    assert ("SBATCH_OPEN_MODE (used)" in news[0].stderr) == (suite == "bookworm")
+    for old, new in zip(olds, news, strict=True):
+        ended(new.stdout)
+        ended(f"bare:{old}")
+        id = new.stdout.strip().partition(":")[2]
+        asked = account.sh(f"sacct -nXP -j {old},{id} -o partition,reqtres,timelimit,qos").split()
+        assert asked[0] == asked[1]

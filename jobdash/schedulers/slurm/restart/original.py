@@ -15,9 +15,10 @@ from jobdash.schedulers.parts import Script
 from jobdash.schedulers.slurm import formats, request, sacct, scripts, submit_line
 from jobdash.schedulers.slurm.accounting import Accounting
 from jobdash.schedulers.slurm.commands import SlurmCommands
-from jobdash.schedulers.slurm.options import VALUED, directives
+from jobdash.schedulers.slurm.options import directives
 from jobdash.schedulers.slurm.request import Options, node_count
 from jobdash.schedulers.slurm.restart.script_text import normalized
+from jobdash.schedulers.slurm.restart.variables import options_in
 from jobdash.schedulers.slurm.submit_line import SubmitLine
 
 _RECORDED_WITHIN_SECONDS = 30
@@ -31,7 +32,6 @@ _SPENT = re.compile(
     r"SLURM_(?!MPI_TYPE$|CPU_BIND$).*|SLURMD_.*|SBATCH_(WAIT|ARRAY_INX|CLUSTERS)|SSH_.*"
     r"|XDG_(SESSION_.*|RUNTIME_DIR)|DISPLAY|DBUS_.*|KRB5CCNAME|TMUX.*|STY|(OLD)?PWD|SHLVL|IFS|_"
 )
-_OPTION_OF = {"timelimit": "time", "mem-per-node": "mem"}
 _CHANGEABLE = (
     *request.MEMORY_OPTIONS,
     *request.GPU_OPTIONS,
@@ -62,6 +62,8 @@ class StoredEnvironment:
     variables: Mapping[str, str] = field(repr=False)
     options: Mapping[str, str] = field(repr=False)
     """The sbatch options that were given as SBATCH_ variables."""
+    is_whole: bool
+    """False if --export kept the shell's variables from the job, and so from the record."""
     submit_folder: str | None
     umask: str | None
 
@@ -88,11 +90,8 @@ class Original:
     """The text of the script that was submitted; empty if that is not known."""
     environment: StoredEnvironment | None
     site: SiteDefaults
-    login_variables: Sequence[str] | None = field(repr=False)
-    """The names of the variables in a new login shell on the cluster, which a resubmission gets.
-
-    None if the job's own variables are known (`environment`).
-    """
+    login_variables: Mapping[str, str] = field(repr=False)
+    """The variables in a new login shell on the cluster. Only SBATCH_* have their values."""
 
     def options(self, script: str) -> dict[str, str | None]:
         """Return the sbatch options that would repeat the job with this script.
@@ -152,7 +151,9 @@ class OriginalReader:
             if not job.queued:
                 raise
             start = first = job
-        environment = await _stored_environment(commands, job)
+        environment, login_variables = await asyncio.gather(
+            _stored_environment(commands, job), _login_variables(commands)
+        )
         copy = await self._copy_of(job)
         copy_is_older = not copy and first.batch in self._saved
         if copy_is_older:
@@ -178,7 +179,7 @@ class OriginalReader:
             text=text,
             environment=environment,
             site=site,
-            login_variables=None if environment else await _login_variables(commands),
+            login_variables=login_variables,
         )
 
     async def _copy_of(self, job: Job) -> Script | None:
@@ -251,10 +252,12 @@ def _command_line(first: Job, copy: Script | None) -> SubmitLine:
     )
 
 
-async def _login_variables(commands: SlurmCommands) -> list[str]:
-    """Return the names of the environment variables in a new login shell on the cluster."""
-    done = await commands.shell.run("awk 'BEGIN { for (name in ENVIRON) print name }'")
-    return done.text.split()
+async def _login_variables(commands: SlurmCommands) -> dict[str, str]:
+    """Return the variables of a new login shell on the cluster, with values only for SBATCH_*."""
+    done = await commands.shell.run(
+        """awk 'BEGIN { for (n in ENVIRON) print n "=" (n ~ /^SBATCH_/ ? ENVIRON[n] : "") }'"""
+    )
+    return dict(re.findall(r"(?m)^(\w+)=(.*)", done.text))
 
 
 async def _stored_environment(commands: SlurmCommands, job: Job) -> StoredEnvironment | None:
@@ -272,14 +275,16 @@ async def _stored_environment(commands: SlurmCommands, job: Job) -> StoredEnviro
         if not found:
             continue
         variables = {name: value for name, value in found.items() if not _SPENT.fullmatch(name)}
-        options = {}
-        for name in [name for name in variables if name.startswith("SBATCH_")]:
-            option = name.removeprefix("SBATCH_").lower().replace("_", "-")
-            if (option := _OPTION_OF.get(option, option)) in VALUED:
-                options[option] = variables.pop(name)
+        options = options_in(variables)
+        export = found.get("SLURM_EXPORT_ENV", "ALL")
+        is_whole = "ALL" in export.upper().split(",")
+        if not is_whole:
+            options["export"] = export
         umask = found.get("SLURM_UMASK", "")
         folder = found.get("SLURM_SUBMIT_DIR")
-        return StoredEnvironment(variables, options, folder, umask if umask.isdecimal() else None)
+        return StoredEnvironment(
+            variables, options, is_whole, folder, umask if umask.isdecimal() else None
+        )
     return None
 
 

@@ -24,7 +24,7 @@ from jobdash.schedulers.slurm import control, request, scripts, submit_line
 from jobdash.schedulers.slurm.commands import SlurmCommands
 from jobdash.schedulers.slurm.ids import LONGEST_ARRAY_VALUE, array_value, id_of
 from jobdash.schedulers.slurm.queue import SlurmQueue
-from jobdash.schedulers.slurm.restart import dependants, resubmission
+from jobdash.schedulers.slurm.restart import dependants, resubmission, variables
 from jobdash.schedulers.slurm.restart.original import (
     Original,
     OriginalReader,
@@ -163,6 +163,9 @@ class SlurmRestarter(Restarter):
             return RestartStep.refused([job], why)
         if amendment.env and (export := asked.get("export")):
             asked["export"] = resubmission.exporting(export, amendment.env)
+        known = bool(stored and stored.is_whole)
+        login = variables.settle(original.login_variables, asked, job, known=known)
+        asked = request.merged({**asked, **login.pinned}, variables.options_in(amendment.env))
         folder = (
             (stored and stored.submit_folder)
             or (found and found.folder)
@@ -175,7 +178,8 @@ class SlurmRestarter(Restarter):
             folder=folder,
             path=found.file.path if found else None,
             variables={**(stored.variables if stored else {}), **amendment.env},
-            login_variables=original.login_variables,
+            login_variables=None if stored else original.login_variables.keys(),
+            login=login,
             umask=stored.umask if stored else None,
             has_new_arguments=arguments is not None,
             is_rerun=amendment.is_rerun,

@@ -17,6 +17,7 @@ from jobdash.schedulers.slurm.ids import JobId, array_value, id_of, parse_spans
 from jobdash.schedulers.slurm.options import directives, to_words
 from jobdash.schedulers.slurm.request import Options
 from jobdash.schedulers.slurm.restart import script_text
+from jobdash.schedulers.slurm.restart.variables import LoginOptions, agreeing, inferred
 from jobdash.schedulers.slurm.sbatch import Call
 from jobdash.schedulers.slurm.submit_line import FREE_TEXT, SubmitLine
 from jobdash.schedulers.submission import RefusedError
@@ -47,6 +48,7 @@ class Resubmission:
 
     None if Slurm stored the old job's environment, which is then in `variables`.
     """
+    login: LoginOptions = field(default_factory=LoginOptions)
     umask: str | None = None
     has_new_arguments: bool = False
     is_rerun: bool = False
@@ -56,24 +58,40 @@ class Resubmission:
     ) -> list[Outcome]:
         """Run sbatch for these jobs, with these changes to their resources."""
         call = self.call(jobs, resources)
-        try:
-            batch = await sbatch.submit(commands, call, tag)
-        except RefusedError as error:
-            # Some sites forbid a memory option, and set it themselves, which looks like an edit.
-            own = {*directives(self.script), *dict(self.line.options)}
-            options = [word for word in call.options if not word.startswith("--mem")]
-            asked = resources.memory_bytes or own.intersection(request.MEMORY_OPTIONS)
-            if asked or options == call.options or "--mem" not in str(error):
-                raise
-            batch = await sbatch.submit(commands, replace(call, options=options), tag)
+        while True:
+            try:
+                batch = await sbatch.submit(commands, call, tag)
+                break
+            except RefusedError as error:
+                unwanted = self._set_by_the_site(jobs[0], resources, str(error))
+                options = [word for word in call.options if not word.startswith(unwanted)]
+                if options == call.options:
+                    raise
+                call = replace(call, options=options)
         if self.is_rerun and len(jobs) > 1:
             return [Outcome(job, Result.DONE, new_id=batch) for job in jobs]
         return [Outcome(j, Result.DONE, new_id=str(JobId(batch, id_of(j).task))) for j in jobs]
 
+    def _set_by_the_site(self, job: Job, resources: Resources, refusal: str) -> tuple[str, ...]:
+        """Return the options that a refusal names, and that only the job's record had asked for.
+
+        Some sites forbid an option, and set its value themselves.
+        """
+        named = [name for name in self._inferred(job, resources) if name in refusal.lower()]
+        own = {*directives(self.script), *dict(self.line.options)}
+        asked = resources.memory_bytes or own.intersection(request.MEMORY_OPTIONS)
+        if "--mem" in refusal and not asked:
+            named.append("mem")
+        return tuple(f"--{name}" for name in named)
+
+    def _inferred(self, job: Job, resources: Resources) -> dict[str, str]:
+        asked = request.with_limits(self.asked, resources)
+        return {} if self.login.known else inferred(asked, job, resources)
+
     def call(self, jobs: Sequence[Job], resources: Resources) -> Call:
         """Work out sbatch's options and script."""
         job = jobs[0]
-        wanted = request.changed(self.asked, resources, job)
+        wanted = request.changed(self.asked, resources, job) | self._inferred(job, resources)
         out, err = self._log_patterns(job)
         wanted |= {"job-name": job.name, "chdir": job.workdir, "output": out}
         if err:
@@ -99,10 +117,11 @@ class Resubmission:
         # An option that was given twice may count twice.
         typed = dict(self.line.options)
         repeated = [each for each in self.line.options if wanted.get(each[0], 0) == typed[each[0]]]
+        explicit = {*typed, *self.login.overridden}
         rest = [
             (name, value)
             for name, value in wanted.items()
-            if name not in dict(repeated) and (name in typed or own.get(name, 0) != value)
+            if name not in dict(repeated) and (name in explicit or own.get(name, 0) != value)
         ]
         return Call(
             options=to_words([each for each in (*repeated, *rest) if each[0] != "parsable"]),
@@ -111,7 +130,8 @@ class Resubmission:
             script=script,
             folder=self.folder or job.workdir or ".",
             path=self.path,
-            variables=self.variables,
+            variables=agreeing(self.variables, wanted),
+            unset=self.login.unset,
             umask=self.umask,
         )
 
@@ -200,6 +220,8 @@ def caveats(again: Resubmission, job: Job) -> Iterator[str]:
             "The variables of the shell that it was submitted from are gone, so it gets your login "
             "environment. `--env NAME=VALUE` sets one."
         )
+    if caveat := again.login.caveat():
+        yield caveat
     if re.search(r"SLURM_(ARRAY_)?JOB_?ID", again.script) and not again.is_rerun:
         yield "It gets a new job id, so files that the script names after that get new names."
     if again.asked.get("dependency") not in (None, "singleton") and job.started is not None:
