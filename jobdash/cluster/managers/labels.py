@@ -47,4 +47,6 @@ def shared_terms(siblings: Iterable[tuple[str, ...]]) -> Shared:
 def label_from(terms: Iterable[str], shared: Shared) -> str | None:
     """Return a job's label: its arguments, without those that similar jobs share."""
     own = [term for at, term in enumerate(terms) if at not in shared and term not in shared]
+    if shared and "".join(own).count("'") % 2:  # The other quote went with a shared term.
+        own = [term.strip("'") for term in own]
     return " ".join(own)[:LONGEST_LABEL] or None

@@ -1,10 +1,19 @@
 """Choosing the files that go with an HTCondor submit file from this machine."""
 
+import os
+import posixpath
 import re
 from pathlib import Path, PurePosixPath
 
 from jobdash.features.runs.uploads import Uploads
+from jobdash.model.text import list_some
 from jobdash.schedulers.submission import Submitter, UserScript
+
+_MISSING = "Not on this machine, so not sent: {}. The jobs fail unless the cluster has them."
+_OUTSIDE = (
+    "Not sent, for being named by an absolute path or from outside the submit file's folder: {}. "
+    "The jobs look for them on the cluster. To send one, give it a relative path in that folder."
+)
 
 
 def add_inputs(
@@ -12,16 +21,38 @@ def add_inputs(
 ) -> list[str]:
     """Add the files and log folders that a user's file names. Return warnings for the user."""
     folder = submit_file.parent
-    for need in filter(_is_below, map(PurePosixPath, own.needs)):
-        for path in sorted(folder.glob(str(need))):
-            name = path.relative_to(folder).as_posix()
-            if name not in uploads.roots:
-                uploads.add(path, name)
-    for log in map(PurePosixPath, own.logs):
-        if _is_below(log.parent) and not re.search("[%$]", str(log.parent)):
-            uploads.roots.setdefault(str(log.parent), {str(log.parent): None})
-    return []
+    named = submitter.named_files(own, folder)
+    needed = set(map(posixpath.normpath, named.inputs))
+    sent = {name for entries in uploads.roots.values() for name in entries}
+    unsent: dict[str, list[str]] = {_MISSING: [], _OUTSIDE: []}
+    # In this order, a folder comes before what it holds.
+    for name in sorted(needed | set(map(posixpath.normpath, named.if_present))):
+        if name in sent:
+            continue
+        if not os.path.exists(folder / name):
+            if name in needed and not posixpath.isabs(name):
+                unsent[_MISSING].append(name)
+        elif _is_inside(name):
+            uploads.add(folder / name, name)
+            sent.update(uploads.roots.get(name, ()))
+        elif not posixpath.isabs(name) or (name in needed and _is_users_own(name, folder)):
+            unsent[_OUTSIDE].append(name)
+    # The logs of a batch script. A name with a pattern in its folder is not known yet.
+    logs = (path for path in map(posixpath.dirname, own.logs) if not re.search("[%$]", path))
+    wanted = named.folders if own.description else logs
+    made = {str(above) for name in sent for above in PurePosixPath(name).parents} | sent | {"."}
+    for name in sorted(filter(_is_inside, map(posixpath.normpath, wanted)), reverse=True):
+        if name not in made:
+            uploads.roots[name] = {name: None}
+            made.update(map(str, PurePosixPath(name).parents), [name])
+    lists = [text.format(list_some(names, most=5)) for text, names in unsent.items() if names]
+    return [*named.warnings, *lists]
 
 
-def _is_below(path: PurePosixPath) -> bool:
-    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
+def _is_inside(name: str) -> bool:
+    return not posixpath.isabs(name) and name.partition("/")[0] != ".."
+
+
+def _is_users_own(path: str, folder: Path) -> bool:
+    """Tell whether an absolute path names the user's file here, and not one like /bin/sh."""
+    return any(map(Path(path).is_relative_to, (folder.absolute(), Path.home())))

@@ -100,6 +100,14 @@ def _not_json(output: bytes) -> UnreachableError:
     )
 
 
+def split(text: str) -> list[str]:
+    """Split an ad's Arguments or Environment into words."""
+    return [
+        re.sub(r"'((?:''|[^'])*)'", lambda part: part[1].replace("''", "'"), word)
+        for word in re.findall(r"(?:'(?:''|[^'])*'|[^\s'])+", text)
+    ]
+
+
 def string(text: str) -> str:
     """Quote text as a ClassAd string."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

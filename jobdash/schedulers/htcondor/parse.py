@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 import sys
 import zlib
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from jobdash.model.job import LONGEST_LABEL, Cause, Job, State
 from jobdash.model.tag import Tag, find_tag, lineage
 from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import gpus, reasons
-from jobdash.schedulers.htcondor.ads import Ad
+from jobdash.schedulers.htcondor.ads import Ad, split
 
 # jobdash sets the first two: HTCondor's own limit, and CERN's. Release 23.9 enforces the third
 # only on jobs that transfer files.
@@ -62,8 +63,9 @@ def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
     requeues = _requeues(ad, state)
     host = ad.text("RemoteHost") or ad.text("LastRemoteHost")
     event_log = _path(ad, "UserLog")
-    ours = manages or (tag and tag.run)
-    arguments = None if ours else ad.text("Arguments") or ad.text("Args") or None
+    # A run's job.sh takes only a task's number. A user's submit file runs its own program instead.
+    ours = manages or (tag and tag.run and ad.text("Cmd").endswith(f"/runs/{tag.run}/job.sh"))
+    arguments = None if ours else _arguments(ad)
     job = Job(
         cluster=cluster,
         id=ad.id,
@@ -194,6 +196,12 @@ def _lineage(ad: Ad, batch: str, tag: Tag | None) -> tuple[str, str | None, int 
 
 def _is_dagman(ad: Ad) -> bool:
     return ad.get("JobUniverse") == _SCHEDULER_UNIVERSE and ad.text("Cmd").endswith("dagman")
+
+
+def _arguments(ad: Ad) -> str | None:
+    """Return the job's arguments, quoted as for a shell. The ad quotes each space by itself."""
+    text = ad.text("Arguments")
+    return (shlex.join(split(text)) if "'" in text else text) or ad.text("Args") or None
 
 
 def _name(ad: Ad, manages: bool) -> str:

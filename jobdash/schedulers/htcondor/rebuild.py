@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from jobdash.schedulers.htcondor.ads import Ad, expression, string
+from jobdash.schedulers.htcondor.ads import Ad, expression, split, string
 from jobdash.schedulers.htcondor.condor_submit import literal, quoted_words, words
 from jobdash.schedulers.htcondor.parse import TIME_LIMITS
 
@@ -125,14 +125,6 @@ def _container(ad: Ad, lines: Mapping[str, str]) -> dict[str, str]:
         changes["container_image"] = literal(ad.text("ContainerImageFullPath") or sent[-1].strip())
         changes["transfer_input_files"] = literal(",".join(inputs))
     return changes
-
-
-def split(text: str) -> list[str]:
-    """Split an ad's Arguments or Environment into words."""
-    return [
-        re.sub(r"'((?:''|[^'])*)'", lambda part: part[1].replace("''", "'"), word)
-        for word in re.findall(r"(?:'(?:''|[^'])*'|[^\s'])+", text)
-    ]
 
 
 def arguments(ad: Ad) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from jobdash.errors import UsageError
 from jobdash.model.resources import Resources
@@ -13,10 +14,12 @@ from jobdash.schedulers.htcondor import condor_submit, event_logs, gpus
 from jobdash.schedulers.htcondor.commands import HTCondorCommands
 from jobdash.schedulers.htcondor.condor_submit import literal, words
 from jobdash.schedulers.htcondor.control import unsupported
+from jobdash.schedulers.htcondor.named_files import named_files
 from jobdash.schedulers.htcondor.rebuild import not_on
 from jobdash.schedulers.submission import (
     FileTransfer,
     JobPaths,
+    NamedFiles,
     Submission,
     Submitter,
     UserScript,
@@ -67,6 +70,9 @@ class HTCondorSubmitter(Submitter):
                 UserScript(sets=_resources_set(_settings("\n".join(options)))) if options else None
             )
         return _read_submit_file(text, options)
+
+    def named_files(self, own: UserScript, folder: Path) -> NamedFiles:
+        return named_files(own.description or "", own.options, folder)
 
     async def shares_files(self, options: Sequence[str]) -> bool:
         chosen = _settings("\n".join(options)).get("should_transfer_files", [""])[-1].upper()
@@ -284,6 +290,7 @@ def _read_submit_file(text: str, options: Sequence[str]) -> UserScript:
     patterns = (re.sub(r"\*+", "*", _MACRO.sub("*", name.strip())) for name in read)
     return UserScript(
         description=text,
+        options=tuple(options),
         indices=tuple(range(min(count, 1_000_000))) or None,
         sets=_resources_set(settings),
         needs=tuple(each for each in patterns if each.strip("*./")),

@@ -16,7 +16,6 @@ from jobdash.model.request import Change
 from jobdash.schedulers.htcondor import details, gpus, reasons
 from jobdash.schedulers.htcondor.ads import Ad, parse_ads
 from jobdash.schedulers.htcondor.parse import job_from_ad
-from jobdash.schedulers.htcondor.submit import _read_submit_file
 from tests.schedulers.htcondor.conftest import once
 from tests.sites import SECOND_SCHEDD
 from tests.support import eventually, jobdash, jobdash_json, until
@@ -129,9 +128,9 @@ def test_what_other_sites_put_in_an_ad():
     assert "root://eos/me" in details.log_source(sent, Stream.STDOUT, 0).absent
 
 
-def test_an_image_beside_a_submit_file_is_uploaded():
-    text = "executable = fit.sh\ncontainer_image = here.sif\nqueue\n"
-    assert "here.sif" in _read_submit_file(text, ()).needs
+def test_a_label_shows_arguments_as_a_shell_would_take_them():
+    quoted = job(Arguments="-f a.root -x -o' './' '--year' '2017", TotalSubmitProcs=2)
+    assert quoted.label == "-f a.root -x '-o ./ --year 2017'"
 
 
 def test_short_names_of_models():
