@@ -21,7 +21,7 @@ jd_enter() {
 # today's login has it, it stays, with the old job's ACCOUNT if that is given.
 jd_same_variables() {
   if [ ! -f "$1" ]; then
-    env | grep '^SBATCH_[A-Z_0-9]*=' >"$1"
+    (umask 077; env | grep '^SBATCH_[A-Z_0-9]*=' >"$1")
     return 0
   fi
   # shellcheck disable=SC2046 # Each name is to be a word.
