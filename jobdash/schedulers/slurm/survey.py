@@ -107,7 +107,8 @@ class Survey:
         fitting = [name for name in offered if not any(self._in(name, options, demand))]
         advice = "It fits no other partition either." if set(offered) - set(chosen) else ""
         if fitting:
-            advice = f"It would fit with --partition {' or '.join(fitting[:4])}."
+            others = f" (or {list_some(fitting[1:])})" if fitting[1:] else ""
+            advice = f"It would fit with --partition {fitting[0]}{others}."
         elif demand.total.gpu_model:
             models = gpu_models([node for name in offered for node in self._nodes[name]])
             unsaid = any(model not in found[0].text for model in models)

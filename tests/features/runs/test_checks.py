@@ -1,5 +1,7 @@
 """Mistakes that are caught before the queue."""
 
+from dataclasses import replace
+
 import pytest
 
 from jobdash.cluster.fleet import Fleet
@@ -131,7 +133,7 @@ NEVER = {
     "--gres=gpu:17": "the largest node of partition batch has 16 GPUs",
     "--gpus=25": "It asks for 25 GPUs, and partition batch has 24",
     "--gres=gpu:v100:1 -c 40": "the largest node of partition batch with 1 v100 GPU has 32 CPUs",
-    "-p short --gres=gpu": "It would fit with --partition batch or gpu.",
+    "-p short --gres=gpu": "It would fit with --partition batch (or gpu).",
     "-A lap": "Did you mean 'lab'?",
     "-q zzz": "You may use: capped, metered, normal, scavenger, urgent.",
 }
@@ -212,3 +214,13 @@ async def test_a_pool_only_warns(account, connect):
     batch_script = "\ufeff#!/bin/sh\r\n#SBATCH -t 5\r\ntrue\r\n"
     assert "job, line 2: #SBATCH has no effect" in await said(context, script=batch_script)
     assert context.shell.host.round_trips == before
+
+
+async def test_a_repeated_map_does_not_ask_for_the_array_limit_again(account, connect):
+    trips = []
+    for _ in range(2):
+        context = await connect(account, "slurm")
+        await context.shell.account()
+        await context.scheduler.submitter.split(replace(submission(context), indices=range(5)))
+        trips.append(context.shell.host.round_trips)
+    assert trips == [1, 0]

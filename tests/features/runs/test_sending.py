@@ -19,7 +19,7 @@ from jobdash.features.runs.request import Request
 from jobdash.features.runs.results import read_values
 from jobdash.features.runs.work.command_line import Command
 from jobdash.model.job import State
-from jobdash.options import Options, state_dir
+from jobdash.options import Options, cache_dir, state_dir
 from tests.features.runs.places import cli
 from tests.support import until
 
@@ -45,6 +45,7 @@ async def test_ten_thousand_inputs_take_the_round_trips_of_ten(remote, configure
         small_arrays(place, configure, 1001)
     trips = []
     for count in (10, 10_000):
+        shutil.rmtree(cache_dir() / "sites", ignore_errors=True)
         async with Fleet(load_config(Options())) as fleet:
             cluster = await fleet.cluster("c")
             work = Command(["echo"], Inputs.from_range(f"1:{count}"))

@@ -79,7 +79,7 @@ def test_a_submit_files_own_lines_hold_also_in_a_repair(remote, here):
 @pytest.mark.parametrize(
     ("kind", "flag", "words"),
     [
-        ("slurm", "--partition=nowhere", "invalid partition"),
+        ("slurm", "--option=--constraint=nowhere", "invalid feature"),
         ("htcondor", "--option=request_disk = ((", "Parse error"),
     ],
 )
