@@ -12,11 +12,13 @@ from jobdash.api.types import Settings
 from jobdash.cli import main
 from jobdash.config.models import ClusterConfig, Config, Defaults, NotifyConfig, UiConfig
 from jobdash.features.notify.hook import hook_variables
+from jobdash.features.why.details import JobDetails
+from jobdash.features.why.layout import details_json
 from jobdash.model.event_kind import EventKind
 from jobdash.model.filter import KEYS
 from jobdash.model.job import Cause, Selection, State
 from jobdash.model.resources import Partition, Usage
-from jobdash.present.json_fields import job_json, selection_json
+from jobdash.present.json_fields import job_json
 from tests.records import job
 from tests.support import jobdash as jobdash_command
 from tests.support import jobdash_json, until
@@ -38,7 +40,7 @@ def commands():
 def json_fields():
     one = Selection("hpc", "7_1", (job("7_1"),))
     listed = job_json(one.jobs[0]).keys()
-    shown = selection_json(dataclasses.replace(one, is_group=True), Usage()).keys() - listed
+    shown = details_json(JobDetails(dataclasses.replace(one, is_group=True))).keys() - listed
     yield from (f"json ls {name}" for name in listed)
     yield from (f"json show {name}" for name in shown)
     yield from (f"json show usage.{field.name}" for field in dataclasses.fields(Usage))

@@ -138,4 +138,4 @@ async def forward(
         async for _ in cluster.follow([job]):
             if not cluster.still_runs(job):
                 break
-    err.print(one_line(f"{job.ref} has stopped running."))
+    err.print(one_line(f"{job.shown_ref} has stopped running."))

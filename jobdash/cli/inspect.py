@@ -16,12 +16,13 @@ from jobdash.cluster.cluster import Cluster, GpuUser
 from jobdash.cluster.fleet import Fleet
 from jobdash.config.models import LOCAL
 from jobdash.errors import UsageError
-from jobdash.features.logs.layout import NO_METRICS, progress_json, ranking_json, ranking_table
+from jobdash.features.logs.layout import NO_METRICS, ranking_json, ranking_table
 from jobdash.features.logs.ranking import rank
 from jobdash.features.logs.reader import logs_of
 from jobdash.features.why.details import read_details
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.features.why.layout import (
+    details_json,
     diagnosis_json,
     render_details,
     render_diagnosis,
@@ -34,7 +35,7 @@ from jobdash.model.resources import Partition
 from jobdash.model.text import one_line, printable
 from jobdash.present.capacity import render_capacity, render_gpu_users
 from jobdash.present.columns import plain_columns, render_columns
-from jobdash.present.json_fields import partition_json, selection_json
+from jobdash.present.json_fields import partition_json
 
 _MOST_COLUMNS = 8
 
@@ -57,8 +58,7 @@ async def show(fleet: Fleet, ref: str, script: bool, as_json: bool) -> None:
     if details.usage_error:
         warn(f"The usage is not known. {details.usage_error}")
     if as_json:
-        progress = progress_json(details.progress) if details.progress else None
-        print_json(selection_json(details.selection, details.usage, progress))
+        print_json(details_json(details))
     else:
         out.print(render_details(details, cluster.now()))
 

@@ -15,6 +15,7 @@ from jobdash.cli.common.runtime import (
 from jobdash.cluster.attempts import task_order
 from jobdash.cluster.fleet import Fleet
 from jobdash.model.job import Job
+from jobdash.model.names import name_beside
 from jobdash.model.text import one_line
 from jobdash.model.units import parse_duration
 from jobdash.present.columns import Cell, plain, plain_columns
@@ -83,8 +84,8 @@ def _row(job: Job, now: float, with_glyph: bool) -> list[Cell]:
         state = f"{GLYPHS[job.state]} {state}"
     tasks = f"{job.count:,} tasks" if job.count > 1 else ""
     return [
-        one_line(job.ref),
-        one_line(job.title) or "-",
+        one_line(job.shown_ref),
+        one_line(name_beside(job.shown_id, job.title)) or "-",
         (state, COLOURS[job.state]),
         clock(job.elapsed(now)) or "-",
         gpu_label(job.gpus, job.gpu_model) or "-",

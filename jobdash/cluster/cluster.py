@@ -142,11 +142,10 @@ class Cluster:
     async def selection_of(self, id: str, jobs: Sequence[Job]) -> Selection:
         """Wrap already polled jobs and their earlier attempts in a `Selection` named `id`."""
         families = {job.family for job in jobs}
-        is_group = len(jobs) > 1 or jobs[0].count > 1 or jobs[0].group == id or id.startswith("@")
         related = []
         if any(job.tag for job in jobs) or await self.context.store.attempts(families):
             related = [job for job in self.tracker.records() if job.family in families]
-        return await self.resolver.selection_of(id, jobs, related, is_group=is_group)
+        return await self.resolver.selection_of(id, jobs, related)
 
     async def with_attempts(
         self,

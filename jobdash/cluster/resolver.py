@@ -104,13 +104,16 @@ class RefResolver:
         ]
         if not jobs:
             return None
-        return await self.selection_of(series + slash + stage, jobs, is_group=True)
+        return await self.selection_of(series + slash + stage, jobs)
 
     async def selection_of(
-        self, id: str, jobs: Sequence[Job], records: Sequence[Job] = (), *, is_group: bool
+        self, id: str, jobs: Sequence[Job], records: Sequence[Job] = ()
     ) -> Selection:
         """Make a selection of the jobs and their earlier attempts, asking the scheduler nothing."""
         in_order = tuple(sorted(jobs, key=task_order))
+        first = jobs[0]
+        names_group = id.startswith("@") or (first.group == id and not first.is_whole_run)
+        is_group = names_group or len(jobs) > 1 or first.count > 1
         selection = Selection(self._context.name, id, in_order, is_group=is_group)
         return await self._attempts.add_earlier(selection, records)
 
@@ -173,8 +176,7 @@ class RefResolver:
         jobs = [job for job in latest if job.group == id] if whole else []
         jobs = jobs or successors(named, latest, part_of)
         jobs = await self._described(jobs, related) or list(named)
-        is_group = whole or len(jobs) > 1 or jobs[0].count > 1
-        return await self.selection_of(id, jobs, related, is_group=is_group)
+        return await self.selection_of(id, jobs, related)
 
     async def _described(self, jobs: Sequence[Job], related: Iterable[Job]) -> list[Job]:
         """Return the jobs with their labels and workflow managers filled in.
@@ -207,10 +209,13 @@ class RefResolver:
         fresh = [*found, *(await lookup(sorted(more)) if more else ())]
         runs = {job.run for job in known if job.run}
         for name in runs | {id for id in ids if not is_id(id) and _RUN_NAME.fullmatch(id)}:
-            # `ls` loads only what it needs: see the rule on speed in docs/architecture.md.
-            from jobdash.cluster.run_folders.status import jobs_of_run
-
-            fresh += await jobs_of_run(self._context, name, named=name in ids)
+            of_run = await self._jobs_of_run(name, named=name in ids)
+            # The job of a deleted run is still listed by the run's name, so that must find it.
+            listed = {job.batch for job in stored if job.shown_id == name} - {*asked, *more}
+            if listed and not of_run:
+                more |= listed
+                of_run = await lookup(sorted(listed))
+            fresh += of_run
 
         remembered = {job.id: job for job in stored}
         records = {job.id: job.filled_from(remembered.get(job.id)) for job in fresh}
@@ -225,3 +230,13 @@ class RefResolver:
             if forgotten and not looked_for.isdisjoint((job.id, job.batch, job.family)):
                 records[job.id] = job.gone(self._context.shell.now())
         return list(records.values())
+
+    async def _jobs_of_run(self, name: str, *, named: bool) -> list[Job]:
+        """Return every attempt of a run's jobs, marked if they are all attempts of one job."""
+        # `ls` loads only what it needs: see the rule on speed in docs/architecture.md.
+        from jobdash.cluster.run_folders.status import jobs_of_run
+
+        jobs = await jobs_of_run(self._context, name, named=named)
+        if len({job.index for job in jobs}) == 1 and jobs[0].index is not None:
+            return [replace(job, is_whole_run=True) for job in jobs]
+        return jobs

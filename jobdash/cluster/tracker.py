@@ -14,6 +14,7 @@ from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.managers.probes import take_notes
 from jobdash.cluster.managers.series import SeriesIndex
 from jobdash.cluster.run_folders.labels import lacks_label, with_labels
+from jobdash.cluster.run_names import may_be_whole_run, with_run_names
 from jobdash.errors import JobdashError
 from jobdash.model.job import ACTIVE, ENDED, Job, State
 from jobdash.model.units import parse_duration
@@ -120,7 +121,9 @@ class Tracker:
                 self._live = {job.id: job for job in stored if job.queued or job.active}
                 self._recorded = {id: job for id, job in self._live.items() if job.state in ENDED}
             self._loaded_window = self.window_seconds
-            self._unlabelled |= {job.id for job in stored if job.tag and lacks_label(job)}
+            self._unlabelled |= {
+                job.id for job in stored if job.tag and (lacks_label(job) or may_be_whole_run(job))
+            }
             self._known = {job.id: job for job in stored} | self._known
             self._changed = True
             await self._publish()
@@ -243,7 +246,8 @@ class Tracker:
         await self._publish()
 
     async def _read_labels(self) -> None:
-        self._learn(*await with_labels(self._context, self._records_of(self._unlabelled)))
+        for read in (with_run_names, with_labels):
+            self._learn(*await read(self._context, self._records_of(self._unlabelled)))
         self._unlabelled.clear()
         await self._publish()
 
@@ -265,7 +269,7 @@ class Tracker:
                 self._unsaved.add(job.id)
                 self._known[job.id] = job
                 self._changed = True
-                if job.tag and lacks_label(job):
+                if job.tag and (lacks_label(job) or may_be_whole_run(job)):
                     self._unlabelled.add(job.id)
 
     def _drop(self, id: str) -> None:

@@ -97,6 +97,8 @@ class Job:
     count: int = 1
     """How many tasks it stands for; 0 for a job that only manages others, such as DAGMan."""
     tag: Tag | None = None
+    is_whole_run: bool | None = None
+    """Whether it is the only job of one of the user's runs. It then goes by the run's name."""
 
     comment: str | None = None
     arguments: str | None = None
@@ -158,6 +160,16 @@ class Job:
     @property
     def ref(self) -> str:
         return f"{self.cluster}:{self.id}"
+
+    @property
+    def shown_id(self) -> str:
+        """The id to show to people: the run's name for a run's only job, or else `id`."""
+        return self.run if self.is_whole_run and self.run else self.id
+
+    @property
+    def shown_ref(self) -> str:
+        """The ref to show to people. JSON has `ref`, which always holds the scheduler's id."""
+        return f"{self.cluster}:{self.shown_id}"
 
     @property
     def family(self) -> str:
@@ -262,6 +274,7 @@ FIELDS = tuple(each.name for each in fields(Job))
 NO_JOBS: Mapping[str, Job] = MappingProxyType({})
 NO_EXTRA: Mapping[str, str] = MappingProxyType({})
 _LASTING = (
+    "is_whole_run",
     "comment",
     "arguments",
     "label",
@@ -294,6 +307,7 @@ class Selection:
     earlier: tuple[Job, ...] = ()
     """The jobs' earlier attempts, oldest first, with the paths where their logs are now."""
     is_group: bool = False
+    """Whether it is shown as a group of tasks. A run of one job is not."""
     filter_text: str = ""
     """The filter that chose the jobs, if no id did."""
 

@@ -10,6 +10,8 @@ from jobdash.model.job import Job
 _LAST_WORD = re.compile(r"[^\s_/.,-]*$")
 _FIRST_WORD = re.compile(r"^[^\s_/.,-]*")
 _SHORTEST_HEAD = 4
+# A word of a label, and the name before it if it is a setting such as `lr=0.1` or `--lr 0.1`.
+_TERM = re.compile(r"(?:-*(\w[\w.-]*)=|--?([^\W\d][\w.-]*) (?!--))?(\S+)")
 
 
 def name_of_all(jobs: Sequence[Job]) -> str:
@@ -28,6 +30,11 @@ def name_of_all(jobs: Sequence[Job]) -> str:
     return f"{start}…" if len(start) > 2 else f"{first.name}, …"
 
 
+def name_beside(id: str, title: str) -> str:
+    """Return the title without a first word that only repeats the id, as a run's name does."""
+    return f"{title} ".removeprefix(f"{id} ").rstrip()
+
+
 def _project(job: Job) -> str:
     """Return the name of the folder from which the job's workflow manager was launched."""
     folder = re.split(
@@ -37,13 +44,40 @@ def _project(job: Job) -> str:
 
 
 def shortened_apart(names: Iterable[str], width: int) -> dict[str, str]:
-    """Map names that would look alike if cut at `width` to distinct short forms, like `expe…07`."""
-    too_long = {name for name in names if len(name) > width}
-    alike = group_by(too_long, lambda name: name[: width - 1])
+    """Map each name to a form that stays distinct if it is cut at `width`, like `expe…07`."""
+    short = {name: name for name in names}
+    for keys, sweep in group_by(short, _setting_names).items():
+        if any(keys) and len(sweep) > 1 and max(map(len, sweep)) > width:
+            short |= _abbreviated(sweep, keys, width)
+    too_long = {text for text in short.values() if len(text) > width}
+    cut: dict[str, str] = {}
+    for alike in group_by(too_long, lambda text: text[: width - 1]).values():
+        if len(alike) > 1:
+            cut |= _apart(alike, width)
+    return {name: cut.get(text, text) for name, text in short.items()}
+
+
+def _setting_names(label: str) -> tuple[str, ...]:
+    """Return the name of each setting in a label, with '' for a word that has none."""
+    return tuple(key or option for key, option, _ in _TERM.findall(label))
+
+
+def _abbreviated(labels: list[str], keys: Sequence[str], width: int) -> dict[str, str]:
+    """Shorten a sweep's labels, keeping the values whole: `lr=0.01 se=2`, or else `0.01 2`.
+
+    The settings that all the labels share go first, and then more and more of the names.
+    """
+    values = {label: [value for *_, value in _TERM.findall(label)] for label in labels}
+    differing = [at for at in range(len(keys)) if len({each[at] for each in values.values()}) > 1]
     short: dict[str, str] = {}
-    for some in alike.values():
-        if len(some) > 1:
-            short |= _apart(some, width)
+    for letters in (width, 4, 2, 1, 0):
+        heads = [f"{key[:letters]}=" if key and letters else "" for key in keys]
+        short = {
+            label: " ".join(heads[at] + each[at] for at in differing) or label
+            for label, each in values.items()
+        }
+        if max(map(len, short.values())) <= width:
+            break
     return short
 
 
@@ -59,6 +93,7 @@ def _apart(names: list[str], width: int) -> dict[str, str]:
     own = {name: name[len(start) : len(name) - len(end)] for name in names}
     room = width - _SHORTEST_HEAD - 1
     if room > _SHORTEST_HEAD:
-        own |= {name: shortened_apart(own.values(), room).get(own[name], own[name]) for name in own}
+        shorter = shortened_apart(own.values(), room)
+        own = {name: shorter[part] for name, part in own.items()}
     head = start[: max(_SHORTEST_HEAD, width - 1 - max(map(len, own.values())))]
     return {name: f"{head}…{part}" for name, part in own.items()}

@@ -70,7 +70,7 @@ def _with_logs(job: Job) -> dict[str, object]:
 def selection_json(
     selection: Selection, usage: Usage, progress: Mapping[str, object] | None = None
 ) -> dict[str, object]:
-    """Return the JSON of `jobdash show`.
+    """Return the scheduler's part of the JSON of `jobdash show`.
 
     A group has a job's fields, with the values that its jobs share, and a list of its `jobs`.
     """
@@ -78,7 +78,10 @@ def selection_json(
     records = [_with_logs(job) for job in jobs]
     if not selection.is_group:
         attempts = [_with_logs(job) for job in selection.attempts(jobs[0])]
-        return records[0] | {"usage": asdict(usage), "progress": progress, "attempts": attempts}
+        record = records[0] | {"usage": asdict(usage), "progress": progress, "attempts": attempts}
+        # A script that names a run finds its `jobs`, however many there are.
+        is_run = selection.id == jobs[0].run
+        return record | {"ref": selection.ref, "jobs": records} if is_run else record
     shared = {
         key: value if all(record[key] == value for record in records) else None
         for key, value in records[0].items()

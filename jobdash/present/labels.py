@@ -9,6 +9,7 @@ from rich.text import Text
 from jobdash.model.actions import Outcome, Result
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Cause, Job, State, count_tasks, tally
+from jobdash.model.names import name_beside
 from jobdash.model.text import one_line, plural
 from jobdash.model.words import CAUSES, describe_end, failed_step
 
@@ -129,7 +130,7 @@ def list_refs(jobs: Sequence[Job], most: int = 5) -> str:
     """List jobs by ref, like `hpc:7_1, 7_2 and 10 more`."""
     refs, cluster = [], None
     for job in jobs[:most]:
-        ref = job.id if job.cluster == cluster else job.ref
+        ref = job.shown_id if job.cluster == cluster else job.shown_ref
         refs.append(ref if len(ref) < 60 else f"{ref[:56]}…")
         cluster = job.cluster
     rest = f" and {count_tasks(jobs[most:]):,} more" if len(jobs) > most else ""
@@ -140,16 +141,22 @@ def list_labels(jobs: Sequence[Job], most: int = 5) -> str:
     """List up to `most` jobs as `LABEL (ID)`, or by ref if one of those has no label."""
     if not all(job.label for job in jobs[:most]):
         return list_refs(jobs, most)
-    named = (f"{(job.label or '')[:40]} ({job.id})" for job in jobs[:most])
+    named = (f"{(job.label or '')[:40]} ({job.shown_id})" for job in jobs[:most])
     rest = f" and {count_tasks(jobs[most:]):,} more" if len(jobs) > most else ""
     return one_line(", ".join(named) + rest)
+
+
+def heading(cluster: str, id: str, title: str) -> str:
+    """Return a ref and then its name, like `hpc:4698  train`. A run's name is said only once."""
+    return one_line(f"{cluster}:{id}  {name_beside(id, title)}").rstrip()
 
 
 def name_jobs(jobs: Sequence[Job], most: int = 5) -> str:
     """Name one job, like `hpc:4698 (train)`, or many, like `12 jobs: hpc:7_1 and 11 more`."""
     count = count_tasks(jobs)
     if count == 1:
-        return one_line(jobs[0].ref + (f" ({jobs[0].title})" if jobs[0].title else ""))
+        title = name_beside(jobs[0].shown_id, jobs[0].title)
+        return one_line(jobs[0].shown_ref + (f" ({title})" if title else ""))
     return f"{plural(count, 'job')}: {list_refs(jobs, most)}"
 
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from textual import events
 from textual.app import ComposeResult
@@ -23,7 +24,9 @@ from jobdash.features.notify.events import (
     Reported,
     ending_notice,
     failure_notice,
+    named_in_notice,
 )
+from jobdash.features.notify.wording import read_findings
 from jobdash.keymap import Keymap
 from jobdash.model.event_kind import ENDINGS, EventKind
 from jobdash.model.text import one_line
@@ -44,6 +47,9 @@ from jobdash.tui.workers import in_background, tell
 _STORE_TIMEOUT_SECONDS = 3
 _LIVE_USE_SECONDS = 2
 _FIRST_SCREEN_ROWS = 60
+
+_ERROR_LINE_SECONDS = 3
+"""How long the notice of a failure waits for the job's log to be read."""
 
 
 class Dashboard(Screen[None], inherit_bindings=False):
@@ -127,11 +133,21 @@ class Dashboard(Screen[None], inherit_bindings=False):
             case Notice():
                 tell(self, *event)
             case Ended():
-                tell(self, *ending_notice(event))
+                in_background(self, partial(self._tell_endings, event))
                 if event.bell:
                     self.app.bell()
             case Reported():
                 self._announce(event)
+
+    async def _tell_endings(self, event: Ended) -> None:
+        """Show a toast for the jobs that have ended, with a single job's error from its log."""
+        singles = [each.jobs[0] for each in named_in_notice(event) if len(each.jobs) == 1]
+        findings = {}
+        if failed := [job for job in singles if job.broken]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ERROR_LINE_SECONDS):
+                    findings = await read_findings(self.monitor.cluster(failed[0].cluster), failed)
+        tell(self, *ending_notice(event, findings))
 
     def _announce(self, event: Reported) -> None:
         """Show toasts and a desktop notice for job events. Ended jobs' toasts come separately."""

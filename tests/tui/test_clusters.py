@@ -75,9 +75,9 @@ async def test_a_doubt_needs_its_own_answer_and_a_mended_script_can_be_chosen(
         account.write("job.sh", '#!/bin/bash\necho "rate $RATE" >mended\n')
         account.sh("touch -d yesterday job.sh")  # The text shows the edit, whatever the date.
         await user.press("r")
-        await user.sees("e edited script")
+        await user.sees("Your files have changed", "e edited files")
         await user.press("e")
-        await user.sees(r"doubt .*\$RATE", "a restart 1 despite the doubt", "e script as submitted")
+        await user.sees(r"doubt .*\$RATE", "a restart 1 despite the doubt", "e files as submitted")
         await user.press("y")
         assert user.shows("despite the doubt")
         await user.press("a")

@@ -219,7 +219,7 @@ class Forward:
     @property
     def title(self) -> str:
         what = self.address.server or f"Port {self.address.port}"
-        return f"{what} of {self.job.ref} on {self.node}"
+        return f"{what} of {self.job.shown_ref} on {self.node}"
 
     @property
     def url(self) -> str:
@@ -244,7 +244,7 @@ class Forward:
                 break
         raise refusal or JobdashError(
             f"Nothing listens on port {self.address.port} of {self.node}. Wait until the server "
-            f"has started, or look in `jobdash logs {self.job.ref}` for its port and node."
+            f"has started, or look in `jobdash logs {self.job.shown_ref}` for its port and node."
         )
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -342,7 +342,7 @@ async def _address_in_logs(logs: LogReader, job: Job, port: int | None) -> Addre
         return next((each for each in found if each.port == port), Address(port=port))
     if not found:
         raise NoAddressError(
-            f"The log of {job.ref} has no address of Jupyter or TensorBoard. "
-            f"Wait until it has started, or name the port: `jobdash forward {job.ref} PORT`."
+            f"The log of {job.shown_ref} has no address of Jupyter or TensorBoard. "
+            f"Wait until it has started, or name the port: `jobdash forward {job.shown_ref} PORT`."
         )
     return found[0]

@@ -8,11 +8,12 @@ import select
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from os import terminal_size
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
+from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.errors import JobdashError, UnreachableError, UsageError
 from jobdash.features.live.samplers import GUEST
 from jobdash.model.job import Job, Selection, State
@@ -22,6 +23,7 @@ from jobdash.transport.channel import Channel, Incoming, framed
 from jobdash.transport.shell_file import ShellFile
 
 SCRIPT = ShellFile(__file__, "inside.sh")
+_SETUP = ShellFile(__file__, "job_setup.sh")
 _ENTER_SECONDS = 45
 _MOST_LISTED = 5
 _PAUSES_WHILE_STARTING = (1, 2, 4, 8)
@@ -49,7 +51,7 @@ def running_job(selection: Selection) -> Job:
     """Return the selection's one running job. Raises if there are none, or several."""
     job, *more = jobs = running_jobs(selection)
     if more:
-        refs = ", ".join(job.ref for job in jobs[:_MOST_LISTED])
+        refs = ", ".join(job.shown_ref for job in jobs[:_MOST_LISTED])
         raise UsageError(
             f"{selection.ref} has {len(jobs):,} running tasks. Name one, as in {refs}."
         )
@@ -63,7 +65,7 @@ async def node_names(context: ClusterContext, job: Job, wanted: str | None = Non
         return names
     if named := named_node(names, wanted):
         return [named]
-    raise UsageError(f"{job.ref} does not run on {wanted!r}. Its nodes are {job.nodes}.")
+    raise UsageError(f"{job.shown_ref} does not run on {wanted!r}. Its nodes are {job.nodes}.")
 
 
 def named_node(names: list[str], host: str) -> str | None:
@@ -76,7 +78,7 @@ def refusal_message(access: JobAccess, job: Job, said: str) -> str:
     """Turn what the scheduler said when it would not enter a job into a message for the user."""
     words = re.sub(r"\b\w+: error: ", "", " ".join(one_line(said).split()))[-300:].strip(" .")
     cause = words or "the scheduler gave no reason"
-    return f"Cannot start anything inside {job.ref}: {cause}. {access.remedy(words)}"
+    return f"Cannot start anything inside {job.shown_ref}: {cause}. {access.remedy(words)}"
 
 
 async def enter(
@@ -129,7 +131,7 @@ async def run_in_job(
 ) -> int:
     """Run a command, or the user's shell, in the job's work folder, and return its exit status.
 
-    It uses this process's own standard streams.
+    It gets the job's environment, and uses this process's own standard streams.
     """
     context = cluster.context
     context.require_writable("run anything inside a job")
@@ -141,7 +143,14 @@ async def run_in_job(
     call = ("on_terminal", os.environ.get("TERM", "dumb")) if terminal else ("on_pipes",)
     script = SCRIPT.call(*call, mark, job.workdir or ".", *command)
     size = os.get_terminal_size(_STDOUT) if terminal else None
+    setup = await _setup_of(context, job)
     channel = await enter(context, job, node, "exec" if command else "shell", script, size)
+    with ExitStack() as on_failure, suppress(EOFError):  # A job that has ended is reported below.
+        on_failure.callback(channel.close)
+        if terminal:
+            await channel.output.until(b"\0" + mark.encode())
+        await channel.write(framed(setup.encode(errors="surrogateescape")))
+        on_failure.pop_all()
     typing = asyncio.create_task(_send_input(channel, as_frames=not terminal))
     try:
         with _raw_terminal(channel) if terminal else nullcontext():
@@ -153,10 +162,17 @@ async def run_in_job(
         channel.close()
     if status is None:
         raise UnreachableError(
-            f"The {'command' if command else 'shell'} was cut off: {job.ref} ended, or the "
-            f"connection did. `jobdash show {job.ref}` tells which."
+            f"The {'command' if command else 'shell'} was cut off: {job.shown_ref} ended, or the "
+            f"connection did. `jobdash show {job.shown_ref}` tells which."
         )
     return status
+
+
+async def _setup_of(context: ClusterContext, job: Job) -> str:
+    """Return shell code that gives a shell the job's environment; empty if there is none."""
+    folder = await RunFolders(context).path_of(job.run) if job.run else ""
+    job_setup = context.config.job_setup or ""
+    return _SETUP.call("jd_set_up", folder, job_setup) + "\n" if folder or job_setup else ""
 
 
 async def _send_input(channel: Channel, *, as_frames: bool) -> None:

@@ -13,7 +13,9 @@ from rich.text import Text
 
 from jobdash.features.live.history import JobHistory, NodeHistory
 from jobdash.features.logs.layout import format_roughly
+from jobdash.model.job import Job
 from jobdash.model.live import NEAR_LIMIT, GpuUse, NodeShare, Sample
+from jobdash.model.names import name_beside
 from jobdash.model.text import one_line, plural
 from jobdash.model.units import format_duration, format_size
 from jobdash.present.chart import side_by_side, trace
@@ -196,8 +198,8 @@ def render_list(histories: Sequence[JobHistory]) -> Text:
             loads = [gpu.utilization for gpu in latest.gpus]
             shown = " ".join(_UNKNOWN if load is None else f"{load:.0f}%" for load in loads)
             row: list[Cell] = [
-                one_line(job.ref),
-                one_line(job.label or job.name)[:20],
+                one_line(job.shown_ref),
+                _name_of(job)[:20],
                 one_line(share.name).partition(".")[0][:16],
                 _cell(mark, _cores(latest.cpu_cores, share.cpus).split(" core")[0]),
                 _cell(mark, _sizes(latest.memory_bytes, share.memory_bytes), style),
@@ -212,6 +214,10 @@ def render_list(histories: Sequence[JobHistory]) -> Text:
     return text
 
 
+def _name_of(job: Job) -> str:
+    return one_line(name_beside(job.shown_id, job.label or job.name))
+
+
 def render_list_and_problems(histories: Sequence[JobHistory]) -> RenderableType:
     notes = (Text(problem, "yellow") for problem in problems(histories)[:_MOST_PROBLEMS])
     return Group(render_list(histories), *notes)
@@ -223,7 +229,7 @@ def render_top(histories: Sequence[JobHistory], height: int, *, named: bool) -> 
         return Text("It has stopped running." if named else "No job is running.")
     if named and len(histories) == 1:
         job = histories[0].job
-        title = Text.assemble((one_line(job.ref), "bold"), f"  {one_line(job.label or job.name)}")
+        title = Text.assemble((one_line(job.shown_ref), "bold"), f"  {_name_of(job)}")
         return Group(title, JobMeters(histories[0], height - 2))
     return render_list_and_problems(histories)
 
@@ -237,7 +243,7 @@ def problems(histories: Sequence[JobHistory]) -> list[str]:
     now, found = time.monotonic(), [history.problem for history in histories]
     for history in histories:
         for node in history.nodes:
-            where = f"{history.job.ref} on {node.share.name}"
+            where = f"{history.job.shown_ref} on {node.share.name}"
             if history.sampling and (node.silent(now) or not node.samples):
                 found.append(f"{where}: the node does not answer. Try again later.")
             elif node.gpu_problem:

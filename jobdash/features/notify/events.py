@@ -1,6 +1,6 @@
 """The events that the monitor publishes to the dashboard or to `watch`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -9,8 +9,9 @@ from jobdash.features.fetch.plan import FetchProgress
 from jobdash.features.notify.job_events import went_wrong
 from jobdash.features.notify.news import Unseen
 from jobdash.features.notify.wording import EventReport, summarize_ending
+from jobdash.features.why.findings import Finding
 from jobdash.model.job import Job, Selection, State, overall_state
-from jobdash.model.names import name_of_all
+from jobdash.model.names import name_beside, name_of_all
 from jobdash.model.text import one_line
 from jobdash.present.labels import GLYPHS
 
@@ -75,13 +76,19 @@ Publish = Callable[[Event], None]
 
 
 _NAMED = 3
+_LONGEST_ERROR = 160
 
 
-def ending_notice(ended: Ended) -> Notice:
-    """Return one notice for all the endings that a poll found, failures first."""
-    bad = {each.id for each in ended.finished if any(map(went_wrong, each.jobs))}
-    named = sorted(ended.finished, key=lambda each: each.id not in bad)[:_NAMED]
-    lines = [_describe(each) for each in named]
+def named_in_notice(ended: Ended) -> list[Selection]:
+    """Return the few endings that the notice has room to name, failures first."""
+    return sorted(ended.finished, key=lambda each: not any(map(went_wrong, each.jobs)))[:_NAMED]
+
+
+def ending_notice(ended: Ended, findings: Mapping[str, Finding]) -> Notice:
+    """Return one notice for all the endings that a poll found. `findings` are by job id."""
+    named = named_in_notice(ended)
+    bad = any(went_wrong(job) for each in named for job in each.jobs)
+    lines = [_describe(each, findings) for each in named]
     if rest := len(ended.finished) - len(named):
         lines.append(f"and {rest:,} more have ended")
     return Notice("\n".join(lines), "error" if bad else "information")
@@ -95,10 +102,13 @@ def failure_notice(lines: Sequence[str]) -> Notice:
     return Notice("\n".join(shown), "error")
 
 
-def _describe(ended: Selection) -> str:
+def _describe(ended: Selection, findings: Mapping[str, Finding]) -> str:
     jobs = ended.jobs
     state = State.FAILED if any(map(never_starts, jobs)) else overall_state(jobs)
     how, why = summarize_ending(jobs, as_group=len(jobs) > 1)
+    if len(jobs) == 1 and (found := findings.get(jobs[0].id)) and found.own_error:
+        why = found.own_error.line[:_LONGEST_ERROR]
     if why and any(map(went_wrong, jobs)):
         how += f", {why}"
-    return one_line(f"{GLYPHS[state]} {ended.ref} {name_of_all(jobs)[:40]}: {how}")
+    subject = f"{ended.ref} {name_beside(ended.id, name_of_all(jobs))[:40]}".rstrip()
+    return one_line(f"{GLYPHS[state]} {subject}: {how}")

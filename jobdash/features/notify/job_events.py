@@ -45,7 +45,8 @@ def as_selection(members: Sequence[Job]) -> Selection:
     first = members[0]
     if first.series and any(job.family != first.family for job in members):
         return Selection(first.cluster, first.series, tuple(members), is_group=True)
-    return Selection(first.cluster, first.group or first.id, tuple(members), (), bool(first.group))
+    is_group = bool(first.group) and not first.is_whole_run
+    return Selection(first.cluster, first.group or first.id, tuple(members), is_group=is_group)
 
 
 def last_submitted(jobs: Collection[Job]) -> float:

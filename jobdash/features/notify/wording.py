@@ -117,10 +117,11 @@ def without_superseded(reports: Sequence[EventReport]) -> list[EventReport]:
 
 
 def title(jobs: Sequence[Job], id: str) -> str:
-    """Name a job, array or pipeline, as in `sweep (hpc:4711)`."""
+    """Name a job, array or pipeline, as in `sweep (hpc:4711)`; a run by its ref alone."""
     first = next((job for job in jobs if not job.count), jobs[0])
     name = first.run or (name_of_all(jobs) if id in (first.series, first.id) else first.name)
-    return f"{name[:60]} ({first.cluster}:{id})" if name else f"{first.cluster}:{id}"
+    ref = f"{first.cluster}:{id}"
+    return ref if name in ("", id) else f"{name[:60]} ({ref})"
 
 
 def _describe_first_failure(
@@ -150,7 +151,7 @@ def describe_failure(job: Job, finding: Finding | None) -> str:
     label = job.label and job.label[:60]
     if label and label.isdecimal():  # A bare number would be read as a count.
         label = f"label {label}"
-    name = f"{label} ({job.ref})" if label else job.ref
+    name = f"{label} ({job.shown_ref})" if label else job.shown_ref
     return f"{name} {describe_ending(job, finding)}"
 
 

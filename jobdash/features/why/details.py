@@ -11,6 +11,7 @@ from jobdash.features.logs.ranking import find_trackers
 from jobdash.features.logs.reader import logs_of
 from jobdash.features.why.diagnosis import Diagnosis, diagnose
 from jobdash.features.why.findings import find_causes
+from jobdash.features.why.provenance import Provenance, provenance_of
 from jobdash.features.why.report import read_report
 from jobdash.model.job import Job, Selection, State, Stream, tally
 from jobdash.model.resources import Usage
@@ -26,6 +27,7 @@ class JobDetails:
     selection: Selection
     trackers: Mapping[str, str] = field(default_factory=dict)
     """Links to experiment trackers such as W&B, by the tracker's name."""
+    provenance: Provenance = field(default_factory=Provenance)
     usage: Usage = field(default_factory=Usage)
     usage_error: UnreachableError | None = None
     progress: Progress | None = None
@@ -40,7 +42,8 @@ async def read_details(
 ) -> JobDetails:
     """Return the details for `show`: earlier runs, the job's pipeline, logs, usage and progress."""
     selection = await cluster.with_attempts(selection, series=True, requeues=True)
-    job, details = selection.jobs[0], JobDetails(selection)
+    job = selection.jobs[0]
+    details = JobDetails(selection, provenance=await provenance_of(cluster, selection))
     if job.stdout is None and not selection.is_group:
         [stdout] = await logs_of(cluster).existing([job], Stream.STDOUT)
         [stderr] = await logs_of(cluster).existing([job], Stream.STDERR)
@@ -64,19 +67,20 @@ async def refresh_details(
 
     Without `ask_scheduler`, no scheduler command runs, and the previous diagnosis may be reused.
     """
-    trackers = {}
+    trackers, provenance = {}, await provenance_of(cluster, selection)
     if not selection.is_group:
         selection = await cluster.with_attempts(
             selection, requeues=True, ask_scheduler=ask_scheduler
         )
         trackers = await find_trackers(cluster, selection.jobs[0])
         if await _is_well(cluster, selection.jobs[0]):
-            return JobDetails(selection, trackers)
+            return JobDetails(selection, trackers, provenance)
     if previous and not ask_scheduler and _diagnosis_holds(previous, selection):
-        return replace(previous, selection=selection, trackers=trackers)
+        return replace(previous, selection=selection, trackers=trackers, provenance=provenance)
     return JobDetails(
         selection,
         trackers,
+        provenance,
         diagnosis=await diagnose(cluster, selection, ask_scheduler=ask_scheduler),
         diagnosed_at=time.monotonic(),
         diagnosed_state=_state_of(selection) if ask_scheduler else None,

@@ -8,10 +8,11 @@ from datetime import datetime
 from rich.text import Text
 
 from jobdash.cluster.attempts import describe_requeues
-from jobdash.features.logs.layout import log_facts
+from jobdash.features.logs.layout import log_facts, progress_json
 from jobdash.features.why.details import JobDetails
 from jobdash.features.why.diagnosis import Diagnosis
 from jobdash.features.why.findings import Finding
+from jobdash.features.why.provenance import Provenance
 from jobdash.features.why.report import Report, Spread
 from jobdash.model.job import Job, Selection, State, overall_state, tally
 from jobdash.model.names import name_of_all
@@ -20,9 +21,20 @@ from jobdash.model.text import one_line, plural
 from jobdash.model.units import MIB, format_duration, format_size
 from jobdash.model.words import CAUSES, describe_gpus, describe_memory, failed_step
 from jobdash.present.columns import fields
-from jobdash.present.labels import COLOURS, REQUEUED, bar, list_labels, note, state_label, totals
+from jobdash.present.json_fields import selection_json
+from jobdash.present.labels import (
+    COLOURS,
+    REQUEUED,
+    bar,
+    heading,
+    list_labels,
+    note,
+    state_label,
+    totals,
+)
 
 _MOST_BUCKETS = 12
+_MOST_EDITS = 8
 _LONGEST_LINE = 400
 _GPU_BASES = {
     "mean": "on average over the run",
@@ -85,17 +97,21 @@ def render_details(details: JobDetails, now: float) -> Text:
     """Lay out a job's or group's details as labelled lines, without the diagnosis."""
     selection, job = details.selection, details.selection.jobs[0]
     if selection.is_group:
-        return _render_group(selection)
+        return _render_group(selection, details.provenance)
     one_file, earlier = job.stderr == job.stdout, selection.earlier
+    # A run's command is what its user typed. Any other job's is the scheduler's long line.
+    rows = _provenance_rows(details.provenance, "this task")
     attempts = [(f"Attempt {n}", _attempt(old, job)) for n, old in enumerate(earlier, start=1)]
     return fields(
         [
-            ("Job", f"{job.ref}  {job.name}"),
+            ("Job", heading(job.cluster, job.shown_id, job.name)),
+            ("Id", job.id if job.id != job.shown_id else None),
             ("Label", job.label),
             ("State", _state(job)),
             *log_facts(details.trackers, details.progress),
             ("Requeued", describe_requeues(selection)),
-            ("Group", job.group and f"{job.cluster}:{job.group}"),
+            *(rows if job.run else ()),
+            ("Group", None if job.is_whole_run else job.group and f"{job.cluster}:{job.group}"),
             ("Series", job.series and f"{job.cluster}:{job.series}"),
             ("Owner", job.owner),
             ("Tasks", f"{job.count:,}" if job.count > 1 else None),
@@ -113,12 +129,12 @@ def render_details(details: JobDetails, now: float) -> Text:
             ("Stderr", None if one_file else job.stderr),
             ("Events", job.event_log),
             *attempts,
-            ("Command", None if job.run else job.command),
+            *(() if job.run else rows),
         ]
     )
 
 
-def _render_group(selection: Selection) -> Text:
+def _render_group(selection: Selection, provenance: Provenance) -> Text:
     jobs = selection.jobs
     first = next((job for job in jobs if job.count), jobs[0])
     restarted = len({job.origin for job in selection.earlier})
@@ -137,9 +153,40 @@ def _render_group(selection: Selection) -> Text:
             ("Asked for", _asked(first)),
             ("Submitted", _when(min((j.submitted for j in jobs if j.submitted), default=None))),
             ("Folder", first.workdir),
-            ("Command", None if first.run or first.series or first.arguments else first.command),
+            *_provenance_rows(provenance, "some tasks"),
         ]
     )
+
+
+def _provenance_rows(provenance: Provenance, who: str) -> list[tuple[str, str | Text | None]]:
+    """Return the rows that say what was run: the command, the code and the environment."""
+    command, code, edits = provenance.line, provenance.code, ""
+    if command and provenance.lacks_arguments:
+        command += "  (any arguments were not recorded)"
+    if code and code.changed:
+        named = code.changed[:_MOST_EDITS]
+        more = code.changed_count - len(named)
+        edits = f": {', '.join(named)}" + (f" and {more:,} more" if more > 0 else "")
+    if provenance.before_restart:
+        edits += f"  (as of the run's last restart; {who} ran before that)"
+    return [
+        ("Command", command),
+        ("Code", f"{code}{edits}" if code else None),
+        ("Environment", provenance.environment),
+    ]
+
+
+def details_json(details: JobDetails) -> dict[str, object]:
+    """Return the JSON of `jobdash show`."""
+    progress = progress_json(details.progress) if details.progress else None
+    provenance, code = details.provenance, details.provenance.code
+    if provenance.before_restart and not details.selection.is_group:
+        code = None
+    return selection_json(details.selection, details.usage, progress) | {
+        "command": provenance.words,
+        "command_line": None if provenance.lacks_arguments else provenance.line,
+        "code": code and {"commit": code.commit, "dirty": code.changed_count > 0},
+    }
 
 
 def render_diagnosis(diagnosis: Diagnosis, keys: Mapping[str, str] | None = None) -> Text:
@@ -187,9 +234,12 @@ def render_report(report: Report) -> Text:
     several = any((job.node_count or 1) > 1 for job in selection.jobs)
     each = " (memory is for each node)" if several and report.next_time.memory_bytes else ""
     all_runs, no_run = report.all_runs_seconds, "not started again" if requeued else "not started"
+    title = heading(
+        selection.cluster, selection.id or selection.filter_text, name_of_all(selection.jobs)
+    )
     return fields(
         [
-            ("Report", Text(one_line(f"{selection.ref}  {name_of_all(selection.jobs)}"), "bold")),
+            ("Report", Text(title, "bold")),
             ("Outcome", totals(selection.jobs)),
             ("Failures", step or causes),
             ("Requeued", requeued),

@@ -24,12 +24,13 @@ from jobdash.features.restart.planner import Override, RestartPlan, plan_rerun, 
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Cause, Job, Selection, State, count_tasks
+from jobdash.model.names import name_beside
 from jobdash.model.request import Change, resources_for, split_words
 from jobdash.model.text import one_line, plural
 from jobdash.model.words import describe_counts
 from jobdash.monitor.monitor import Monitor
 from jobdash.present.labels import describe_outcomes, name_jobs
-from jobdash.tui.dialogs.plan import PlanDialog, Proposal
+from jobdash.tui.dialogs.plan import SWITCH, PlanDialog, Proposal
 from jobdash.tui.dialogs.question import Question
 from jobdash.tui.table.navigation import TableNavigation
 from jobdash.tui.table.rows import Group, Row, jobs_of, lead_of, select
@@ -167,7 +168,7 @@ class ChangeActions:
             self._navigation.note_restarted(job for plan in plans.values() for job in plan.jobs)
             self._carry_out("restart", plans, partial(carry_out, trust=trust))
 
-        what = f"{rows[0].cluster}:{rows[0].id}" if len(rows) == 1 else "the marked jobs"
+        what = rows[0].shown_ref if len(rows) == 1 else "the marked jobs"
         lost = any(job.cause is Cause.NODE_FAILURE for row in rows for job in jobs_of(row))
         # A workflow manager's jobs are refused, so drop the fields to make room for the reason.
         steps_only = all(lead_of(row).stage for row in rows)
@@ -201,7 +202,7 @@ class ChangeActions:
         def confirmed(answer: tuple[Plans, str]) -> None:
             self._carry_out("rerun", answer[0], partial(carry_out, trust=True))
 
-        title = f"Run {row.cluster}:{row.id} again"
+        title = f"Run {row.shown_ref} again"
         PlanDialog(title, ["args", "env", *_FIELDS], propose).open(confirmed)
 
     def _carry_out(
@@ -257,10 +258,9 @@ def _listed(verb: str, rows: Sequence[Row]) -> RenderableType:
     for row in rows[:_NAMED_ROWS]:
         jobs = [job for job in jobs_of(row) if applies(verb, job)]
         counts = describe_counts(jobs) if row.count > 1 else row.state
-        ref = one_line(f"{row.cluster}:{row.id}"[:200])
-        lines.append(
-            Text.assemble((ref, "bold"), f"  {one_line(row.title[:200])}  ", (counts, "dim"))
-        )
+        ref, title = row.shown_ref[:200], name_beside(row.shown_id, row.title)[:200]
+        parts = Text(one_line(ref), "bold"), Text(one_line(title)), Text(counts, "dim")
+        lines.append(Text("  ").join(filter(None, parts)))
         if isinstance(row, Group) and row.whole is not row:
             lines.append(Text(f"  only {name_jobs(jobs, most=20)}"))
     if len(rows) > _NAMED_ROWS:
@@ -273,13 +273,21 @@ def _with_edited_choice(
 ) -> Proposal[Plans]:
     """Return the dialog's content for the plans, which `propose` builds.
 
-    If a job's script was edited after submission, add a key that switches to the edited script.
+    If a job's files were edited after submission, say so first, and add a key to switch to them.
     """
     if not any(plan.has_edited for plan in plans.values()):
         return propose(plans)
     edited = propose({name: plan.with_edited() for name, plan in plans.items()})
-    other = replace(edited, switch="script as submitted")
-    return replace(propose(plans), switch="edited script", other=other)
+    other = _headed(edited, "This runs your edited files.", "green", "files as submitted")
+    # Whether the old files can still be run is for the plan to say: no copy may be left.
+    changed = "Your files have changed since it was submitted."
+    return replace(_headed(propose(plans), changed, "yellow", "edited files"), other=other)
+
+
+def _headed(proposal: Proposal[Plans], fact: str, colour: str, switch: str) -> Proposal[Plans]:
+    """Put a line above the plan that tells of the edited files, and of the key that switches."""
+    line = Text.assemble((f"{fact} ", colour), (SWITCH, "bold blue"), f": {switch}")
+    return replace(proposal, body=Stack(line, proposal.body), switch=switch)
 
 
 def _restart_proposal(plans: Plans) -> Proposal[Plans]:

@@ -50,7 +50,7 @@ class FetchActions:
                 cluster, selection = await select(self._monitor, row)
                 to = Path(values["to"]) if "to" in values else None
                 if to and len(rows) > 1:
-                    to /= f"{row.cluster}-{row.id}"
+                    to /= f"{row.cluster}-{row.shown_id}"
                 plan = await plan_fetch(cluster, selection, to=to, include=include, exclude=exclude)
                 plans.append((cluster, plan))
             return _proposal(plans)
@@ -60,7 +60,7 @@ class FetchActions:
             for each in answer[0]:
                 in_background(self._table, partial(self._monitor.fetches.fetch, *each))
 
-        what = f"{rows[0].cluster}:{rows[0].id}" if len(rows) == 1 else "the marked jobs"
+        what = rows[0].shown_ref if len(rows) == 1 else "the marked jobs"
         PlanDialog(f"Fetch {what}", ("to", "include", "exclude"), propose).open(confirmed)
 
     def action_stop_fetch(self) -> None:

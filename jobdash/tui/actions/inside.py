@@ -60,7 +60,9 @@ class InsideActions:
         try:
             await cluster.connect()  # A login may need a dialog.
             with terminal_handed_over(self._table.app, "open a shell"):
-                os.write(1, f"Entering {one_line(job.ref)}; `exit` returns to jobdash.\n".encode())
+                os.write(
+                    1, f"Entering {one_line(job.shown_ref)}; `exit` returns to jobdash.\n".encode()
+                )
                 await run_in_job(cluster, job)
         finally:
             self._shell_open = False
@@ -77,9 +79,9 @@ class InsideActions:
                 self._show(forward)
                 while not forward.stop_requested and cluster.still_runs(job):
                     await asyncio.sleep(0.5)
-            tell(self._table, f"Port {forward.local_port} no longer leads to {job.ref}.")
+            tell(self._table, f"Port {forward.local_port} no longer leads to {job.shown_ref}.")
         except NoAddressError:
-            PortDialog(job.ref).open(
+            PortDialog(job.shown_ref).open(
                 lambda port: in_background(self._table, partial(self._forward, cluster, job, port))
             )
         finally:

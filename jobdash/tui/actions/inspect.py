@@ -134,7 +134,7 @@ class InspectActions:
             source = Text(one_line(f"Source: {script.source}{doubt}"), "yellow" if doubt else "dim")
             return Stack(source, Text(), body)
 
-        Page(self._keys, "script", f"Script of {row.cluster}:{row.id}", load).open()
+        Page(self._keys, "script", f"Script of {row.shown_ref}", load).open()
 
     def action_report(self) -> None:
         if (row := self._table.current) is None:
@@ -144,7 +144,7 @@ class InspectActions:
             cluster, selection = await select(self._monitor, row)
             return render_report(await read_report(cluster, selection))
 
-        Page(self._keys, "report", f"Usage of {row.cluster}:{row.id}", load, live=True).open()
+        Page(self._keys, "report", f"Usage of {row.shown_ref}", load, live=True).open()
 
     def action_capacity(self) -> None:
         async def describe(cluster: Cluster, *, who: bool = False) -> RenderableType:
@@ -186,7 +186,7 @@ class InspectActions:
 
     def action_copy_id(self) -> None:
         if rows := self._table.targets():
-            self._copy(" ".join(row.id for row in rows))
+            self._copy(" ".join(row.shown_id for row in rows))
 
     def action_copy_log_path(self) -> None:
         if (row := self._table.current) is None:
@@ -197,7 +197,7 @@ class InspectActions:
             logs = logs_of(self._monitor.cluster(job.cluster))
             [path] = await logs.existing([job], Stream.STDOUT)
             if not (path := path or job.stdout):
-                raise JobdashError(f"The scheduler names no log for {job.ref}.")
+                raise JobdashError(f"The scheduler names no log for {job.shown_ref}.")
             self._copy(path)
 
         in_background(self._table, copy)

@@ -6,6 +6,7 @@ from jobdash.keymap import Keymap
 from jobdash.model.job import Job
 from jobdash.model.text import plural
 from jobdash.monitor.monitor import Monitor
+from jobdash.present.labels import heading
 from jobdash.tui.dialogs.metrics import Metrics
 from jobdash.tui.table.navigation import TableNavigation
 from jobdash.tui.table.rows import Group
@@ -40,6 +41,8 @@ class MetricsAction:
                 job for job in self._monitor.views[name].jobs if job.id in ids or job.group in whole
             ]
 
-        what = plural(len(ids), "job") if rows[1:] else f"{name}:{rows[0].id}  {rows[0].name}"
+        what = (
+            plural(len(ids), "job") if rows[1:] else heading(name, rows[0].shown_id, rows[0].name)
+        )
         logs = logs_of(self._monitor.cluster(name))
         Metrics(self._keys, f"Metrics of {what}", logs, jobs).open(self._navigation.reveal)

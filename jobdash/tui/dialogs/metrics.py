@@ -53,9 +53,9 @@ class _Chart(LineWidget, can_focus=True):
         if len(rows) > 1:
             lines[1 + self.cursor - top] = self.under_cursor(lines[1 + self.cursor - top])
         chosen, total = rows[self.cursor], len(rows) + self.ranking.unread
-        caption = [piece(f" {by} ", "bold"), piece(one_line(chosen.job.ref), "cyan")]
+        caption = [piece(f" {by} ", "bold"), piece(one_line(chosen.job.shown_ref), "cyan")]
         if self.cursor and self.ranking.best:
-            caption.append(piece(f" {one_line(rows[0].job.ref)}", "green"))
+            caption.append(piece(f" {one_line(rows[0].job.shown_ref)}", "green"))
         notes = {
             f"{self.cursor + 1:,} of {total:,}": total > 1,
             f"the first {len(rows):,} were read": self.ranking.unread,

@@ -18,7 +18,8 @@ from jobdash.tui.widgets.scroll_text import ScrollText
 from jobdash.tui.workers import in_background
 
 Plan = TypeVar("Plan")
-_SWITCH = "e"
+SWITCH = "e"
+"""The key that switches between a proposal and its `other`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +74,7 @@ class PlanDialog(Dialog[tuple[Plan, str]]):
         if self._proposal is None:
             return {**adjust, "n": "close"}
         answers, switch = self._proposal.answers, self._proposal.switch
-        other = {_SWITCH: switch} if switch else {}
+        other = {SWITCH: switch} if switch else {}
         return {**answers, **other, **adjust, "n": "no" if answers else "close"}
 
     def take(self, key: str) -> bool:
@@ -86,7 +87,7 @@ class PlanDialog(Dialog[tuple[Plan, str]]):
         elif shown and key in shown.answers:
             if not self._replan():
                 self.answer((shown.plan, key))
-        elif shown and shown.other and key == _SWITCH:
+        elif shown and shown.other and key == SWITCH:
             self._switched = not self._switched
             self._show(replace(shown.other, other=replace(shown, filled={})))
         else:

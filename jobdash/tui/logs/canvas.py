@@ -61,7 +61,7 @@ def _title(view: LogView, width: int, labels: Mapping[str, str], rule: str) -> L
     stream = _STREAMS[view.stream] if port else ""
     name = posixpath.basename(port.log.file.path) if port and port.log.file else ""
     parts = {
-        "job": _words(view.job.ref, "bold"),
+        "job": _words(view.job.shown_ref, "bold"),
         "attempt": _words(f"attempt {view.attempt + 1}/{attempts}" if attempts > 1 else "", "cyan"),
         "stream": _words(stream, "yellow"),
         "file": shorten(_words(name), max(_SHORTEST_NAME, width // 3)),

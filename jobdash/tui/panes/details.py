@@ -16,6 +16,7 @@ from jobdash.errors import JobdashError
 from jobdash.features.why.details import JobDetails, refresh_details
 from jobdash.features.why.layout import render_details, render_diagnosis
 from jobdash.model.job import Job, Selection
+from jobdash.model.names import name_beside
 from jobdash.model.text import one_line, printable
 from jobdash.monitor.monitor import Monitor
 from jobdash.tui.panes.task_map import TaskMap, Tasks
@@ -35,8 +36,9 @@ class Rule(LineWidget):
         style = "blue" if focused else "dim"
         line = [piece("── ", style)]
         if self.row:
-            line.append(piece(one_line(f"{self.row.cluster}:{self.row.id}"), "bold"))
-            line.append(piece(f"  {one_line(self.row.title)} "))
+            line.append(piece(one_line(self.row.shown_ref), "bold"))
+            title = name_beside(self.row.shown_id, self.row.title)
+            line.append(piece(f"  {one_line(title)} " if title else " "))
         return [[*line, piece("─" * (width - length(line)), style)]]
 
 
@@ -67,7 +69,7 @@ class Details(Vertical):
         if not same:
             self._details = None
             if isinstance(row, Job):
-                self._details = JobDetails(Selection(row.cluster, row.id, (row,)))
+                self._details = JobDetails(Selection(row.cluster, row.shown_id, (row,)))
             self.task_map.show(Tasks(), keep_place=False)
             self.text.show(self._render_text(self._details))
         if row is None:
@@ -78,7 +80,7 @@ class Details(Vertical):
     async def _load(self, row: Row, same: bool, ask_scheduler: bool) -> None:
         if isinstance(row, Group):
             self.task_map.show(await asyncio.to_thread(Tasks, row.whole.jobs), keep_place=same)
-        selection = Selection(row.cluster, row.id, (row,)) if isinstance(row, Job) else None
+        selection = Selection(row.cluster, row.shown_id, (row,)) if isinstance(row, Job) else None
         try:
             cluster, selection = await select(self._monitor, row)
             selection = replace(selection, is_group=isinstance(row, Group))

@@ -3,9 +3,10 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from jobdash.features.logs.layout import format_metric, format_roughly, sparkline
@@ -13,6 +14,7 @@ from jobdash.features.logs.progress import Progress
 from jobdash.features.why.findings import VAGUE_CAUSES, Bucket, Finding, failures
 from jobdash.model.job import Cause, Job, State
 from jobdash.model.live import UseSummary
+from jobdash.model.names import name_beside
 from jobdash.model.text import one_line
 from jobdash.model.units import format_duration, format_size
 from jobdash.model.words import CAUSES
@@ -25,7 +27,7 @@ from jobdash.present.labels import (
     requeue_mark,
     state_label,
 )
-from jobdash.tui.table.rows import Group, Row, TopRows, lead_of
+from jobdash.tui.table.rows import Group, Row, TopRows, goes_by_run, lead_of
 from jobdash.tui.widgets.line_widget import Line, fit, joined, length, piece, pieces, shorten
 
 STDERR_MARK, SILENT_MARK = "!", "z"
@@ -70,7 +72,7 @@ class CellContext:
 def _job(row: Row, context: CellContext, width: int) -> Line:
     if isinstance(row, Group) and row.stage:
         return [piece("  " + "╌" * (width - 2), "dim")]
-    id = one_line(row.id)
+    id = one_line(row.shown_id)
     if row.spans and len(context.prefix + id) > width:
         id = "…" + id.removeprefix(row.batch)
     name = piece(id, "bold" if isinstance(row, Group) else "")
@@ -83,6 +85,22 @@ def _job(row: Row, context: CellContext, width: int) -> Line:
 def _name(row: Row, context: CellContext, width: int) -> Line:
     is_stage = isinstance(row, Group) and row.stage
     return [piece(one_line(context.name[: width + 100]), "bold" if is_stage else "")]
+
+
+def _run_name(row: Row, context: CellContext, width: int) -> Line:
+    """Draw a run's name once, across the columns of the id and the name."""
+    id = row.shown_id
+    if len(context.prefix + id) > width and row.title == id:
+        id = context.name
+    return [
+        piece(context.prefix, "dim"),
+        piece(one_line(id), "bold" if isinstance(row, Group) else ""),
+        *([piece(f"  {one_line(rest)}")] if (rest := name_beside(row.shown_id, row.title)) else []),
+    ]
+
+
+def _name_follows_id(columns: Iterable[str]) -> bool:
+    return ("job", "name") in pairwise(columns)
 
 
 def _state(row: Row, context: CellContext, width: int) -> Line:
@@ -296,8 +314,13 @@ class ColumnLayout:
 
     def line(self, row: Row, context: CellContext) -> Line:
         cells = []
+        spans_both = goes_by_run(row) and _name_follows_id(self.columns)
         for name, width in self.columns.items():
             column = _COLUMNS[name]
+            if spans_both and name == "name":
+                continue
+            if spans_both and name == "job":
+                column, width = _Column(_run_name), width + len(self.gap) + self.columns["name"]
             cells.append(fit(column.cell(row, context, width), width, right=column.right_aligned))
         return joined(cells, self.gap)
 
@@ -363,10 +386,14 @@ def lay_out(
     # Cluster names are shortened if they do not fit. With one cluster, an id alone is a ref.
     full = {name: f"{name}:" for name in top_rows.clusters}
     short = {name: f"{it}:" if len(full) > 1 else "" for name, it in short_names(full).items()}
+    id_widths = {
+        name: max(rows.id_width, 0 if _name_follows_id(columns) else rows.run_name_width)
+        for name, rows in top_rows.clusters.items()
+    }
     for prefixes in (full, short):
         if "job" in columns:
             ids = (
-                max(len(prefixes[name]) + rows.id_width, 2 + rows.id_width, 2 + rows.range_width)
+                max(max(len(prefixes[name]), 2) + id_widths[name], 2 + rows.range_width)
                 for name, rows in top_rows.clusters.items()
             )
             columns["job"] = min(max(ids, default=4), 48)

@@ -46,6 +46,8 @@ class Group:
         self.cluster, self.batch = first.cluster, first.batch
         self.series, self.group = first.series, first.whole
         self.id = f"{self.group}/{stage}" if stage else self.group
+        self.shown_id, self.shown_ref = self.id, f"{self.cluster}:{self.id}"
+        self.run = first.run
         self.origin = f"{self.id}/*"
         by_state = group_by(filter(attrgetter("count"), jobs), attrgetter("state"))
         sizes = {state: sum(map(attrgetter("count"), some)) for state, some in by_state.items()}
@@ -122,9 +124,14 @@ async def select(monitor: Monitor, row: Row) -> tuple[Cluster, Selection]:
     """Return the row's cluster, and its jobs with their earlier attempts. Runs no command."""
     cluster = monitor.cluster(row.cluster)
     if not isinstance(row, Group):
-        return cluster, await cluster.selection_of(row.id, [row])
+        return cluster, await cluster.selection_of(row.shown_id, [row])
     jobs = await asyncio.to_thread(sorted, row.jobs, key=task_number)
     return cluster, await cluster.selection_of(row.id, jobs)
+
+
+def goes_by_run(row: Row) -> bool:
+    """Return whether the row stands for a whole run, so that its id is also its name."""
+    return row.shown_id == row.run
 
 
 def task_number(job: Job) -> int:
@@ -206,14 +213,16 @@ class ClusterRows:
             starmap(gpu_label, {(j.gpus, j.gpu_model) for j in jobs if j.gpus})
         )
         ids = (job.id for job in jobs if not job.spans)
-        self.id_width = _longest(chain(ids, filter(None, self.groups)))
+        of_groups = (group.id for group in self.groups.values() if not group.run)
+        self.id_width = _longest(chain(ids, of_groups))
+        named: list[Row] = [*self.lone, *self.groups.values()]
+        self.run_name_width = _longest(row.shown_id for row in named if goes_by_run(row))
         # Where a range of tasks does not fit, it is drawn with `…` in place of its array id.
         ranges = ("…" + job.id.removeprefix(job.batch) for job in jobs if job.spans)
         self.range_width = min(_longest(ranges), 18)
-        named: list[Row] = [*self.lone]
         for group in self.groups.values():
-            named += (group, *group.jobs[:_TASKS_FOR_NAME_WIDTH])
-        self.name_width = _longest(row.title for row in named)
+            named += group.jobs[:_TASKS_FOR_NAME_WIDTH]
+        self.name_width = max(self.run_name_width, _longest(row.title for row in named))
 
 
 def _group_name(job: Job, fold_series: bool) -> str | None:

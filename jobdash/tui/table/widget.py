@@ -150,7 +150,7 @@ class JobTable(ScrollingWidget):
         names, now = list(map(self._name_of, self.on_screen)), int(time.time())
         short = shortened_apart(names, self._layout.columns.get("name", 1000))
         named = zip(self.on_screen, names, strict=True)
-        lines = [self._line(row, short.get(name, name), now) for row, name in named]
+        lines = [self._line(row, short[name], now) for row, name in named]
         at = self._cursor - self._top
         lines[at] = self.under_cursor(fit(lines[at], width))
         return [self._title_line(width), *lines]

@@ -27,9 +27,26 @@ def test_a_label_has_the_arguments_that_differ_and_no_secret(wanted):
 def test_long_names_are_shortened_where_they_are_alike():
     names = [f"llama-7b-finetune-wikipedia-seed{n}" for n in (0, 1)]
     assert sorted(shortened_apart([*names, "eval"], 14).values()) == [
+        "eval",
         "llama-7b…seed0",
         "llama-7b…seed1",
     ]
+
+
+@pytest.mark.parametrize(
+    ("form", "width", "last"),
+    [
+        ("lr={} seed={}", 15, "lr=0.001 seed=1"),
+        ("lr={} seed={}", 13, "lr=0.001 se=1"),
+        ("lr={} seed={}", 10, "0.001 1"),
+        ("sweep --model vit --lr {} --seed {}", 15, "lr=0.001 seed=1"),
+    ],
+)
+def test_a_sweeps_labels_keep_every_value_that_differs(form, width, last):
+    labels = [form.format(lr, seed) for lr in (0.1, 0.01, 0.001) for seed in (0, 1)]
+    short = shortened_apart(labels, width)
+    assert short[labels[-1]] == last
+    assert len({each[:width] for each in short.values()}) == len(labels)
 
 
 def test_only_plain_inputs_make_a_label():

@@ -77,7 +77,7 @@ async def test_the_dashboard_tells_of_a_first_failure(tmp_path, monkeypatch):
         async with dashboard() as user:
             await user.sees("0/2")
             (tmp_path / "go1").touch()
-            await user.sees(r"✗ sweep \(local:sweep\): label 1 \(.*KeyError: 7; 1 still to end")
+            await user.sees(r"✗ local:sweep: label 1 \(.*KeyError: 7; 1 still to end")
     finally:
         jobdash("cancel", "local:sweep", "--yes")
 
@@ -147,7 +147,7 @@ def test_a_message_that_is_too_long_blocks_nothing(watch, start, webhook):  # no
         fail(f"job{number}", f"ValueError: {'a long story ' * 15}")
     jobdash("wait", "--filter", "job", status=1)
     start("watch")
-    until(lambda: all(f"job{number} (" in str(webhook.lines) for number in range(7)))
+    until(lambda: all(f"local:job{number}: " in str(webhook.lines) for number in range(7)))
     fail("later")
     until(lambda: any("later" in line for line in webhook.lines))
 
@@ -169,7 +169,7 @@ def test_a_corrected_clock_silences_nothing(watch, start, webhook, tmp_path, mon
     watcher = watch()
     flag.unlink()
     fail("after")
-    until(lambda: "Sent to address 1 (json://…): after" in watcher.shown)
+    until(lambda: "Sent to address 1 (json://…): local:after" in watcher.shown)
     watcher.end()
     fail("unwatched")
     start("watch")

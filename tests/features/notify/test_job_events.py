@@ -62,14 +62,14 @@ def test_a_job_that_can_never_start_says_why():
     assert lines(stuck) == ["eval (hpc:9): can never start, dependency failed"]
     [ending] = JobEventFinder().find([stuck], 100, NOW)
     assert ending.kind is EventKind.FAILED
-    notice = ending_notice(Ended([ending.selection], bell=False))
+    notice = ending_notice(Ended([ending.selection], bell=False), {})
     assert notice == ("✗ hpc:9 eval: can never start, dependency failed", "error")
 
 
 def test_the_notice_of_a_cancelled_job_does_not_say_why_it_had_waited():
     cancelled = job("9", "cancelled", name="eval", reason="Priority", ended=200)
     [ending] = JobEventFinder().find([cancelled], 100, NOW)
-    assert ending_notice(Ended([ending.selection], bell=False)).text.endswith("eval: cancelled")
+    assert ending_notice(Ended([ending.selection], bell=False), {}).text.endswith("eval: cancelled")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,110 @@
+"""What a job ran: its command and, for a run that jobdash submitted, its code and environment."""
+
+import asyncio
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.run_folders.folders import RunFolders
+from jobdash.cluster.run_folders.manifest import Code, Manifest, StoredRun, WorkKind
+from jobdash.errors import JobdashError, UnreachableError
+from jobdash.model.job import Job, Selection
+from jobdash.model.tag import Tag
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Provenance:
+    """What some jobs ran. What is not known is None."""
+
+    line: str | None = None
+    """The command as text, as far as it is known."""
+    words: Sequence[str] | None = None
+    """The command's words, if it is certain where each one ends."""
+    lacks_arguments: bool = False
+    """Whether `line` is only a script's name."""
+    code: Code | None = None
+    environment: str | None = None
+    before_restart: bool = False
+    """Whether some of the jobs predate the run's last restart, which may have sent new `code`."""
+
+
+async def provenance_of(cluster: Cluster, selection: Selection) -> Provenance:
+    """Return what the jobs ran. For a run this reads its folder, once for each attempt."""
+    jobs = selection.jobs
+    first = next((job for job in jobs if job.count), jobs[0])
+    if not (first.tag and first.run):
+        if selection.is_group and (first.series or first.arguments):
+            return Provenance()  # Each job has a command of its own.
+        return Provenance(line=first.command, words=_recorded_words(cluster, first))
+    run = await cluster.service(RunCache).run_of(first.tag, selection)
+    return _of_run(run, jobs) if run else Provenance()
+
+
+def _recorded_words(cluster: Cluster, job: Job) -> list[str] | None:
+    """Return the program and arguments in the scheduler's record, unless quoting may be lost."""
+    program, arguments, *_ = cluster.context.scheduler.queue.invocation(job)
+    # In a stored command line, `a b` may have been one word or two.
+    has_lost_quotes = job.arguments is None and " " in arguments
+    if not (job.command and program) or has_lost_quotes or {"'", '"'} & {*arguments}:
+        return None
+    return [program, *arguments.split()]
+
+
+def _of_run(run: StoredRun, jobs: Sequence[Job]) -> Provenance:
+    manifest = run.manifest
+    words = manifest.command or _words_in_format_1(manifest)
+    latest = {batch.token for record in run.submits[-1:] for batch in record.batches}
+    return Provenance(
+        line=shlex.join(words) if words else manifest.summary.partition("\n")[0] or None,
+        words=words,
+        lacks_arguments=not words,
+        code=manifest.code,
+        environment=manifest.project.environment if manifest.project else None,
+        before_restart=any(job.tag and job.tag.token not in latest for job in jobs),
+    )
+
+
+def _words_in_format_1(manifest: Manifest) -> list[str] | None:
+    """Return the command of a manifest that has no `command`; None for a script or a function."""
+    is_command = manifest.kind in (WorkKind.JOB, WorkKind.COMMAND)
+    # For a script, `summary` is the file's name and `about` is its text.
+    if is_command and manifest.summary == manifest.about[:200]:
+        with suppress(ValueError):
+            return shlex.split(manifest.about)
+    return None
+
+
+class RunCache:
+    """The runs that were read from one cluster. A restart may change a run's manifest."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._folders, self._shell = RunFolders(cluster.context), cluster.context.shell
+        self._reads: dict[str, asyncio.Task[StoredRun | None]] = {}
+        self._attempts: dict[str, set[object]] = defaultdict(set)
+        """The attempts that were known when each run was last read."""
+
+    async def run_of(self, tag: Tag, selection: Selection) -> StoredRun | None:
+        """Return the tag's run, or None if it cannot be read. A new attempt has it read again."""
+        name = tag.run or ""
+        attempts: set[object] = {(job.batch, job.requeues) for job in selection.jobs}
+        attempts |= {job.attempt for job in selection.earlier}
+        if not attempts <= self._attempts[name]:
+            self._attempts[name] |= attempts
+            self._reads[name] = self._shell.host.start(self._read(name))
+        # The dashboard cancels its load whenever the row changes. The next load takes this over.
+        run = await asyncio.shield(self._reads[name])
+        # Another user's run, or a deleted one, may have the same name.
+        return run if run and run.manifest.created == tag.created else None
+
+    async def _read(self, name: str) -> StoredRun | None:
+        try:
+            await self._shell.hung.require({await self._folders.path_of(name)})
+            return await self._folders.find(name)
+        except UnreachableError:
+            self._attempts.pop(name, None)  # So that the next look tries again.
+        except JobdashError:
+            pass  # A damaged run is reported by the commands that need it.
+        return None
