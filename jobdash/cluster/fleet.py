@@ -127,10 +127,14 @@ class Fleet:
         return None
 
     async def cluster(self, name: str | None) -> Cluster:
-        """Return the cluster of this name or, with no name, the only one."""
+        """Return the cluster of this name or, with no name, the default or the only one."""
+        name = self.config.default_cluster if name is None else name
         if name is None:
             if len(self.main_entries) > 1:
-                raise UsageError(f"Name the cluster to use: {', '.join(self.entries)}.")
+                raise UsageError(
+                    f"Name the cluster to use: {', '.join(self.entries)}. "
+                    "Or set `default_cluster` at the top of the config."
+                )
             name = self.main_entries[0]
         if entry := self.entry_of(name):
             for cluster in await self.open(entry):

@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
-from jobdash.config.models import FORMAT, LOCAL, ClusterConfig, Config
+from jobdash.config.models import FORMAT, LOCAL, ClusterConfig, Config, ProjectConfig
 from jobdash.errors import UsageError
 from jobdash.options import Options, cache_dir
 
-_T = TypeVar("_T", Config, ClusterConfig)
+_T = TypeVar("_T", Config, ClusterConfig, ProjectConfig)
 
 _MAX_BYTES = 2**20
 
@@ -29,10 +29,16 @@ def load_config(options: Options) -> Config:
         file = str(options.ssh_config)
         clusters = {name: replace(each, ssh_config=file) for name, each in clusters.items()}
     ui = replace(config.ui, read_only=config.ui.read_only or options.read_only)
-    return replace(config, clusters=clusters, ui=ui)
+    default = None if options.hosts else config.default_cluster
+    return replace(config, clusters=clusters, ui=ui, default_cluster=default)
 
 
 def read_config(path: Path) -> Config:
+    return checked(Config, read_toml(path), str(path))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Read a config or a project's settings. Refuse one whose `version` is too new."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_MAX_BYTES + 1)
@@ -55,7 +61,7 @@ def read_config(path: Path) -> Config:
         raise UsageError(
             f"{path} is in format {version}, but this jobdash reads {FORMAT}. Upgrade jobdash."
         )
-    return checked(Config, table, str(path))
+    return table
 
 
 def checked(kind: type[_T], table: Mapping[str, Any], source: str = "") -> _T:

@@ -30,17 +30,35 @@ class Table:
                 vars(self)[name] = float(value)
 
 
-# A cluster's `defaults` table: what `submit` and `map` ask for where the user does not say.
-Defaults: Any = make_dataclass(
-    "Defaults",
-    [
-        *((name, str | int | None, None) for name in resources_for("submit")),
-        ("options", tuple[str, ...], ()),
-    ],
+_ResourceKeys: Any = make_dataclass(
+    "ResourceKeys",
+    [(name, str | int | None, None) for name in resources_for("submit")],
     bases=(Table,),
     frozen=True,
     kw_only=True,
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Defaults(_ResourceKeys):  # type: ignore[misc]
+    """A cluster's `defaults`: what `submit` and `map` ask for where the user does not say."""
+
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectConfig(_ResourceKeys):  # type: ignore[misc]
+    """A project's `jobdash.toml` or `[tool.jobdash]`, which also has the keys of the resources.
+
+    The file comes with the project, so no key may make this machine run or reach anything.
+    """
+
+    version: int = FORMAT
+    cluster: str | None = None
+    shared: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    environment: str | None = None
+    job_setup: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +84,7 @@ class ClusterConfig(Table):
     python: str = "python3"
     matlab: str | None = None
     job_setup: str | None = None
-    defaults: Any = Defaults()  # noqa: RUF009 - it is frozen
+    defaults: Defaults = Defaults()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +118,7 @@ class Config(Table):
     """The whole config file."""
 
     version: int = FORMAT
+    default_cluster: str | None = None
     clusters: dict[str, ClusterConfig] = field(default_factory=dict)
     ui: UiConfig = UiConfig()
     notify: NotifyConfig = NotifyConfig()

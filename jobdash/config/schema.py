@@ -25,6 +25,7 @@ from jobdash.config.models import (
     Config,
     Defaults,
     NotifyConfig,
+    ProjectConfig,
     Table,
     UiConfig,
 )
@@ -34,7 +35,7 @@ from jobdash.model.request import resources_for
 from jobdash.model.text import nearest_or_all
 from jobdash.model.units import parse_duration
 
-_T = TypeVar("_T", Config, ClusterConfig)
+_T = TypeVar("_T", Config, ClusterConfig, ProjectConfig)
 
 
 def _checked(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -144,13 +145,17 @@ def _local_is_this_machine(config: Config) -> Config:
     return config
 
 
-_DEFAULTS = _table(
-    Defaults,
-    options=_Words,
-    **{
-        name: Annotated[int | str, _NumberOrText, _readable_by(each.parse)]
-        for name, each in resources_for("submit").items()
-    },
+_RESOURCES = {
+    name: Annotated[int | str, _NumberOrText, _readable_by(each.parse)]
+    for name, each in resources_for("submit").items()
+}
+_DEFAULTS = _table(Defaults, options=_Words, **_RESOURCES)
+_PROJECT = _table(
+    ProjectConfig,
+    shared=_Words,
+    exclude=_Words,
+    environment=Annotated[str, AfterValidator(str.lower)] | None,
+    **_RESOURCES,
 )
 _CLUSTER = _table(
     ClusterConfig,
@@ -184,7 +189,7 @@ _CONFIG = _table(
     notify=_NOTIFY,
     keys=Annotated[dict[str, str], AfterValidator(_checked(keymap.check_keys))],
 )
-_MODELS = {Config: _CONFIG, ClusterConfig: _CLUSTER}
+_MODELS = {Config: _CONFIG, ClusterConfig: _CLUSTER, ProjectConfig: _PROJECT}
 
 
 def validate(kind: type[_T], table: Mapping[str, Any], source: str) -> _T:

@@ -1,6 +1,8 @@
 """Uploading or downloading many files in one round trip, as a tar stream."""
 
 import asyncio
+import hashlib
+from dataclasses import dataclass
 import shutil
 import sys
 import tarfile
@@ -15,8 +17,27 @@ from jobdash.transport.lane import Completed, Payload
 from jobdash.transport.shell import Shell
 from jobdash.transport.shell_file import ShellFile
 
-Content = bytes | Path | None
-"""A file's bytes, a file on this machine, or None for a folder."""
+DIGEST_LENGTH = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A symbolic link."""
+
+    target: str
+
+
+@dataclass(frozen=True, slots=True)
+class Hashed:
+    """A file on this machine that is sent only if it still has this content."""
+
+    path: Path
+    digest: str
+    """The first `DIGEST_LENGTH` digits of its SHA-256."""
+
+
+Content = bytes | Path | Hashed | Link | None
+"""A file's bytes, a file on this machine, a link, or None for a folder."""
 OnProgress = Callable[[int, int], None]
 """Called with the bytes sent so far, and the total."""
 
@@ -106,12 +127,15 @@ def _member(name: str, content: Content) -> tuple[bytes, int, Content]:
     """Return a file's tar header, size and content."""
     info = tarfile.TarInfo(name)
     info.mtime, info.mode = int(time.time()), 0o700
-    if isinstance(content, Path):
-        with reading(content):
-            status, runs = content.stat(), is_program(content)
+    if isinstance(content, Path | Hashed):
+        path = content if isinstance(content, Path) else content.path
+        with reading(path):
+            status, runs = path.stat(), is_program(path)
         info.size, info.mtime = status.st_size, int(status.st_mtime)
         info.mode = status.st_mode & (0o777 if _HAS_RUN_BITS else 0o644)
         info.mode |= 0o700 if runs else 0o600
+    elif isinstance(content, Link):
+        info.type, info.linkname = tarfile.SYMTYPE, content.target
     elif content is None:
         info.type = tarfile.DIRTYPE
     else:
@@ -126,7 +150,9 @@ def _parts(members: list[tuple[bytes, int, Content]]) -> Iterator[bytes]:
         yield header
         if isinstance(content, Path):
             yield from _read(content, size)
-        elif content:
+        elif isinstance(content, Hashed):
+            yield from _read_hashed(content, size)
+        elif isinstance(content, bytes):
             yield from (content[at : at + _CHUNK] for at in range(0, size, _CHUNK))
         yield bytes(_padded(size) - size)
     yield bytes(2 * tarfile.BLOCKSIZE)
@@ -137,9 +163,22 @@ def _read(path: Path, size: int) -> Iterator[bytes]:
         while size:
             chunk = file.read(min(size, _CHUNK))
             if not chunk:
-                raise JobdashError(f"{path} changed while it was being sent. Submit again.")
+                raise _changed(path)
             size -= len(chunk)
             yield chunk
+
+
+def _read_hashed(file: Hashed, size: int) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    for chunk in _read(file.path, size):
+        digest.update(chunk)
+        yield chunk
+    if not digest.hexdigest().startswith(file.digest):
+        raise _changed(file.path)
+
+
+def _changed(path: Path) -> JobdashError:
+    return JobdashError(f"{path} changed while it was being sent. Try again.")
 
 
 def _padded(size: int) -> int:

@@ -7,63 +7,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from jobdash.errors import UsageError, reading
+from jobdash.features.project.left_out import KEPT_FOLDER, NEVER_SENT, Reason, describe_left_out, reason_to_leave_out
 from jobdash.model.patterns import check_patterns, matcher
 from jobdash.model.text import list_some
 
 Entries = dict[str, Path | None]
 """Local files by their path in the destination. None stands for a folder."""
 
-KEPT_FOLDER = ".jobdash-kept"
-"""The subfolder of a work folder for backups of the user's files that jobdash replaces.
-
-It is hidden, and away from the originals, so that no job's `data/*` picks up a backup.
-"""
-# No job needs these, so they are left out silently.
-_NEVER_SENT = frozenset({".git", "__pycache__", KEPT_FOLDER})
-_is_secret_name = matcher(
-    [
-        *(".env", ".env.*", "*.env", ".envrc"),
-        *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".secrets"),
-        *(".netrc", "_netrc", ".pgpass", ".pypirc", ".npmrc", ".git-credentials", ".s3cfg"),
-        *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"),
-        *("*.p12", "*.pfx", "*.ppk", "*.keytab", "x509up_u*"),
-        *("credentials", "credentials.json", "client_secret*.json", "kaggle.json", "rclone.conf"),
-        *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml"),
-    ]
-)
-_is_template_name = matcher(["*.example", "*.sample", "*.template"])
-_ENVIRONMENT_NAMES = frozenset({".venv", "venv", ".tox", ".nox", ".pixi"})
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-# Simulation codes name their input decks `.key` too, but those are larger than any key.
-_KEY_SUFFIXES = (".pem", ".key")
-_LARGEST_KEY_BYTES = 2**14
-_PRIVATE_KEY = re.compile(rb'(?:^|"private_key":\s*")-----BEGIN [A-Z ]*PRIVATE KEY', re.MULTILINE)
 
 
 def new_kept_folder(name: str) -> str:
     """Return a new backup folder's path for the run or job `name`, relative to its work folder."""
     return f"{KEPT_FOLDER}/{name}-{secrets.token_hex(3)}"
-
-
-def _reason_to_leave_out(entry: os.DirEntry[str]) -> str | None:
-    """Return why this file or folder stays on this machine; None if it may be sent."""
-    name = entry.name.lower()
-    if entry.is_dir() and (
-        name in _ENVIRONMENT_NAMES or any(Path(entry, mark).exists() for mark in _ENVIRONMENT_MARKS)
-    ):
-        return "environments"
-    if _is_secret_name(name) and not _is_template_name(name):
-        return "secrets"
-    is_small_file = entry.is_file() and entry.stat().st_size <= _LARGEST_KEY_BYTES
-    if is_small_file and (name.endswith(_KEY_SUFFIXES) or _holds_private_key(entry.path)):
-        return "secrets"
-    return None
-
-
-def _holds_private_key(path: str) -> bool:
-    content = Path(path).read_bytes()
-    # The plain search rules out nearly every file, about 30 times as fast as the pattern.
-    return b"PRIVATE KEY" in content and bool(_PRIVATE_KEY.search(content))
 
 
 class Uploads:
@@ -74,7 +29,7 @@ class Uploads:
         self.roots: dict[str, Entries] = {}
         """For each file or folder that was added, by destination path: it and all that it holds."""
         self._excluded = matcher(exclude)
-        self._left_out: dict[str, str] = {}
+        self._left_out: dict[str, Reason] = {}
 
     def add(self, path: Path, name: str | None = None) -> None:
         """Add a file or folder that the user named, even a secret file or a virtual environment.
@@ -112,24 +67,15 @@ class Uploads:
 
     def describe_left_out(self) -> str | None:
         """Return a message naming the secret files and virtual environments skipped, if any."""
-        parts = []
-        for reason in ("secrets", "environments"):
-            names = [
-                n for n, why in self._left_out.items() if why == reason and n not in self.roots
-            ]
-            if names:
-                parts.append(f"{reason} ({list_some(names, most=5)})")
-        if not parts:
-            return None
-        return f"Left out {' and '.join(parts)}. To send one, name it with --upload."
+        return describe_left_out({k: v for k, v in self._left_out.items() if k not in self.roots})
 
     def _children(self, folder: Path, prefix: str) -> Iterator[tuple[Path, str]]:
         for child in sorted(os.scandir(folder), key=lambda child: child.name):
             name = prefix + child.name
-            if child.name in _NEVER_SENT or self._excluded(name):
+            if child.name in NEVER_SENT or self._excluded(name):
                 continue
             with reading(child.path):
-                reason = _reason_to_leave_out(child)
+                reason = reason_to_leave_out(Path(child))
             if reason:
                 self._left_out[name] = reason
             else:
