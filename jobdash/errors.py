@@ -47,6 +47,13 @@ class LargeUploadError(NeedsConsentError):
     LIMIT_BYTES = 500 * 2**20
 
 
+class HomeUploadError(NeedsConsentError):
+    """The project that would be sent is the user's home folder, or holds it."""
+
+    def __init__(self, root: object) -> None:
+        super().__init__(f"That would send all of {root}, with your home folder's files.")
+
+
 class UnknownJobError(JobdashError):
     """No job, group or run has that ref."""
 

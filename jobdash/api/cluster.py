@@ -4,13 +4,13 @@ import atexit
 import concurrent.futures
 import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from jobdash.api.executor import ClusterExecutor
 from jobdash.api.loop import Loop
-from jobdash.api.run import Run, warn
+from jobdash.api.run import WARNINGS, Run
 from jobdash.api.types import AnyPath, Job, Settings, public_job
 from jobdash.cluster.fleet import Fleet
 from jobdash.errors import UsageError
@@ -72,7 +72,7 @@ class Cluster:
         """Submit one job: a function, a script or submit file, a command, or a line of shell."""
         check_setting_names(settings)
         if callable(work):
-            return self._start(self._pack(work, [(args, {})]), settings)
+            return self._start(self._pack(settings, work, [(args, {})]), settings)
         more = [str(each) for each in args]
         if isinstance(work, os.PathLike) or (isinstance(work, str) and os.path.isfile(work)):
             return self._start(local_script(Path(work), more), settings)
@@ -91,7 +91,7 @@ class Cluster:
         calls: list[Call] = [(args, {}) for args in at_most(zip(*iterables, strict=False))]
         if not calls:
             raise UsageError("There are no inputs to map over. Pass at least one.")
-        return self._start(self._pack(function, calls), settings)
+        return self._start(self._pack(settings, function, calls), settings)
 
     def run(self, name: str) -> Run:
         """Return an existing run by its name or ref, wherever it was submitted from."""
@@ -104,17 +104,20 @@ class Cluster:
         Calls that are submitted together become one run, which is deleted if all succeed.
         """
         check_setting_names(settings)
-        return ClusterExecutor(self._loop, self._core, self._pack, settings)
+        return ClusterExecutor(self._loop, self._core, partial(self._pack, settings), settings)
 
     @cached_property
     def _python(self) -> Version | None:
         return self._loop.call(python_version(self._core))
 
-    def _pack(self, function: Callable[..., Any], calls: Sequence[Call]) -> Work:
-        return LiveFunction(function, calls, self._python)
+    def _pack(
+        self, settings: Settings, function: Callable[..., Any], calls: Sequence[Call]
+    ) -> Work:
+        # A project's environment may bring another Python, whose version is not known yet.
+        return LiveFunction(function, calls, None if settings.get("project") else self._python)
 
     def _start(self, work: Work, settings: Settings) -> Run:
-        name = self._loop.call(submit_run(self._core, Request.of(work, **settings), on_note=warn))
+        name = self._loop.call(submit_run(self._core, Request.of(work, **settings), WARNINGS))
         return Run(self._loop, self._core, name)
 
 

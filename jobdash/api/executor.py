@@ -13,7 +13,7 @@ from types import BuiltinMethodType, MethodType
 from typing import Any, Literal, TypeVar
 
 from jobdash.api.loop import BackgroundThread, Loop
-from jobdash.api.run import exact_value, failure_of, original_error, warn
+from jobdash.api.run import WARNINGS, exact_value, failure_of, original_error, warn
 from jobdash.api.types import Settings
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.manifest import StoredRun
@@ -163,9 +163,7 @@ class ClusterExecutor(Executor):
             return
         if stem := settings.get("name"):
             settings = {**settings, "name": f"{stem}-{secrets.token_hex(3)}"}
-        name = self._loop.call(
-            submit_run(self._cluster, Request.of(work, **settings), on_note=warn)
-        )
+        name = self._loop.call(submit_run(self._cluster, Request.of(work, **settings), WARNINGS))
         run = self._loop.call(require_run(self._cluster, name))
         _Follower(self._loop, self._cluster, run, tasks).follow()
 

@@ -18,6 +18,7 @@ from jobdash.features.restart.execute import carry_out
 from jobdash.features.restart.planner import plan_restart
 from jobdash.features.restart.retry import wait_and_retry
 from jobdash.features.runs.cleanup import RunCleaner
+from jobdash.features.runs.listener import Listener
 from jobdash.features.runs.listing import require_run
 from jobdash.features.runs.request import environment
 from jobdash.features.runs.results import Value, read_values
@@ -32,6 +33,9 @@ from jobdash.present.labels import note
 def warn(note: str) -> None:
     """Pass a note on to the user as a `UserWarning`, which Python and notebooks show."""
     warnings.warn(f"jobdash: {printable(note)}", stacklevel=2)
+
+
+WARNINGS = Listener(on_note=warn)
 
 
 class TaskError(JobdashError):
@@ -106,8 +110,12 @@ class Run:
         qos: str | None = None,
         avoid: str | None = None,
         env: Mapping[str, str] | str | Sequence[str] | None = None,
+        edited: bool = False,
     ) -> int:
-        """Restart the failed and cancelled jobs, and return how many. `mem="2x"` doubles memory."""
+        """Restart the failed and cancelled jobs, and return how many.
+
+        `mem="2x"` doubles the memory. `edited` sends the run's files as they are now.
+        """
         change = Change(
             mem=mem,
             time=time,
@@ -119,8 +127,12 @@ class Run:
             env=environment(env),
         )
         plan = self._loop.call(
-            plan_restart(self._cluster, [self._select()], change, cancelled=True)
+            plan_restart(self._cluster, [self._select()], change, cancelled=True, listener=WARNINGS)
         )
+        if edited:
+            plan = plan.with_edited()
+        elif plan.has_edited:
+            warn(f"Your files have changed, and {self.ref} runs the old ones. See `edited=True`.")
         return _count_done("restart", self._loop.call(carry_out(self._cluster, plan)))
 
     def cancel(self) -> int:
@@ -182,12 +194,11 @@ async def failure_of(
     """Build the error for a run that did not succeed, with the first failure's details."""
     manifest = run.manifest
     if failed:
-        first = failed[0]
+        first, inputs = failed[0], plural(len(manifest.inputs), "input")
         slot = first.number // manifest.per_job
         jobs = [j for j in selection.jobs if j.index == slot or any(slot in s for s in j.spans)]
         head = (
-            f"{len(failed):,} of {plural(manifest.count, 'input')} of {selection.ref} did not "
-            f"succeed. Input {first.number}:"
+            f"{len(failed):,} of {inputs} of {selection.ref} did not succeed. Input {first.number}:"
         )
     else:
         first = Value(0)

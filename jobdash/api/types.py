@@ -67,6 +67,7 @@ class Settings(TypedDict, total=False):
     """
 
     name: str | None
+    project: bool
     mem: PerInput
     time: PerInput
     cpus: PerInput

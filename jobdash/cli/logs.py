@@ -1,13 +1,12 @@
 """`logs`: print or follow a job's log."""
 
-import sys
-
 import click
 
-from jobdash.cli.common.runtime import err, out, warn, with_fleet
+from jobdash.cli.common.following import log_printer
+from jobdash.cli.common.runtime import err, with_fleet
 from jobdash.cluster.fleet import Fleet
 from jobdash.errors import UsageError
-from jobdash.features.logs.tail import Printer, Tail, end_of_stderr
+from jobdash.features.logs.tail import Tail, end_of_stderr
 from jobdash.features.notify.wording import describe_ending, describe_failure, read_findings
 from jobdash.features.why.findings import failure_order, failures
 from jobdash.model.job import Stream
@@ -43,10 +42,7 @@ async def command(
     stream = Stream.STDERR if stderr else Stream.EVENTS if events else Stream.STDOUT
     cluster, selection = await fleet.resolve(ref)
     tail = Tail(cluster, selection, stream, attempt)
-    is_terminal = sys.stdout.isatty() and not out.is_dumb_terminal
-    printer = Printer(
-        _write, warn, is_terminal=is_terminal, colour=is_terminal and not out.no_color
-    )
+    printer = log_printer()
     await tail.print(printer, lines, follow=follow)
     if follow and (failed := failures(tail.jobs)):
         job = min(failed, key=failure_order)
@@ -60,8 +56,3 @@ async def command(
             told = f"{selection.ref}: {describe_ending(job, finding)}"
         printer.warn(f"{told.rstrip('.')}. See `jobdash why {selection.words}`.")
     return 1 if printer.report_absences(selection.ref) else 0
-
-
-def _write(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "replace"))
-    sys.stdout.buffer.flush()

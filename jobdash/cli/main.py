@@ -54,9 +54,11 @@ _SECTIONS = {
         "fetch": "Bring logs and results home.",
     },
     "Submit": {
+        "run": "Send this project, run a command in it, and follow it.",
         "submit": "Submit a script or a command.",
         "map": "Run a command or function on many inputs.",
         "runs": "List the runs that jobdash submitted.",
+        "diff": "Show how two runs differ: command, request and code.",
         "results": "Print a run's values in input order.",
         "clean": "Delete old runs from the cluster.",
         "matlab-path": "Print the folder to addpath in MATLAB.",
@@ -73,7 +75,7 @@ _SHARED_MODULES = {
     **dict.fromkeys(("restart", "rerun"), "restart"),
     **dict.fromkeys(("cancel", "hold", "release", "edit"), "control"),
     **dict.fromkeys(("submit", "map"), "submit"),
-    **dict.fromkeys(("runs", "results", "clean"), "runs"),
+    **dict.fromkeys(("runs", "diff", "results", "clean"), "runs"),
 }
 
 

@@ -26,7 +26,9 @@ from jobdash.features.matlab.session import Reply
 from jobdash.features.matlab.work import Asked, FunctionNotFoundError, SessionCalls
 from jobdash.features.restart.retry import wait_and_retry
 from jobdash.features.runs.cleanup import RunCleaner
-from jobdash.features.runs.create import describe_run, submit_run
+from jobdash.features.runs.create import choose_cluster, submit_run
+from jobdash.features.runs.dry_run import describe_run
+from jobdash.features.runs.listener import Listener
 from jobdash.features.runs.listing import resolve_run
 from jobdash.features.runs.request import Request
 from jobdash.model.job import Selection, State, overall_state
@@ -41,7 +43,7 @@ class UnknownOptionError(UsageError):
     """MATLAB gave an option that the command has no flag for."""
 
 
-_WORK_FLAGS = ("words", "inputs", "form", "header", "numbers", "python", "matlab")
+_WORK_FLAGS = ("words", "inputs", "form", "header", "numbers", "grid", "python", "matlab")
 _RESULTS_OPTIONS = click.Command("results", params=[click.Option(["--collect"], is_flag=True)])
 _IDENTIFIERS: dict[type[Exception], str] = {
     UnknownOptionError: "unknownOption",
@@ -124,17 +126,20 @@ async def _answer(fleet: Fleet, folder: Path, asked: Asked) -> Reply:
 async def _submit(fleet: Fleet, folder: Path, asked: Asked) -> Reply:
     given = _map_options(asked)
     settings = session.call_settings(asked, given)
-    name, wait, dry_run = map(given.pop, ("cluster", "wait", "dry_run"))
+    name, wait, dry_run, verbose = map(given.pop, ("cluster", "wait", "dry_run", "verbose"))
     del given["debug"], given["nargout"], given["licences"]
-    has_code = bool(given["path"] or given["upload"])
+    has_code = bool(given["path"] or given["upload"] or given["project"])
     work = SessionCalls(folder, asked, settings, cluster_has_code=has_code)
     request = Request.of(work, **given)
-    cluster = await fleet.cluster(name)
+    cluster = await choose_cluster(fleet, name, request)
     if dry_run:
-        click.echo(printable(await describe_run(cluster, request)), nl=False)
+        click.echo(printable(await describe_run(cluster, request, verbose=verbose)), nl=False)
         return {"ref": ""}
     sent = [0]
-    run = await submit_run(cluster, request, lambda done, _: sent.append(done), warn)
+    listener = Listener(
+        on_note=warn, on_stage=click.echo, on_upload=lambda done, _: sent.append(done)
+    )
+    run = await submit_run(cluster, request, listener)
     ref = f"{cluster.name}:{run}"
     click.echo(f"{ref}: sent {plural(work.count, 'call')} and {format_size(sent[-1])} of files.")
     returned = settings.collect_outputs if settings.collects else settings.outputs

@@ -5,11 +5,13 @@ from typing import Any
 
 import click
 
+from jobdash.cli.common.following import follow_jobs
 from jobdash.cli.common.runtime import WordsAfterDashes, changing, confirm, err, out, with_fleet
+from jobdash.cli.common.sending import Sending
 from jobdash.cli.common.targets import choose, takes_amendments, takes_targets, tell
 from jobdash.cluster.attempts import task_order
 from jobdash.cluster.fleet import Fleet
-from jobdash.errors import JobdashError
+from jobdash.errors import JobdashError, UsageError
 from jobdash.features.restart.execute import carry_out, new_ids
 from jobdash.features.restart.layout import render_plan
 from jobdash.features.restart.planner import Override, RestartPlan, plan_rerun, plan_restart
@@ -20,9 +22,14 @@ from jobdash.model.request import Change, variables
 from jobdash.model.text import plural
 from jobdash.model.words import describe_counts
 
+_follow_option = click.option(
+    "-f", "--follow", is_flag=True, help="Then follow the output until the end, as `run` does."
+)
+
 
 @click.command(
-    epilog="\b\nExample:\n  jobdash restart hpc:4711 --cause out_of_memory --mem 2x",
+    epilog="\b\nExamples:\n  jobdash restart hpc:4711 --cause out_of_memory --mem 2x\n"
+    "  jobdash restart hpc:train-7 --edited -f",
 )
 @takes_targets
 @takes_amendments
@@ -34,6 +41,7 @@ from jobdash.model.words import describe_counts
     help="Only what failed for this cause, such as timeout. Repeatable.",
 )
 @click.option("--cancelled", is_flag=True, help="Also a group's cancelled tasks.")
+@_follow_option
 @changing
 @with_fleet
 async def restart(
@@ -45,6 +53,7 @@ async def restart(
     env: tuple[str, ...],
     edited: bool,
     trust: bool,
+    follow: bool,
     yes: bool,
     dry_run: bool,
     **resources: Any,
@@ -52,11 +61,20 @@ async def restart(
     """Run again only what failed, keeping the old logs, and print the new refs."""
     change = Change(**resources, env=variables(env))
     only = [parse_cause(word) for each in causes for word in each.split(",")]
+    if follow and len(refs) != 1:
+        raise UsageError("--follow needs one ref. Name the job, array or run.")
     chosen, status = await choose(fleet, refs, filter_text, "restart")
+    shown = Sending(yes=yes)
     override = Override.ALL if trust else Override.NOTHING
     plans = {
         cluster: await plan_restart(
-            cluster, selections, change, causes=only, cancelled=cancelled, override=override
+            cluster,
+            selections,
+            change,
+            causes=only,
+            cancelled=cancelled,
+            override=override,
+            listener=shown.listener,
         )
         for cluster, selections in chosen.items()
     }
@@ -75,9 +93,12 @@ async def restart(
     confirm(f"Restart {plural(count, 'job')}{' despite the doubt' if doubted else ''}?", yes=yes)
     for cluster, plan in plans.items():
         # A user who answered the question has accepted the doubts.
-        outcomes = await carry_out(cluster, plan, trust=trust or not yes)
+        with shown:
+            outcomes = await carry_out(cluster, plan, trust=trust or not yes)
         outcomes.sort(key=lambda each: task_order(each.job))
         status = max(status, tell("restarted", outcomes, on_stdout=False))
+        if follow and new_ids(outcomes):
+            return max(status, await follow_jobs(cluster, chosen[cluster][0].id))
         for id in new_ids(outcomes):
             click.echo(f"{cluster.name}:{id}")
     if doubted and yes and not trust:
@@ -92,6 +113,7 @@ async def restart(
 )
 @click.argument("ref", metavar="REF [-- ARGS...]")
 @takes_amendments
+@_follow_option
 @changing
 @with_fleet
 async def rerun(
@@ -101,20 +123,25 @@ async def rerun(
     env: tuple[str, ...],
     edited: bool,
     trust: bool,
+    follow: bool,
     yes: bool,
     dry_run: bool,
     **resources: Any,
 ) -> int:
     """Start a new job like an earlier one, and print its ref.
 
-    The earlier job may be in any state, and is left alone. ARGS replace all its arguments.
+    The earlier job may be in any state, and is left alone. ARGS replace its program's arguments:
+    of `python -m train --lr 1`, only `--lr 1`.
     Where the new job works in the same folder, the plan names the results that are at risk.
     """
     change = Change(**resources, env=variables(env))
     fleet.require_writable("rerun")
     cluster, selection = await fleet.resolve(ref)
     override = Override.ALL if trust else Override.NOTHING
-    plan = await plan_rerun(cluster, selection, change, words, override=override)
+    shown = Sending(yes=yes)
+    plan = await plan_rerun(
+        cluster, selection, change, words, override=override, listener=shown.listener
+    )
     plan = plan.with_edited() if edited else plan
     _show([plan], dry_run=dry_run)
     if dry_run or not plan.count:
@@ -125,10 +152,15 @@ async def rerun(
         confirm("Start it despite the doubt?", yes=False, flag="--trust")
     if plan.risks_results:
         confirm("Start it, although it may write over those results?", yes=yes)
-    outcomes = await carry_out(cluster, plan, trust=True)
-    for id in new_ids(outcomes):
+    with shown:
+        outcomes = await carry_out(cluster, plan, trust=True)
+    status = tell("rerun", [each for each in outcomes if each.result is not Result.DONE])
+    ids = new_ids(outcomes)
+    if follow and len(ids) == 1 and ids[0]:
+        return max(status, await follow_jobs(cluster, ids[0]))
+    for id in ids:
         click.echo(f"{cluster.name}:{id}")
-    return tell("rerun", [each for each in outcomes if each.result is not Result.DONE])
+    return status
 
 
 def _show(plans: Collection[RestartPlan], *, dry_run: bool) -> None:
@@ -137,7 +169,7 @@ def _show(plans: Collection[RestartPlan], *, dry_run: bool) -> None:
         if plan.steps:
             (out if dry_run else err).print(render_plan(plan))
     if any(plan.has_edited for plan in plans):
-        err.print("To run the edited script instead, add --edited.")
+        err.print("To run your edited files instead, add --edited.")
 
 
 def _nothing_to_restart(jobs: list[Job], cause: str) -> str:

@@ -1,4 +1,4 @@
-"""`runs`, `results` and `clean`: the commands for what jobdash has submitted."""
+"""`runs`, `diff`, `results` and `clean`: the commands for what jobdash has submitted."""
 
 import sys
 from collections.abc import Sequence
@@ -24,7 +24,15 @@ from jobdash.cluster.run_folders.manifest import StoredRun
 from jobdash.errors import JobdashError, UsageError
 from jobdash.features.matlab.values import folder_for_large_values, save_values
 from jobdash.features.runs.cleanup import RunCleaner, parse_age, plan_clean
-from jobdash.features.runs.listing import ListedRun, list_runs, listed_run, resolve_run, runs_table
+from jobdash.features.runs.diff import compare_runs
+from jobdash.features.runs.listing import (
+    ListedRun,
+    list_runs,
+    listed_run,
+    resolve_run,
+    run_of,
+    runs_table,
+)
 from jobdash.features.runs.results import Value, read_values, value_as_text, value_warnings
 from jobdash.model.text import plural, printable
 from jobdash.model.units import format_duration
@@ -37,23 +45,35 @@ from jobdash.model.units import format_duration
 @with_fleet
 async def runs(fleet: Fleet, cluster: str | None, size: bool, as_json: bool) -> int:
     """List the runs that jobdash submitted, from any machine, with their jobs by state."""
-    found, status = await _list_all(fleet, cluster, sizes=size)
+    _, found, status = await _list_all(fleet, cluster, sizes=size)
     if as_json:
         print_json([run.as_json() for run in found])
     elif found:
         out.print(runs_table(found))
     elif not status:
-        err.print("No runs yet. `jobdash submit` and `jobdash map` make them.")
+        err.print("No runs yet. `jobdash run`, `submit` and `map` make them.")
     return status
 
 
-async def _list_all(fleet: Fleet, name: str | None, *, sizes: bool) -> tuple[list[ListedRun], int]:
-    """Return the runs of one cluster or of all, and an exit status. Warn of any problems."""
+async def _list_all(
+    fleet: Fleet, name: str | None, *, sizes: bool
+) -> tuple[list[Cluster], list[ListedRun], int]:
+    """Return (the clusters that answered, their runs, an exit status). Warn of any problems."""
     answers, failures = await fleet.each(lambda cluster: list_runs(cluster, sizes=sizes), name)
     status = warn_unreachable(failures)
     for problem in dict.fromkeys(each for _, (_, problems) in answers for each in problems):
         warn(problem)
-    return [run for _, (found, _) in answers for run in found], status
+    found = [run for _, (some, _) in answers for run in some]
+    return [cluster for cluster, _ in answers], found, status
+
+
+@click.command(epilog="\b\nExample:\n  jobdash diff hpc:train-6 hpc:train-7")
+@click.argument("first", metavar="REF")
+@click.argument("second", metavar="REF")
+@with_fleet
+async def diff(fleet: Fleet, first: str, second: str) -> None:
+    """Show how two runs differ: in their command, their request and their code."""
+    out.print(await compare_runs(await run_of(fleet, first), await run_of(fleet, second)))
 
 
 @click.command(epilog="\b\nExample:\n  jobdash results hpc:squares --json")
@@ -142,26 +162,27 @@ async def clean(
     """Delete finished runs from the cluster, with their logs and results.
 
     It first shows each run's size, and what no fetch has brought to this machine. A run stays while
-    any job works in its folder. A --workdir elsewhere is never touched.
+    any job works in its folder. A --workdir elsewhere is never touched. The environments and
+    the copies of projects that no run needs any more go too.
     """
     age, status = parse_age(older_than), 0
     if refs:
         full = (f"{cluster}:{ref}" if cluster and ":" not in ref else ref for ref in refs)
         chosen = [await listed_run(*await resolve_run(fleet, ref)) for ref in dict.fromkeys(full)]
+        clusters = [run.cluster for run in chosen]
     else:
-        found, status = await _list_all(fleet, cluster, sizes=False)
+        clusters, found, status = await _list_all(fleet, cluster, sizes=False)
         chosen = [run for run in found if run.status.ended_before(run.cluster.now() - age)]
-    if not chosen:
-        err.print(f"No run ended over {format_duration(age)} ago. Name one, or lower --older-than.")
-        return status
-    plan = await plan_clean(chosen)
+    plan = await plan_clean(chosen, clusters)
     if refs and plan.obstacles:
         raise JobdashError(" ".join(plan.obstacles))
-    for obstacle in plan.obstacles:
-        warn(obstacle)
-    if plan.runs:
+    if not chosen:
+        err.print(f"No run ended over {format_duration(age)} ago. Name one, or lower --older-than.")
+    for note in (*plan.obstacles, *plan.notes):
+        warn(note)
+    if plan.summary:
         out.print(plan.layout())
-    if plan.runs and not dry_run:
+    if plan.summary and not dry_run:
         fleet.require_writable("delete a run")
         confirm(plan.question, yes=yes)
         await plan.carry_out()

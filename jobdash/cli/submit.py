@@ -8,18 +8,23 @@ from typing import Any
 import click
 
 from jobdash.cli.common.runtime import WordsAfterDashes, err, warn, with_fleet
-from jobdash.cli.common.submit_options import deliver, request_options, send
+from jobdash.cli.common.submit_options import grid_option, request_options, send, wait_option
+from jobdash.cli.runs import print_values
+from jobdash.cli.wait import wait_with_progress
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
+from jobdash.cluster.run_folders.manifest import WorkKind
 from jobdash.config.models import LOCAL
 from jobdash.errors import UsageError
 from jobdash.features.matlab.work import MatlabFile, local_script
 from jobdash.features.runs.inputs import FORMATS, Inputs
 from jobdash.features.runs.job_script import run_here
+from jobdash.features.runs.listing import require_run
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.work.command_line import ClusterScript, Command
 from jobdash.features.runs.work.program import Work
 from jobdash.features.runs.work.python import PythonFile
+from jobdash.model.job import State, overall_state
 from jobdash.model.spans import format_spans, to_spans
 
 
@@ -30,6 +35,7 @@ from jobdash.model.spans import format_spans, to_spans
 )
 @click.argument("script", nargs=-1, metavar="(SCRIPT [ARG]... | -- COMMAND...)")
 @request_options(for_map=False)
+@wait_option
 @with_fleet
 async def submit(
     fleet: Fleet,
@@ -38,6 +44,7 @@ async def submit(
     cluster: str | None,
     wait: bool,
     dry_run: bool,
+    verbose: bool,
     **given: Any,
 ) -> int:
     """Submit a script, an HTCondor submit file or a command, and print its ref.
@@ -54,12 +61,23 @@ async def submit(
     else:
         work = _work(script, words or ())
     request = Request.of(work, **given)
-    return await _start(await fleet.cluster(cluster), request, wait=wait, dry_run=dry_run)
+    return await _finish(
+        *await send(fleet, cluster, request, dry_run=dry_run, verbose=verbose), wait
+    )
 
 
-async def _start(cluster: Cluster, request: Request, *, wait: bool, dry_run: bool) -> int:
-    name = await send(cluster, request, dry_run=dry_run)
-    return await deliver(cluster, name) if name and wait else 0
+async def _finish(cluster: Cluster, name: str | None, wait: bool) -> int:
+    """Print a new run's ref. With `wait`, also print its results, and return the exit status."""
+    if name:
+        click.echo(f"{cluster.name}:{name}")
+    if not (name and wait):
+        return 0
+    (selection,) = await wait_with_progress([(cluster, name)], retries=None)
+    succeeded = overall_state(selection.jobs) is State.COMPLETED
+    run = await require_run(cluster, name)
+    if succeeded or run.manifest.kind is not WorkKind.JOB:
+        await print_values(cluster, run)
+    return 0 if succeeded else 1
 
 
 def _work(script: tuple[str, ...], words: tuple[str, ...]) -> Work | ClusterScript:
@@ -95,6 +113,7 @@ _FILE = click.Path(path_type=Path, allow_dash=True)
     help="Whether a table's first row names the columns. If not, they are 1, 2, ...",
 )
 @click.option("--range", "numbers", metavar="A:B[:STEP]", help="Whole numbers, B included.")
+@grid_option
 @click.option("--python", metavar="FILE:FUNC", help="Call a Python function.")
 @click.option("--matlab", type=_FILE, metavar="FILE.m", help="Call a MATLAB or Octave function.")
 @click.option("--nargout", type=click.IntRange(0), metavar="N", help="Take N of its outputs.")
@@ -102,17 +121,24 @@ _FILE = click.Path(path_type=Path, allow_dash=True)
     "--license", "licences", multiple=True, metavar="NAME", help="Wait for a toolbox's licence."
 )
 @request_options(for_map=True)
+@wait_option
 @click.option("--debug", is_flag=True, help="Run the inputs on this machine, one by one.")
 @with_fleet
 async def map(
-    fleet: Fleet, cluster: str | None, wait: bool, dry_run: bool, debug: bool, **given: Any
+    fleet: Fleet,
+    cluster: str | None,
+    wait: bool,
+    dry_run: bool,
+    verbose: bool,
+    debug: bool,
+    **given: Any,
 ) -> int:
     """Run a command or a function on each input, and print the run's ref.
 
     In a command, {} is the input and {NAME} one of its columns. {NAME} also works in --mem, --time,
     --cpus, --gpus, --partition and --account.
     """
-    inputs = _inputs(*(given.pop(key) for key in ("inputs", "form", "header", "numbers")))
+    inputs = _inputs(*(given.pop(key) for key in ("inputs", "form", "header", "numbers", "grid")))
     flags = ("words", "python", "matlab", "nargout", "licences")
     work = _map_work(inputs, *(given.pop(key) for key in flags))
     if not isinstance(inputs.values, range):
@@ -120,17 +146,27 @@ async def map(
     request = Request.of(work, **given)
     if debug and not dry_run:
         return await asyncio.to_thread(_debug, request, fleet.entries[LOCAL].matlab)
-    return await _start(await fleet.cluster(cluster), request, wait=wait, dry_run=dry_run)
+    return await _finish(
+        *await send(fleet, cluster, request, dry_run=dry_run, verbose=verbose), wait
+    )
 
 
 def _inputs(
-    file: Path | None, form: str | None, header: bool | None, numbers: str | None
+    file: Path | None,
+    form: str | None,
+    header: bool | None,
+    numbers: str | None,
+    grid: tuple[str, ...],
 ) -> Inputs:
     if file is not None and numbers is None:
-        return Inputs.from_file(file, form, header)
-    if numbers is not None and file is None:
-        return Inputs.from_range(numbers)
-    raise UsageError("Give the inputs in one way: --inputs FILE, or --range A:B.")
+        base = Inputs.from_file(file, form, header)
+    elif numbers is not None and file is None:
+        base = Inputs.from_range(numbers)
+    elif grid and file is None:
+        return Inputs.from_grid(grid)
+    else:
+        raise UsageError("Give the inputs in one way: --inputs FILE, --range A:B or --grid.")
+    return Inputs.from_grid(grid, base) if grid else base
 
 
 def _map_work(

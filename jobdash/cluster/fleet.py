@@ -49,6 +49,9 @@ class Fleet:
         self.only_local = set(self.entries) == {LOCAL}
         self.main_entries = [name for name in self.entries if name != LOCAL] or [LOCAL]
         """The configured clusters' names, without the built-in `local` unless it is alone."""
+        only = None if self.main_entries[1:] else self.main_entries[0]
+        self.default_name = config.default_cluster or only
+        """The cluster to submit to if the user names none."""
         self.shells = {name: self.hosts.shell(entry) for name, entry in self.entries.items()}
         self._clusters: dict[tuple[str, str], Cluster] = {}
         self._detected: dict[str, list[str]] = {}
@@ -128,14 +131,12 @@ class Fleet:
 
     async def cluster(self, name: str | None) -> Cluster:
         """Return the cluster of this name or, with no name, the default or the only one."""
-        name = self.config.default_cluster if name is None else name
+        name = self.default_name if name is None else name
         if name is None:
-            if len(self.main_entries) > 1:
-                raise UsageError(
-                    f"Name the cluster to use: {', '.join(self.entries)}. "
-                    "Or set `default_cluster` at the top of the config."
-                )
-            name = self.main_entries[0]
+            raise UsageError(
+                f"Name the cluster to use: {', '.join(self.entries)}. "
+                "Or set `default_cluster` at the top of the config."
+            )
         if entry := self.entry_of(name):
             for cluster in await self.open(entry):
                 if cluster.name == name:

@@ -1,14 +1,16 @@
 """Uploading or downloading many files in one round trip, as a tar stream."""
 
 import asyncio
+import base64
+import gzip
 import hashlib
-from dataclasses import dataclass
 import shutil
 import sys
 import tarfile
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -43,7 +45,9 @@ OnProgress = Callable[[int, int], None]
 
 _SCRIPT = ShellFile(__file__, "archive.sh")
 _CHUNK = 2**20
+_SMALL_BYTES = 2**17
 _PATIENCE_SECONDS = 600
+_LONGEST_SECONDS = 3600
 _HAS_RUN_BITS = sys.platform != "win32"
 
 
@@ -53,6 +57,15 @@ async def send(
     """Run a script with a tar of these files on its stdin."""
     members = [_member(name, content) for name, content in files.items()]
     total = sum(len(header) + _padded(size) for header, size, _ in members) + 2 * tarfile.BLOCKSIZE
+
+    if total <= _SMALL_BYTES:
+        packed = gzip.compress(b"".join(_parts(members)), 6)
+        # A payload has to wait until the script has begun. In the script, it saves that round trip.
+        feed = f"printf %s {base64.b64encode(packed).decode()} | base64 -d | gzip -dc"
+        done = await shell.run(f"{feed} | ({script}\n)", changes=True, timeout=_LONGEST_SECONDS)
+        if on_progress:
+            on_progress(total, total)
+        return done
 
     async def chunks() -> AsyncIterator[bytes]:
         pending, sent = bytearray(), 0

@@ -62,7 +62,11 @@ class RestartStep:
     arguments: tuple[str, ...] = ()
     """The arguments that a rerun's program gets."""
     edited: RestartStep | None = None
-    """If the script's file was edited after submission, the variant that runs the edited file."""
+    """If the job's files were edited after submission, the variant that runs the edited files."""
+    cannot_edit: str | None = None
+    """Why the jobs cannot get the user's files as they are now, should the user ask for that."""
+    are_files_unchanged: bool = False
+    """True if the user's files were compared with those that were sent, and are the same."""
 
     @classmethod
     def refused(cls, jobs: Sequence[Job], why: str) -> RestartStep:
@@ -83,6 +87,14 @@ class RestartStep:
     def outcomes(self, result: Result, message: str) -> list[Outcome]:
         """Return the same outcome for each of the step's jobs."""
         return [Outcome(job, result, message) for job in self.jobs]
+
+    def as_edited(self) -> RestartStep:
+        """Return the step to take if the user asks for the files as they are now."""
+        if self.cannot_edit and not self.refusal:
+            return RestartStep.refused(self.jobs, self.cannot_edit)
+        if self.are_files_unchanged:
+            return replace(self, caveats=(*self.caveats, "Your files have not changed."))
+        return self.edited or self
 
     def with_jobs(self, jobs: Sequence[Job]) -> RestartStep:
         """Return a copy of this step with `jobs` replaced, also in its `edited` variant."""

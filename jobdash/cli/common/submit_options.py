@@ -1,38 +1,49 @@
-"""What `submit` and `map` share: their options, and sending a request."""
+"""What `run`, `submit` and `map` share: their options, and sending a request."""
 
-from dataclasses import replace
+from collections.abc import Collection
 
 import click
-from rich.progress import BarColumn, DownloadColumn, TextColumn, TransferSpeedColumn
 
-from jobdash.cli.common.progress import progress_bar
-from jobdash.cli.common.runtime import Decorator, confirm, err, stacked, warn
+from jobdash.cli.common.runtime import Decorator, err, stacked
+from jobdash.cli.common.sending import Sending
 from jobdash.cli.common.targets import resource_options
-from jobdash.cli.runs import print_values
-from jobdash.cli.wait import wait_with_progress
 from jobdash.cluster.cluster import Cluster
-from jobdash.cluster.run_folders.manifest import WorkKind
-from jobdash.errors import NeedsConsentError
-from jobdash.features.runs.create import describe_run, submit_run
-from jobdash.features.runs.listing import require_run
+from jobdash.cluster.fleet import Fleet
+from jobdash.errors import UsageError
+from jobdash.features.runs.create import choose_cluster, submit_run
+from jobdash.features.runs.dry_run import describe_run
 from jobdash.features.runs.request import SETTINGS, Request, Setting
-from jobdash.model.job import State, overall_state
 from jobdash.model.text import printable
 from jobdash.model.units import format_size
 
 
-def request_options(*, for_map: bool) -> Decorator:
-    """Return the options of `submit` or `map`, made from the tables of resources and settings."""
-    settings = {name: each for name, each in SETTINGS.items() if for_map or not each.only_map}
+def request_options(*, for_map: bool, without: Collection[str] = ()) -> Decorator:
+    """Return the options that make a request, from the tables of resources and settings."""
+    settings = {
+        name: each
+        for name, each in SETTINGS.items()
+        if (for_map or not each.only_map) and name not in without
+    }
     return stacked(
         click.option(
-            "-c", "--cluster", metavar="NAME", help="Where to run. Default: the only one."
+            "-c", "--cluster", metavar="NAME", help="Where to run, if not on the default cluster."
         ),
         resource_options("submit"),
         *(_option(name, setting) for name, setting in settings.items()),
-        click.option("--wait", is_flag=True, help="Wait, then print the results."),
-        click.option("--dry-run", is_flag=True, help="Print what would be sent, and stop."),
+        click.option("--dry-run", is_flag=True, help="Print the plan, and stop."),
+        click.option(
+            "-v", "--verbose", is_flag=True, help="With --dry-run: every file, and the wrapper."
+        ),
     )
+
+
+wait_option = click.option("--wait", is_flag=True, help="Wait, then print the results.")
+grid_option = click.option(
+    "--grid",
+    multiple=True,
+    metavar="NAME=A,B,C",
+    help="An input for each combination of these values, as {NAME}. Repeatable.",
+)
 
 
 def _option(name: str, setting: Setting) -> Decorator:
@@ -51,49 +62,18 @@ def _option(name: str, setting: Setting) -> Decorator:
     )
 
 
-async def send(cluster: Cluster, request: Request, *, dry_run: bool) -> str | None:
-    """Submit a run and print its ref. Return its name, or None for a dry run."""
+async def send(
+    fleet: Fleet, cluster_name: str | None, request: Request, *, dry_run: bool, verbose: bool
+) -> tuple[Cluster, str | None]:
+    """Submit a run, and return its cluster and its name. A dry run has no name."""
+    if verbose and not dry_run:
+        raise UsageError("--verbose shows more of the plan. Add --dry-run, or leave it out.")
+    cluster = await choose_cluster(fleet, cluster_name, request)
     if dry_run:
-        click.echo(printable(await describe_run(cluster, request)), nl=False)
-        return None
-    progress = progress_bar(
-        TextColumn("Uploading"),
-        BarColumn(20),
-        DownloadColumn(binary_units=True),
-        TransferSpeedColumn(),
-    )
-    bar = progress.add_task("", visible=False)
-    notes: list[str] = []
-
-    def show(sent: int, total: int) -> None:
-        # The progress bar takes over the cursor, so start it only after any login prompt.
-        progress.start()
-        progress.update(bar, completed=sent, total=total, visible=True)
-
-    try:
-        while True:
-            try:
-                name = await submit_run(cluster, request, show, notes.append)
-                break
-            except NeedsConsentError as error:
-                confirm(error.question, yes=False)
-                request = replace(request, agreed=[*request.agreed, type(error)])
-    finally:
-        if progress.live.is_started:
-            progress.stop()
-        for note in notes:
-            warn(note)
-    click.echo(f"{cluster.name}:{name}")
+        click.echo(printable(await describe_run(cluster, request, verbose=verbose)), nl=False)
+        return cluster, None
+    with Sending() as shown:
+        name = await submit_run(cluster, request, shown.listener)
     if request.upload:
-        err.print(f"Uploaded what was new or changed: {format_size(progress.tasks[0].completed)}.")
-    return name
-
-
-async def deliver(cluster: Cluster, name: str) -> int:
-    """Wait for the run to end, print its jobs' results, and return the exit status."""
-    (selection,) = await wait_with_progress([(cluster, name)], retries=None)
-    succeeded = overall_state(selection.jobs) is State.COMPLETED
-    run = await require_run(cluster, name)
-    if succeeded or run.manifest.kind is not WorkKind.JOB:
-        await print_values(cluster, run)
-    return 0 if succeeded else 1
+        err.print(f"Uploaded what was new or changed: {format_size(shown.sent_bytes)}.")
+    return cluster, name

@@ -47,7 +47,7 @@ takes_amendments = stacked(
         help="Set a variable; a bare NAME takes its value here. Repeatable.",
     ),
     click.option(
-        "--edited", is_flag=True, help="Run the script's file as it is now, not as it was."
+        "--edited", is_flag=True, help="Run your files as they are now, not as they were sent."
     ),
     click.option("--trust", is_flag=True, help="Go ahead despite a doubt, or a partition's limit."),
 )

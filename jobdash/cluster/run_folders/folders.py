@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from jobdash.cluster.context import ClusterContext
@@ -22,12 +23,21 @@ UPLOADS_MARK = "jobdash-upload-1"
 
 _SCRIPT = ShellFile(__file__, "folders.sh", uses=[FILE_STATS])
 _EXISTS_STATUS = 17
+_TRIES_FOR_A_NAME = 200
 _LONG_TIMEOUT = 1800
+# Where a write is cut short, tar names no cause.
+_DISK_FULL = re.compile(
+    r"Dis[ck] quota exceeded|No space left on device|Wrote only \d+ of \d+ bytes"
+)
 _CHECK_PERMISSIONS = "Check the permissions, and try again."
 
 
 class NameTakenError(UsageError):
     """A folder with the new run's name exists already."""
+
+
+class DiskFullError(JobdashError):
+    """The user's quota on the cluster is used up, or the disk is full."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +58,29 @@ class RunFolders:
 
     def __init__(self, context: ClusterContext) -> None:
         self._context = context
+
+    async def remote_dir(self) -> str:
+        return await self._context.shell.absolute(self._context.config.remote_dir)
+
+    async def survey(
+        self, stem: str | None, folders: Sequence[str] = (), *, at_least: int = 1
+    ) -> tuple[str, dict[str, list[str]]]:
+        """Return (the next name like `stem-7`, the names in each folder from newest to oldest).
+
+        A number is not used again, even after its run is deleted. With no `stem`, the name is "".
+        """
+        if not (stem or folders):
+            return "", {}
+        taken, *listings = await self._query(
+            "survey", await self.remote_dir(), stem or "", *folders
+        )
+        # A folder with six digits is from a release that ended names in random hexadecimal digits.
+        pattern = rf"(?:^|/(?!.*-[0-9]{{6}}$)){re.escape(stem or '')}-([0-9]{{1,9}})$"
+        last = max(map(int, re.findall(pattern, taken, re.MULTILINE)), default=0)
+        name = f"{stem}-{max(last + 1, at_least)}" if stem else ""
+        return name, {
+            folder: names.split() for folder, names in zip(folders, listings, strict=False)
+        }
 
     async def path_of(self, name: str) -> str:
         return f"{await self._root()}/{name}"
@@ -81,9 +114,15 @@ class RunFolders:
         run: StoredRun,
         files: Mapping[str, archive.Content],
         on_progress: archive.OnProgress | None,
+        then: str = ":",
     ) -> None:
-        """Make the run's owner-only folder with these files; raise NameTakenError if it exists."""
-        script = _SCRIPT.call("create_run", run.path, run.workdir)
+        """Make the run's owner-only folder with these files; raise NameTakenError if it exists.
+
+        The shell code `then` runs in the new folder, which is deleted again if that fails.
+        """
+        stem = run.manifest.stem
+        counter = f"{await self.remote_dir()}/numbers/{stem}" if stem else ""
+        script = _SCRIPT.call("create_run", run.path, run.workdir, counter, then)
         done = await archive.send(self._context.shell, script, files, on_progress)
         ref = f"{self._context.name}:{run.name}"
         if done.status == _EXISTS_STATUS:
@@ -98,7 +137,7 @@ class RunFolders:
             )
         if not done.ok:
             remedy = "Check your quota, the work folder, and `remote_dir` in the config."
-            raise JobdashError(_cannot(f"make the folders of {ref}", done, remedy))
+            raise write_error(f"make the folders of {ref}", done, remedy)
 
     async def contents(self, runs: Sequence[StoredRun]) -> list[FolderContents]:
         """Return what the jobs have left in each run's folder, in one round trip."""
@@ -128,7 +167,7 @@ class RunFolders:
         return run.manifest.scheduler == self._context.kind
 
     async def _root(self) -> str:
-        return await self._context.shell.absolute(f"{self._context.config.remote_dir}/runs")
+        return posixpath.join(await self.remote_dir(), "runs")
 
     async def _query(self, function: str, *arguments: str, timeout: int = 60) -> list[str]:
         """Call a function of folders.sh, and return its output split at each NUL."""
@@ -144,6 +183,14 @@ class RunFolders:
         _, *texts = await self._query("read_runs", root, *names)
         parts = (text.rstrip("\n").split("\n") for text in texts)
         return [(f"{root}/{name}", lines) for name, *lines in parts if NAME.fullmatch(name)]
+
+
+async def with_free_name(create: Callable[[], Awaitable[str]]) -> str:
+    """Call `create`, which makes a run under the next number, again while others take it first."""
+    for _ in range(_TRIES_FOR_A_NAME):
+        with suppress(NameTakenError):
+            return await create()
+    return await create()
 
 
 def _input_numbers(listing: str, suffix: str) -> set[int]:
@@ -186,9 +233,9 @@ async def fetch_scope(
         if run.name in some_slots:
             numbers = (n for slot in some_slots[run.name] for n in run.manifest.inputs_of(slot))
             scope.wanted_inputs[run.path] = set(map(str, numbers))
-            folders = [each for each in folders if each != run.workdir]
+            folders = [each for each in folders if each != run.top_folder]
         scope.folders.extend(folders)
-    if uploaders := [run for run in runs if run.manifest.uploads]:
+    if uploaders := [run for run in runs if run.manifest.carried]:
         script = _SCRIPT.call("print_each", *(f"{run.path}/{UPLOADS_LIST}" for run in uploaders))
         done = await shell.run(script, timeout=_LONG_TIMEOUT)
         scope.uploads.update(*map(_parse_uploads, uploaders, done.stdout.split(b"\0")))
@@ -229,7 +276,7 @@ def _output_folders(run: StoredRun) -> list[str]:
     if run.manifest.kind is not WorkKind.JOB:
         folders.append(f"{run.path}/results")
     if not run.manifest.workdir:
-        folders.append(run.workdir)
+        folders.append(run.top_folder)
     return folders
 
 
@@ -240,9 +287,26 @@ def _parse_uploads(run: StoredRun, listing: bytes) -> set[Entry]:
     except ValueError:  # The list was cut short, so every file counts as written by the jobs.
         return set()
     return {
-        replace(entry, path=posixpath.join(run.workdir, entry.path.removeprefix("./")))
+        replace(entry, path=posixpath.join(run.top_folder, entry.path.removeprefix("./")))
         for entry in entries
     }
+
+
+def write_error(what: str, done: Completed, remedy: str = _CHECK_PERMISSIONS) -> JobdashError:
+    """Return the error for a script that could not write. `what` is like `copy the run`."""
+    if not (full := _DISK_FULL.search(done.stderr)):
+        return JobdashError(_cannot(what, done, remedy))
+    return DiskFullError(
+        f"Cannot {what}: your quota is used up, or the disk is full ({full[0]}). Free some space, "
+        "as with `jobdash clean`, or set `remote_dir` in the config to a larger file system."
+    )
+
+
+async def read_uploads(shell: Shell, run: StoredRun) -> set[Entry]:
+    """Return the files that jobdash put into a run's work folder, as they were on arrival."""
+    script = _SCRIPT.call("print_each", f"{run.path}/{UPLOADS_LIST}")
+    done = await shell.run_compressed(script, timeout=_LONG_TIMEOUT)
+    return _parse_uploads(run, done.stdout.removesuffix(b"\0"))
 
 
 def _cannot(what: str, done: Completed, remedy: str = _CHECK_PERMISSIONS) -> str:

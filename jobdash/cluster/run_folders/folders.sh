@@ -29,11 +29,23 @@ read_runs() {
   done
 }
 
-# create_run FOLDER WORKDIR: make the folder, and unpack stdin into it. Exit 17 if it exists.
+# survey REMOTE_DIR STEM FOLDER...: print the names that runs of this stem have or had, and then
+# the names in each folder, the newest first. NUL follows each list.
+survey() {
+  [ -z "$2" ] || { cat "$1/numbers/$2"; printf '%s\n' "$1/runs/$2"-*; } 2>/dev/null
+  printf '\0'
+  shift 2
+  for folder; do ls -t "$folder/" 2>/dev/null; printf '\0'; done
+}
+
+# create_run FOLDER WORKDIR COUNTER THEN: make the folder, unpack stdin into it, and run the shell
+# code THEN there. Exit 17 if it exists. The file COUNTER, if given, gets the run's name.
 create_run() {
-  (umask 077; mkdir -p "${1%/*}") || exit 1
+  (umask 077; mkdir -p "${1%/*}" ${3:+"${3%/*}"}) || exit 1
   mkdir -m 700 "$1" || { [ ! -e "$1" ] || exit 17; exit 1; }
-  { cd "$1" && tar -xmof - && [ -f job.sh ] && mkdir -p "$2"; } || { rm -rf "$1"; exit 1; }
+  { cd "$1" && tar -xmof - && [ -f job.sh ] && (eval "$4") </dev/null && mkdir -p "$2"; } ||
+    { cd / && rm -rf "$1"; exit 1; }
+  [ -z "$3" ] || echo "${1##*/}" 2>/dev/null >"$3" || :
 }
 
 # delete_runs FOLDER...: delete only what jobdash put there, and follow no link.
@@ -43,7 +55,7 @@ delete_runs() {
   for folder; do
     cd "$folder" || { failed=1; continue; }
     chmod -R u+w . 2>/dev/null
-    if rm -rf job.sh _code _state inputs logs results work submissions && rm -f manifest.json; then
+    if rm -rf job.sh _code _incoming* _state inputs logs results work submissions && rm -f manifest.json; then
       cd .. && rmdir "${folder##*/}" 2>/dev/null
     else
       failed=1

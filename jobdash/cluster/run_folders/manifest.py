@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import math
+import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from functools import cache
 from typing import Any, Self, cast
@@ -17,7 +18,7 @@ from jobdash.model.tag import Tag
 from jobdash.model.text import plural
 from jobdash.schedulers.submission import FileTransfer, Submission, UserScript
 
-FORMAT = 1
+FORMAT = 2
 
 
 class WorkKind(StrEnum):
@@ -39,10 +40,10 @@ class _JsonFile:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        return cast(Self, _adapter(cast(type, cls)).validate_json(text))
+        return cast(Self, _adapter(cast(type, cls)).validate_python(json.loads(text)))
 
     def to_json(self) -> str:
-        return str(_adapter(cast(type, type(self))).dump_json(self), "utf-8")
+        return json.dumps(asdict(cast(Any, self)), separators=(",", ":"))
 
 
 @cache
@@ -57,8 +58,9 @@ class CodeKind(StrEnum):
     """What kind of local file a run's code was read from, which says how to read it again."""
 
     NONE = "none"
-    """A command, or a script on the cluster."""
+    """A command."""
     SCRIPT = "script"
+    CLUSTER_SCRIPT = "cluster script"
     PYTHON = "python"
     MATLAB = "matlab"
     SESSION = "session"
@@ -90,12 +92,21 @@ class LocalFiles:
     """The current folder at the time of the submit."""
     kind: CodeKind = CodeKind.NONE
     file: str | None = None
-    """The script, submit file or function file."""
+    """The script, submit file or function file. For `CLUSTER_SCRIPT`, it is on the cluster."""
     uploads: tuple[str, ...] = ()
     """The paths given to `--upload`, as they were typed: relative to `folder`, or absolute."""
     exclude: tuple[str, ...] = ()
-    fingerprint: str = ""
-    """A digest of the code and the uploads, which tells whether they have been edited since."""
+    path: tuple[str, ...] = ()
+    """The folders given to `--path`."""
+    flags: tuple[str, ...] = ()
+    """The names of the resources that the user gave, which no edit of a file overrides."""
+    defaults: dict[str, str] = field(default_factory=dict)
+    """The resources that came from the project's settings or the config, as they were written."""
+    code_digest: str = ""
+    uploads_digest: str = ""
+    """Like `code_digest`, this tells whether anything has been edited since."""
+    last_change_ns: int = 0
+    """When the newest upload was last changed, by this machine's clock."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,8 +124,30 @@ class ProjectCopy:
     """The folder on the cluster of the environment that the jobs run in."""
     top_level: tuple[str, ...] = ()
     """The names of the files and folders in the project's root."""
-    resources: dict[str, str] = field(default_factory=dict)
-    """The resources that the project's settings gave, as they were written."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Launch:
+    """How a run's jobs start their work. `job.sh` and `_code/enter.sh` are written from this.
+
+    Its shell code finds the run's folder in `$jd_run`, so it serves a copy of the run too.
+    """
+
+    task: str
+    """Shell code that ends with the command that does the work, without `arguments`."""
+    arguments: str = ""
+    fixed_words: int = 1
+    """How many words of `Manifest.command` name the program, and so stay in a rerun."""
+    is_matlab: bool = False
+    """Whether the arguments are in `_code/call.json`, and not in `arguments`."""
+    launcher: tuple[str, ...] = ()
+    """The words in `task` that start several ranks."""
+    collect: str = ":"
+    setup: str = ""
+    node_temp_dir: str = ""
+    activation: str = ""
+    """Shell code that activates a project's environment, and puts its code on PYTHONPATH."""
+    search_paths: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -123,6 +156,8 @@ class Manifest(_JsonFile):
 
     version: int = FORMAT
     name: str
+    stem: str | None = None
+    """The name without its number, if jobdash chose it."""
     job_name: str | None = None
     """The job name that the user's script sets, if the user did not name the run."""
     created: int
@@ -156,6 +191,10 @@ class Manifest(_JsonFile):
     code: Code | None = None
     local: LocalFiles | None = None
     project: ProjectCopy | None = None
+    launch: Launch | None = None
+    """None in format 1, where only `job.sh` has it. `format_1.py` reads it from there."""
+    only: tuple[int, ...] | None = None
+    """For a rerun of some of a map's jobs, their indices. The other inputs are not run."""
 
     def __post_init__(self) -> None:
         if min(self.count, self.per_job, self.shard_size) < 1:
@@ -165,6 +204,26 @@ class Manifest(_JsonFile):
     def slots(self) -> int:
         """The number of jobs that the inputs need. A job's index in the run is called its slot."""
         return math.ceil(self.count / self.per_job)
+
+    @property
+    def inputs(self) -> Sequence[int]:
+        """The numbers of the inputs that the run works on."""
+        if self.only is None:
+            return range(self.count)
+        return [number for slot in self.only for number in self.inputs_of(slot)]
+
+    @property
+    def carried(self) -> tuple[str, ...]:
+        """The paths of the work folder that a job takes along to a scratch folder or a far node.
+
+        A project's one job takes all of it, so that a restart finds the checkpoints.
+        """
+        if not self.project:
+            return self.uploads
+        if self.count == 1:
+            return (".",)
+        uploaded = (name.partition("/")[0] for name in self.uploads)
+        return tuple(sorted({*self.project.top_level, *uploaded}))
 
     def inputs_of(self, slot: int) -> range:
         if self.kind is WorkKind.JOB:
@@ -246,8 +305,15 @@ class StoredRun:
         return self.manifest.name
 
     @property
-    def workdir(self) -> str:
+    def top_folder(self) -> str:
+        """The work folder, which holds the uploads, and the copy of a project."""
         return self.manifest.workdir or f"{self.path}/work"
+
+    @property
+    def workdir(self) -> str:
+        """Where the jobs start: the work folder, or the subfolder that the user was in."""
+        subfolder = self.manifest.project and self.manifest.project.subfolder
+        return f"{self.top_folder}/{subfolder}" if subfolder else self.top_folder
 
     @property
     def log_prefix(self) -> str:
@@ -280,6 +346,9 @@ class StoredRun:
         """Return the request to the scheduler that runs the jobs with these indices."""
         manifest = self.manifest
         finale = manifest.finale and indices[0] == manifest.slots
+        carried = manifest.carried
+        if manifest.project:  # The jobs may start in a subfolder, so these paths are absolute.
+            carried = tuple(posixpath.normpath(f"{self.top_folder}/{name}") for name in carried)
         return Submission(
             name=manifest.job_name or self.name,
             tag=tag,
@@ -294,11 +363,11 @@ class StoredRun:
             max_running=None if finale else manifest.max_running,
             user_script=manifest.own,
             transfer=FileTransfer(
-                inputs=[f"{self.path}/_code", f"{self.path}/_state", *manifest.uploads],
+                inputs=[f"{self.path}/_code", f"{self.path}/_state", *carried],
                 outputs={
                     "_results": f"{self.path}/results",
                     "_state": f"{self.path}/_state",
-                    "_work": self.workdir,
+                    "_work": self.top_folder,
                 },
                 shard_prefix=None if manifest.kind is WorkKind.JOB else f"{self.path}/inputs/_part",
                 shard_size=manifest.shard_size,

@@ -2,7 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+from typing import Any
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError, LoginError, UnreachableError, UsageError
@@ -21,6 +25,9 @@ _MOST_LINES = 2**60
 _STDERR_BYTES, _STDERR_LINES = 2**14, 40
 _RESET = "\x1b[0m"
 
+Wait = Callable[[Callable[[Selection], None]], Coroutine[Any, Any, Selection]]
+"""Waits until the jobs end, and passes each new state of theirs to its argument."""
+
 
 class Printer:
     """Writes logs as text. A last line with no newline yet is shown live only on a terminal."""
@@ -32,48 +39,59 @@ class Printer:
         *,
         is_terminal: bool,
         colour: bool,
+        write_stderr: Callable[[str], None] | None = None,
     ) -> None:
-        self.labelled = False
-        """Whether each line starts with its job's id."""
+        """`write_stderr` gets the jobs' stderr, where both streams are followed."""
+        self.label: Callable[[Job], str] | None = None
+        """If set, each line starts with what this returns for its job."""
         self.printed = False
-        self._write_text, self._warn = write, warn
+        self._write_stdout, self._write_stderr, self._warn = write, write_stderr or write, warn
         self._is_terminal, self._colour = is_terminal, colour
         self._found: set[str] = set()
         self._absences: dict[str, Absent] = {}
-        self._splitters: dict[str, LineSplitter] = {}
+        self._splitters: dict[tuple[str, bool], tuple[Job, LineSplitter]] = {}
+        """By the job's id, and whether the text goes to stderr."""
         self._unfinished = ""
 
-    def take(self, job: Job, update: Update) -> None:
+    def take(self, job: Job, update: Update, *, to_stderr: bool = False) -> None:
         """Print what one poll of a job's log brought."""
+        key = job.id, to_stderr
         if update.absent:
-            if job.id in self._found and job.id not in self._absences and job.active:
-                self.warn(update.absent.reason)
-            self._absences[job.id] = update.absent
+            if not to_stderr:
+                if job.id in self._found and job.id not in self._absences and job.active:
+                    self.warn(update.absent.reason)
+                self._absences[job.id] = update.absent
             return
-        self._found.add(job.id)
-        self._absences.pop(job.id, None)
+        if not to_stderr:
+            self._found.add(job.id)
+            self._absences.pop(job.id, None)
         if update.notice:
-            self.finish(job.id)
+            self._finish(key)
             self.warn(f"{job.ref}: {update.notice}")
         if update.data:
-            splitter = self._splitters.setdefault(job.id, LineSplitter(colour=self._colour))
+            _, splitter = self._splitters.setdefault(key, (job, LineSplitter(colour=self._colour)))
             text = splitter.feed(update.data)
-            live = self._is_terminal and not self.labelled
-            self._write(job.id, text, splitter.unfinished if live else "")
+            live = self._is_terminal and not self.label
+            self._write(job, text, splitter.unfinished if live else "", to_stderr=to_stderr)
         if not (update.more or job.active):
-            self.finish(job.id)
+            self._finish(key)
 
     def finish(self, id: str) -> None:
         """Print the last line of a job's log, if no newline has ended it."""
-        if splitter := self._splitters.pop(id, None):
-            self._write(id, splitter.finish())
+        self._finish((id, False))
 
     def finish_all(self) -> None:
-        for id in reversed(list(self._splitters)):
-            self.finish(id)
+        for key in reversed(list(self._splitters)):
+            self._finish(key)
+
+    def clear(self) -> None:
+        """Erase the unfinished line, so that other text can follow."""
+        if self._unfinished:
+            self._write_stdout("\r\x1b[K")
+            self._unfinished = ""
 
     def warn(self, message: str) -> None:
-        self._write("", "")  # Clears the unfinished line.
+        self.clear()
         self._warn(one_line(message))
 
     def report_absences(self, ref: str) -> bool:
@@ -86,20 +104,29 @@ class Printer:
             self.warn(f"{plural(len(unreadable), 'log')} left out. {unreadable[0].reason}")
         return bool(unreadable)
 
-    def _write(self, id: str, text: str, unfinished: str = "") -> None:
+    def _finish(self, key: tuple[str, bool]) -> None:
+        if found := self._splitters.pop(key, None):
+            self._write(found[0], found[1].finish(), to_stderr=key[1])
+
+    def _write(self, job: Job, text: str, unfinished: str = "", *, to_stderr: bool) -> None:
         self.printed |= bool(text)
-        if self.labelled:
-            text = "".join(f"{one_line(id)}| {line}\n" for line in text.split("\n")[:-1])
+        if self.label:
+            label = one_line(self.label(job))
+            text = "".join(f"{label}| {line}\n" for line in text.split("\n")[:-1])
         if "\x1b" in text:
             # A log's colour must not outlast its line.
             text = text.replace("\n", _RESET + "\n")
+        if to_stderr:
+            self.clear()
+            self._write_stderr(text)
+            text = ""
         if self._unfinished:
             text = "\r\x1b[K" + text
         if unfinished:
             # With wrapping off the line stays on one row, which the next write can replace.
             text += f"\x1b[?7l{unfinished[:4096]}{_RESET}\x1b[?7h"
         self._unfinished = unfinished
-        self._write_text(text)
+        self._write_stdout(text)
 
 
 class Tail:
@@ -116,11 +143,13 @@ class Tail:
         self._cluster, self._selection, self._stream = cluster, selection, stream
         self._origins = {job.origin for job in self.jobs} if attempt else None
         self._feed = MultiFollower(logs_of(cluster), stream, may_peek=not self.several)
+        self._stderr_feed: MultiFollower | None = None
 
     async def print(self, printer: Printer, lines: int | None, *, follow: bool) -> None:
         """Print the logs, or their last `lines`. With `follow`, go on until the jobs end."""
         is_live = follow and any(job.unsettled for job in self.jobs)
-        printer.labelled = self.several and self._stream is not Stream.EVENTS
+        if self.several and self._stream is not Stream.EVENTS:
+            printer.label = attrgetter("id")
         await self._feed.track(self.jobs)
         if lines is not None:
             await self._feed.skip_to_last(min(lines, _MOST_LINES))
@@ -130,7 +159,9 @@ class Tail:
             )
         try:
             if is_live:
-                await self._follow(printer)
+                if all(job.state in (State.PENDING, State.HELD) for job in self.jobs):
+                    printer.warn(f"Waiting for {self._selection.ref} to start.")
+                await self._follow(printer, partial(self._cluster.wait, self._selection.id))
             async for job, update in self._feed.updates():
                 printer.take(job, update)
                 if not update.more:
@@ -146,20 +177,33 @@ class Tail:
             if self._stream is Stream.STDOUT and lines != 0:
                 await self._point_to_stderr(printer, self.jobs[0])
 
-    async def _follow(self, printer: Printer) -> None:
-        """Print until the jobs end. Their states come from the rate-limited `Cluster.wait`."""
-        selection = self._selection
-        latest = deque([selection], maxlen=1)
-        waiting = asyncio.create_task(self._cluster.wait(selection.id, on_progress=latest.append))
-        if all(job.state in (State.PENDING, State.HELD) for job in selection.jobs):
-            printer.warn(f"Waiting for {selection.ref} to start.")
+    async def follow_both(
+        self, printer: Printer, wait: Wait, on_output: Callable[[], None]
+    ) -> Selection:
+        """Print stdout and stderr from their start until `wait` ends, and return its result."""
+        if self.several:
+            printer.label = lambda job: job.label or job.id
+        logs = logs_of(self._cluster)
+        self._stderr_feed = MultiFollower(logs, Stream.STDERR, may_peek=not self.several)
+        try:
+            ended = await self._follow(printer, wait, on_output)
+            await self._print_updates(printer)
+        finally:
+            printer.finish_all()
+        return ended
+
+    async def _follow(
+        self, printer: Printer, wait: Wait, on_output: Callable[[], None] = lambda: None
+    ) -> Selection:
+        """Print until the jobs end. Their states come from `wait`, whose polls are rate-limited."""
+        latest = deque([self._selection], maxlen=1)
+        waiting = asyncio.create_task(wait(latest.append))
         is_unreachable = False
         try:
             while not waiting.done():
                 try:
                     await self._track(latest[0])
-                    async for job, update in self._feed.updates():
-                        printer.take(job, update)
+                    await self._print_updates(printer, on_output)
                     is_unreachable = False
                 except LoginError:
                     raise
@@ -169,19 +213,45 @@ class Tail:
                     is_unreachable = True
                 await asyncio.wait([waiting], timeout=_PAUSE_SECONDS)
             await self._track(waiting.result())
+            return waiting.result()
         finally:
             waiting.cancel()
             await asyncio.gather(waiting, return_exceptions=True)
 
+    async def _print_updates(
+        self, printer: Printer, on_output: Callable[[], None] = lambda: None
+    ) -> None:
+        for feed in filter(None, (self._feed, self._stderr_feed)):
+            async for job, update in feed.updates():
+                if update.data:
+                    on_output()
+                printer.take(job, update, to_stderr=feed is self._stderr_feed)
+
     async def _track(self, latest: Selection) -> None:
         origins = self._origins
         self.jobs = tuple(job for job in latest.jobs if origins is None or job.origin in origins)
-        await self._feed.track(self.jobs)
+        jobs = self.jobs if self.several else list(map(_as_if_started, self.jobs))
+        await self._feed.track(jobs)
+        if self._stderr_feed:
+            outputs = await logs_of(self._cluster).outputs(jobs)
+            apart = [job for job, files in zip(jobs, outputs, strict=True) if files[1:]]
+            await self._stderr_feed.track(apart)
 
     async def _point_to_stderr(self, printer: Printer, job: Job) -> None:
         if (job.broken or not printer.printed) and await end_of_stderr(self._cluster, job):
             what = "failed, and wrote to stderr too" if printer.printed else "wrote only to stderr"
             printer.warn(f"{job.ref} {what}. See `jobdash logs {job.ref} --stderr`.")
+
+
+def _as_if_started(job: Job) -> Job:
+    """Let a run's waiting job count as started, so its log shows before a poll shows the start.
+
+    That is safe where the log is in the run's `logs` folder, as no other job has that file.
+    """
+    is_own_log = job.run and f"/{job.run}/logs/job-" in (job.stdout or "")
+    if is_own_log and job.state is State.PENDING and job.started is None and not job.requeues:
+        return replace(job, started=job.submitted)
+    return job
 
 
 def _nth_attempts(selection: Selection, number: int) -> tuple[Job, ...]:

@@ -49,7 +49,7 @@ async def save_values(
         with tempfile.TemporaryDirectory(prefix=".jobdash-", dir=file.parent) as name:
             folder, settings = Path(name), CallSettings()
             if run.manifest.kind is WorkKind.MATLAB:
-                settings = await _read_settings(context, run)
+                settings = await read_settings(context, run)
                 collected &= settings.collects
                 values = await _receive(context, run, folder, collected)
             else:
@@ -85,7 +85,8 @@ def migrate_run_without_call_json() -> CallSettings:
     return CallSettings(outputs=1, shape=(), single=False, collects=False)
 
 
-async def _read_settings(context: ClusterContext, run: StoredRun) -> CallSettings:
+async def read_settings(context: ClusterContext, run: StoredRun) -> CallSettings:
+    """Return what a MATLAB run's `call.json` says."""
     found = await archive.receive(context.shell, run.path, f"echo {_SETTINGS_FILE}")
     if _SETTINGS_FILE not in found:
         return migrate_run_without_call_json()

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from jobdash.cluster.run_folders.manifest import WorkKind
+from jobdash.cluster.run_folders.manifest import CodeKind, WorkKind
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UsageError, reading
 from jobdash.features.matlab.code import (
@@ -285,13 +285,19 @@ def _file_program(config: ClusterConfig, path: Path, source: Source, **settings:
     code.add(source, file)
     code.keep(root)
     folder = file.parent if packages else root
-    return _program(
+    program = _program(
         config,
         path.stem,
         path.name,
         code,
         {f"{place_of(folder)}/{stem}.m": source.text},
         CallSettings(name=".".join((*packages, stem)), **settings),
+    )
+    return replace(
+        program,
+        command=(path.as_posix(), *settings.get("arguments", ())),
+        source_kind=CodeKind.MATLAB,
+        source_file=str(file),
     )
 
 

@@ -1,8 +1,8 @@
 """Everything of a project that goes with a run: its files, its commit and its environment."""
 
+import asyncio
 import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from shlex import quote
 
@@ -61,7 +61,8 @@ class Contents:
         paths = [f'"$jd_top"/{quote(path)}' for path in (*more_paths, *self.import_paths)]
         lines = []
         if self.environment and stored.environment:
-            lines.append(activation(self.environment, stored.environment))
+            activate = activation(self.environment, stored.environment).rstrip()
+            lines.append(f"{activate} || jd_problem='the environment is not on this node'")
         if self.package.files:
             lines.append('export PATH="$jd_run/_code/project/bin:$PATH"')
             paths.append('"$jd_run/_code/project/site"')
@@ -74,15 +75,15 @@ def snapshot_path(remote_dir: str, files: FileSet) -> str:
     return f"{remote_dir}/snapshots/{files.series}/{files.digest}"
 
 
-def read_contents(
+async def read_contents(
     project: Project,
     config: ClusterConfig,
     *,
     exclude: Sequence[str],
-    uploaded: Collection[str],
+    without: Collection[str],
     check_sizes: Callable[[Mapping[str, int]], None],
 ) -> Contents:
-    """List and hash a project's files, without the paths that `--upload` sends.
+    """List and hash a project's files, leaving out the paths in `without`.
 
     `check_sizes` gets the files that are about to be read, and may raise to stop that.
     """
@@ -93,16 +94,26 @@ def read_contents(
 
     def is_apart(name: str) -> bool:
         is_results = name == results or name.endswith(f"/{results}")
-        return is_results or name in shared_names or name in uploaded or bool(is_excluded(name))
+        return is_results or name in shared_names or name in without or bool(is_excluded(name))
 
-    # git looks at the files meanwhile.
-    with ThreadPoolExecutor(1) as pool:
-        status = project.repository and pool.submit(git.read_status, project.root)
-        own = FileSet(project, is_apart)
-        shared = [FileSet(project, is_excluded, name) for name in shared_names]
-        check_sizes({k: v for each in (own, *shared) for k, v in each.unread_sizes().items()})
-        for each in (own, *shared):
-            each.hash()
+    def list_files() -> list[FileSet]:
+        shared = (FileSet(project, is_excluded, name) for name in shared_names)
+        return [FileSet(project, is_apart), *shared]
+
+    def read_status() -> str:
+        return git.read_status(project.root) if project.repository else ""
+
+    sets, status = await asyncio.gather(
+        asyncio.to_thread(list_files), asyncio.to_thread(read_status)
+    )
+    check_sizes({name: size for each in sets for name, size in each.unread_sizes().items()})
+    return await asyncio.to_thread(_hashed, project, config, sets, status)
+
+
+def _hashed(project: Project, config: ClusterConfig, sets: list[FileSet], status: str) -> Contents:
+    own, *shared = sets
+    for each in sets:
+        each.hash()
     for each in shared:
         if not each.index:
             raise UsageError(
@@ -110,9 +121,9 @@ def read_contents(
                 "that may be sent. Check the path, or take it off the list."
             )
     code = None
-    if project.repository and status:
+    if project.repository:
         sent = {*own.index, *own.folders}
-        code = git.to_code(status.result(), project.repository, project.root, sent.__contains__)
+        code = git.to_code(status, project.repository, project.root, sent.__contains__)
     setups = [each for each in (config.job_setup, project.settings.job_setup) if each]
     setup = " && ".join(f"eval {quote(each)}" for each in setups) if setups[1:] else "".join(setups)
     folder, digests, environment = _find_environment(project, own, setup)

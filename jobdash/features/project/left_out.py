@@ -50,12 +50,17 @@ def reason_to_leave_out(path: Path) -> Reason | None:
         name in _ENVIRONMENT_NAMES or any((path / mark).exists() for mark in _ENVIRONMENT_MARKS)
     ):
         return Reason.ENVIRONMENT
-    if _is_secret_name(name) and not _is_template_name(name):
+    if has_secret_name(name):
         return Reason.SECRET
     is_small_file = path.is_file() and path.stat().st_size <= _LARGEST_KEY_BYTES
     if is_small_file and (name.endswith(_KEY_SUFFIXES) or _holds_private_key(path)):
         return Reason.SECRET
     return None
+
+
+def has_secret_name(path: str) -> bool:
+    """Tell whether a file, or a folder above it, has a name that is known to hold credentials."""
+    return bool(_is_secret_name(path.lower())) and not _is_template_name(path.lower())
 
 
 def describe_left_out(reasons: Mapping[str, Reason]) -> str | None:

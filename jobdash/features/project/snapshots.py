@@ -124,8 +124,9 @@ def fill_script(run: StoredRun) -> str:
 def link_script(run: StoredRun) -> str:
     """Return the calls of snapshots.sh that link a run's shared folders into its work folder."""
     assert run.manifest.project
+    listing = UPLOADS_MARK, f"{run.path}/{UPLOADS_LIST}"
     links = (
-        command("link_shared", f"{snapshot}/files/{name}", f"{run.top_folder}/{name}")
+        command("link_shared", f"{snapshot}/files/{name}", f"{run.top_folder}/{name}", *listing)
         for name, snapshot in run.manifest.project.shared.items()
     )
     return " && ".join([*links, command("mkdir", "-p", run.workdir)])

@@ -41,9 +41,10 @@ copy_snapshot() (
   find . ! -type d -print0 | describe_with_mark "$3" >>"$4" || :
 )
 
-# link_shared TARGET LINK: make or replace the link to a shared folder.
+# link_shared TARGET LINK MARK LIST: make or replace the link to a shared folder, and add it to LIST.
 link_shared() {
   [ ! -h "$2" ] || rm "$2" || return
   [ ! -e "$2" ] || { echo "$2 is in the way of the shared folder of that name" >&2; return 1; }
-  mkdir -p "${2%/*}" && ln -s "$1" "$2"
+  mkdir -p "${2%/*}" && ln -s "$1" "$2" || return
+  printf '%s\0' "$2" | describe_with_mark "$3" >>"$4" || :
 }

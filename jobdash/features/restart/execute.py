@@ -106,9 +106,11 @@ async def _recheck(
     if not unchanged:
         return [], outcomes
     steps = []
-    for step in await StepPlanner(cluster, plan.override).steps(unchanged, planned.amendment):
+    for step in await StepPlanner(cluster, plan.override, plan.listener).steps(
+        unchanged, planned.amendment
+    ):
         if plan.runs_edited:
-            step = step.edited or step
+            step = step.as_edited()
         is_accepted = (step.doubt or "") in (planned.doubt or "")
         if objection := step.refusal or (None if is_accepted else step.doubt):
             outcomes += step.outcomes(Result.REFUSED, objection)

@@ -148,9 +148,9 @@ def earlier_reruns(job: Job, known: Sequence[Job]) -> list[Job]:
     ]
 
 
-def name_stem(name: str) -> str:
-    """Return a jobdash run's name without its random suffix: `fit-3fa9c2` gives `fit`."""
-    return re.sub("-[0-9a-f]{6}$", "", name)
+def name_stem(name: str, *, numbered: bool = True) -> str:
+    """Return a run's name without its number, or the random suffix of an earlier release."""
+    return re.sub(r"-(?:[0-9a-f]{6}|[0-9]+)$" if numbered else "-[0-9a-f]{6}$", "", name)
 
 
 async def old_results_in(

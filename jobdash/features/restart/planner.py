@@ -21,6 +21,7 @@ from jobdash.features.restart.kept_files import (
 )
 from jobdash.features.restart.owned import OwnedRestarter
 from jobdash.features.restart.run_restarter import RunRestarter
+from jobdash.features.runs.listener import SILENT, Listener
 from jobdash.features.why.findings import find_causes
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Cause, Job, Selection, State, count_tasks
@@ -54,12 +55,13 @@ class RestartPlan:
     is_rerun: bool = False
     notes: tuple[str, ...] = ()
     runs_edited: bool = False
-    """True if edited scripts run as they are now, and not as they were submitted."""
+    """True if edited files run as they are now, and not as they were submitted."""
     folders: tuple[str, ...] = ()
     """Log folders that are missing, and will be created before the jobs start."""
     suspect_nodes: str = ""
     """The nodes on which jobs were lost to a node failure, as a value for `--avoid`."""
     old_results: OldResults | None = None
+    listener: Listener | None = None
 
     @property
     def risks_results(self) -> bool:
@@ -81,12 +83,12 @@ class RestartPlan:
 
     @property
     def has_edited(self) -> bool:
-        """Whether a script has been edited since it was submitted. See `with_edited`."""
+        """Whether files have been edited since they were submitted. See `with_edited`."""
         return any(step.edited for step in self.steps)
 
     def with_edited(self) -> "RestartPlan":
-        """Return the same plan, but running edited scripts as they are now."""
-        steps = tuple(step.edited or step for step in self.steps)
+        """Return the same plan, but running edited files as they are now."""
+        steps = tuple(step.as_edited() for step in self.steps)
         return replace(self, steps=steps, runs_edited=True)
 
 
@@ -110,10 +112,12 @@ async def plan_restart(
     propose: bool = False,
     cancelled: bool = False,
     override: Override = Override.NOTHING,
+    listener: Listener | None = SILENT,
 ) -> RestartPlan:
     """Plan new attempts at the `restartable` jobs, or only at those that failed by one of `causes`.
 
     With `propose`, jobs that ran out of memory or time get more, unless `change` sets the amount.
+    `listener` follows the sending of a run's edited files. With None, they are not looked for.
     """
     cluster.context.require_writable("restart")
     wanted = [job for each in selections for job in restartable(each, cancelled=cancelled)]
@@ -127,7 +131,7 @@ async def plan_restart(
         chosen = {each.job.id for each in findings if {each.cause, each.restart_cause} & {*causes}}
         jobs = [job for job in jobs if job.id in chosen]
 
-    planner = StepPlanner(cluster, override)
+    planner = StepPlanner(cluster, override, listener)
     requests, notes = await _choose_resources(
         jobs, cause_of, change, planner.limits, propose=propose
     )
@@ -140,7 +144,9 @@ async def plan_restart(
     suspects = "" if "avoid" in change.typed else ",".join(sorted(lost))
     if suspects:
         notes.insert(0, f"A node failed among {suspects}. `--avoid {suspects}` keeps off it.")
-    plan = RestartPlan(tuple(steps), override, notes=tuple(notes), suspect_nodes=suspects)
+    plan = RestartPlan(
+        tuple(steps), override, notes=tuple(notes), suspect_nodes=suspects, listener=listener
+    )
     return await _with_missing_folders(cluster, plan)
 
 
@@ -151,6 +157,7 @@ async def plan_rerun(
     arguments: Sequence[str] | None = None,
     *,
     override: Override = Override.NOTHING,
+    listener: Listener = SILENT,
 ) -> RestartPlan:
     """Plan a new job like an earlier one.
 
@@ -167,7 +174,7 @@ async def plan_rerun(
         arguments=None if arguments is None else tuple(arguments),
         is_rerun=True,
     )
-    planner = StepPlanner(cluster, override)
+    planner = StepPlanner(cluster, override, listener)
     steps = await planner.steps_within_limits(jobs, amendment)
     plan = await _with_missing_folders(cluster, RestartPlan(tuple(steps), override, is_rerun=True))
     if plan.count and not all(step.own_folder for step in steps):
@@ -178,7 +185,8 @@ async def plan_rerun(
 class StepPlanner:
     """Plans steps with the `Restarter` that suits the jobs, and checks the site's limits."""
 
-    def __init__(self, cluster: Cluster, override: Override) -> None:
+    def __init__(self, cluster: Cluster, override: Override, listener: Listener | None) -> None:
+        self._listener = listener
         self.limits = SiteLimits(cluster.context)
         self._context = cluster.context
         self._override = override
@@ -188,7 +196,7 @@ class StepPlanner:
         """Plan how to run the jobs again. All must belong to the same job, array or jobdash run."""
         restarter = self._context.scheduler.restarter
         if jobs[0].run:
-            restarter = RunRestarter(self._context, jobs[0].run)
+            restarter = RunRestarter(self._context, jobs[0].run, self._listener)
         elif jobs[0].owner:
             restarter = self._owned
         return await restarter.plan_steps(jobs, await self._context.store.scripts(jobs), amendment)

@@ -30,7 +30,7 @@ async def retry(
 
     Nobody is asked, so a restart that needs the user's consent is refused.
     """
-    plan = await plan_restart(cluster, [selection], causes=causes, propose=True)
+    plan = await plan_restart(cluster, [selection], causes=causes, propose=True, listener=None)
     return plan, await carry_out(cluster, plan)
 
 

@@ -1,24 +1,26 @@
 """Restarting and rerunning the jobs of a run.
 
 A run is work that jobdash submitted, and has its own folder on the cluster. A restart works in that
-folder, and skips the inputs that have a result. A rerun copies the folder, and so makes a new run.
+folder, and skips the inputs that have a result. A rerun makes a new run (`rerun.py`). Either may
+use the files as they are now on this machine (`edits.py`).
 """
 
-import secrets
-import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from shlex import quote
 
 from jobdash.cluster.context import ClusterContext
-from jobdash.cluster.run_folders.folders import UPLOADS_LIST, RunFolders
+from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import SentBatch, StoredRun, WorkKind
 from jobdash.cluster.run_folders.status import read_statuses, slots_of
-from jobdash.errors import JobdashError, OutcomeUnknownError
-from jobdash.features.restart.kept_files import name_stem
+from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError
+from jobdash.features.restart.edits import Edits, find_edits
+from jobdash.features.restart.replace_files import plan_replacement, replace_files
+from jobdash.features.restart.rerun import every_slot, plan_copy, slots_in
+from jobdash.features.runs.job_script import exports
+from jobdash.features.runs.listener import SILENT, Listener
 from jobdash.features.runs.submit import (
     RequestedResources,
     collect_job,
@@ -26,38 +28,90 @@ from jobdash.features.runs.submit import (
     submit_batches,
     submit_recorded,
 )
-from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.actions import Outcome, Result
 from jobdash.model.job import Job, State
 from jobdash.model.resources import Resources
 from jobdash.model.spans import to_spans
 from jobdash.model.tag import Tag
-from jobdash.remote.files import LARGEST_SCRIPT, read_files
 from jobdash.schedulers.restart import AS_IT_WAS, Amendment, Restarter, RestartStep
-from jobdash.schedulers.submission import CLOCK_SLACK_SECONDS, RefusedError, Submission
+from jobdash.schedulers.submission import CLOCK_SLACK_SECONDS, RefusedError, Submission, UserScript
 from jobdash.transport.shell import Shell
 from jobdash.transport.shell_file import ShellFile, command
 
 _SCRIPT = ShellFile(__file__, "run_restarter.sh")
 _DELETED = "The run's folder was deleted. Submit it anew."
-_OWN_SCRIPT = '"$jd_run/_code/script"'
-_TASK_END = "\n}\njd_collect()"
-
-_JobsByRequest = Mapping[RequestedResources, Sequence[Job]]
+_OTHERS_ACTIVE = (
+    "Other jobs of the run are waiting or running, and their files must not change. Wait for them "
+    "or cancel them, or start a new run with `jobdash rerun --edited`."
+)
 
 
 class RunRestarter(Restarter):
     """Plans restarts and reruns of the jobs of one run (work that jobdash submitted itself)."""
 
-    def __init__(self, context: ClusterContext, name: str) -> None:
+    def __init__(self, context: ClusterContext, name: str, listener: Listener | None) -> None:
+        """With no `listener` nobody is there to choose, so edited files are not looked for."""
         self._context = context
         self._name = name
+        self._listener = listener or SILENT
+        self._offers_edits = listener is not None
 
     async def plan_steps(
         self, jobs: Sequence[Job], saved: Mapping[str, str], amendment: Amendment = AS_IT_WAS
     ) -> list[RestartStep]:
-        context, is_restart = self._context, not amendment.is_rerun
-        if not (run := await RunFolders(context).find(self._name)):
+        if not (run := await RunFolders(self._context).find(self._name)):
             return [RestartStep.refused(jobs, _DELETED)]
+        steps = await self._plan(run, jobs, saved, amendment, None)
+        if not self._offers_edits or all(step.refusal for step in steps):
+            return steps
+        try:
+            edits = await find_edits(self._context, run)
+        except UnreachableError:
+            raise
+        except JobdashError as error:
+            return [replace(step, edited=None, cannot_edit=str(error)) for step in steps]
+        if not (edits and edits.names):
+            return [replace(step, edited=None, are_files_unchanged=bool(edits)) for step in steps]
+        changed = f"Your files have changed since they were sent: {edits.describe()}."
+        steps = [
+            replace(s, caveats=(*s.caveats, f"{changed} It runs the old ones.")) for s in steps
+        ]
+        if obstacle := await self._obstacle(run, jobs, amendment, edits):
+            return [replace(step, edited=None, cannot_edit=obstacle) for step in steps]
+        edited = await self._plan(run, jobs, saved, amendment, edits)
+        return [replace(step, edited=other) for step, other in zip(steps, edited, strict=True)]
+
+    async def _obstacle(
+        self, run: StoredRun, jobs: Sequence[Job], amendment: Amendment, edits: Edits
+    ) -> str | None:
+        """Return why these jobs cannot get the edited files; None if they can."""
+        before, now = run.manifest.own or UserScript(), edits.manifest.own or UserScript()
+        if (before.indices, before.workdir) != (now.indices, now.workdir):
+            return "Its file now asks for other tasks, or another folder. Submit it anew."
+        if amendment.is_rerun:
+            if _is_submit_file(run) and not _can_copy_submit_file(run, jobs, amendment):
+                return "This rerun is made from the scheduler's record. Submit the file anew."
+            return None
+        if before.description != now.description:
+            return "A restart keeps the submit file's old text. Use `jobdash rerun --edited`."
+        if len(every_slot(run.manifest)) == 1 and not _is_submit_file(run):
+            return None
+        (status,) = await read_statuses(self._context, [run])
+        # The job that collects the values reads no file until all the others have succeeded.
+        collector = run.manifest.slots if run.manifest.finale else -1
+        others = (job for job in status.jobs if job.index != collector and not job.broken)
+        return _OTHERS_ACTIVE if any(job.active for job in others) else None
+
+    async def _plan(
+        self,
+        run: StoredRun,
+        jobs: Sequence[Job],
+        saved: Mapping[str, str],
+        amendment: Amendment,
+        edits: Edits | None,
+    ) -> list[RestartStep]:
+        """Plan the steps with the files that the run has, or with `edits`."""
+        context, is_restart = self._context, not amendment.is_rerun
         batches = {batch.token: batch for _, batch in run.batches()}
         are_ours = all(job.tag and job.tag.token in batches for job in jobs)
         if are_ours and _can_copy_submit_file(run, jobs, amendment):
@@ -65,7 +119,7 @@ class RunRestarter(Restarter):
             # The scheduler has made any restart, so only the jobs know of raised memory.
             now = replace(asked, memory_bytes=max(job.memory_bytes or 0 for job in jobs) or None)
             requests = {RequestedResources(asked, now): jobs}
-            return [await _plan_rerun(context, run, requests, amendment)]
+            return [await plan_copy(context, run, requests, amendment, edits, self._listener)]
 
         first_batch = {slot: each for each in reversed(batches.values()) for slot in each.indices}
         refused: dict[str, list[Job]] = defaultdict(list)
@@ -83,26 +137,39 @@ class RunRestarter(Restarter):
                 asked = first_batch.get(min(slots_of(job)), batch).resources
                 from_folder[RequestedResources(asked, _last_request(batch, job))].append(job)
         if from_folder and amendment.is_rerun:
-            return [await _plan_rerun(context, run, from_folder, amendment)]
+            return [await plan_copy(context, run, from_folder, amendment, edits, self._listener)]
 
         steps = []
         if for_scheduler:
             steps = await context.scheduler.restarter.plan_steps(for_scheduler, saved, amendment)
         if is_restart:
-            steps = [step.wrapped(partial(self._restart, None)) for step in steps]
+            steps = [step.wrapped(partial(self._restart, None, edits)) for step in steps]
         for request, alike in from_folder.items():
             step = RestartStep(
                 jobs=tuple(alike),
                 method="resubmit from the run's folder",
-                action=partial(self._restart, request),
+                action=partial(
+                    self._restart, edits.applied_to(request) if edits else request, edits
+                ),
                 amendment=amendment,
                 overwrites_logs=bool(run.manifest.own and run.manifest.own.logs),
             )
             steps.append(step)
+        if edits and is_restart:
+            replacement = await plan_replacement(context.shell, run, edits)
+            caveats = (*edits.caveats(), *replacement.caveats())
+            # A variant that the scheduler has planned only lacks its doubt about a changed file.
+            steps = [step.edited or step for step in steps]
+            steps = [replace(step, caveats=(*step.caveats, *caveats)) for step in steps]
         return steps + [RestartStep.refused(alike, why) for why, alike in refused.items()]
 
     async def _restart(
-        self, request: RequestedResources | None, step: RestartStep, shell: Shell, tag: Tag
+        self,
+        request: RequestedResources | None,
+        edits: Edits | None,
+        step: RestartStep,
+        shell: Shell,
+        tag: Tag,
     ) -> list[Outcome]:
         """Move the jobs' old error files aside and submit. Move them back for refused jobs.
 
@@ -111,6 +178,13 @@ class RunRestarter(Restarter):
         """
         context = self._context.using(shell)
         run = await RunFolders(context).require(self._name)
+        if edits and run.manifest != edits.manifest:  # Else an earlier step has put them in.
+            if run.manifest != edits.old:
+                raise JobdashError("Another restart has just changed the run's files. Try again.")
+            if obstacle := await self._obstacle(run, step.jobs, step.amendment, edits):
+                raise JobdashError(obstacle)
+            await replace_files(self._context, shell, run, edits, self._listener)
+            run = replace(run, manifest=edits.manifest)
         await _reopen(shell, run, step.jobs, step.amendment.env if request else {}, tag.token)
         tag = replace(run.manifest.tag(), token=tag.token)
         not_restarted = step.jobs
@@ -153,16 +227,8 @@ def _last_request(batch: SentBatch, job: Job) -> Resources:
     return replace(asked, partition=partition, qos=qos, **amounts)
 
 
-def _slots(jobs: Sequence[Job]) -> list[int]:
-    return sorted({slot for job in jobs for slot in slots_of(job)})
-
-
 def _inputs(run: StoredRun, jobs: Sequence[Job]) -> list[int]:
-    return [number for slot in _slots(jobs) for number in run.manifest.inputs_of(slot)]
-
-
-def _exports(env: Mapping[str, str]) -> str:
-    return "".join(f"export {name}={quote(value)}\n" for name, value in env.items())
+    return [number for slot in slots_in(jobs) for number in run.manifest.inputs_of(slot)]
 
 
 def _is_submit_file(run: StoredRun) -> bool:
@@ -176,7 +242,7 @@ async def _reopen(
     script = _SCRIPT.call("reopen", run.path, *_inputs(run, jobs))
     if env:
         # Only the restarted jobs get the variables, in this attempt and in all later ones.
-        lines = f"case $jd_slot in {'|'.join(map(str, _slots(jobs)))})\n{_exports(env)}esac\n"
+        lines = f"case $jd_slot in {'|'.join(map(str, slots_in(jobs)))})\n{exports(env)}esac\n"
         script += " && " + command("add_variables", token, lines)
     done = await shell.run(script, timeout=300, changes=True)
     if not done.ok:
@@ -238,7 +304,7 @@ async def _submit_by_scheduler(
     if all(job.active for job in step.jobs):
         outcomes = await step.run(context.shell, tag)  # Releasing held jobs makes no batch.
     else:
-        spans = tuple((span.start, span.stop) for span in to_spans(_slots(step.jobs)))
+        spans = tuple((span.start, span.stop) for span in to_spans(slots_in(step.jobs)))
         await submit_recorded(context, run, [SentBatch(token=tag.token, slots=spans)], submit)
     try:
         if collector:
@@ -275,115 +341,7 @@ def _can_copy_submit_file(run: StoredRun, jobs: Sequence[Job], amendment: Amendm
     )
     is_unchanged = not amendment.env and amendment.arguments is None
     # Without a count in its `queue` line, only several jobs show that it was named as a whole.
-    is_whole = _is_whole(run, jobs) and bool(own.indices or jobs[1:])
+    is_whole = set(slots_in(jobs)).issuperset(every_slot(run.manifest)) and bool(
+        own.indices or jobs[1:]
+    )
     return is_self_contained and is_unchanged and is_whole
-
-
-def _is_whole(run: StoredRun, jobs: Sequence[Job]) -> bool:
-    """Tell whether the jobs cover every task of the run."""
-    own = run.manifest.own
-    every_slot = own.indices if own and own.indices else range(run.manifest.slots)
-    return set(_slots(jobs)).issuperset(every_slot)
-
-
-async def _plan_rerun(
-    context: ClusterContext, run: StoredRun, requests: _JobsByRequest, amendment: Amendment
-) -> RestartStep:
-    """Plan a new run as a copy of this one, perhaps with other arguments."""
-    manifest, path = run.manifest, f"{run.path}/job.sh"
-    jobs = tuple(job for alike in requests.values() for job in alike)
-    if not _is_whole(run, jobs):
-        why = f"It is part of a run, which runs again as a whole. Name {context.name}:{run.name}."
-        return RestartStep.refused(jobs, why)
-    file = (await read_files(context.shell, {path: LARGEST_SCRIPT}, "surrogateescape")).get(path)
-    if file is None:
-        return RestartStep.refused(jobs, f"{path} is gone. Submit it anew.")
-    script, about, arguments = file.text, manifest.about, amendment.arguments
-    shown, had = manifest.summary, list[str]()
-    if manifest.kind is WorkKind.JOB and not _is_submit_file(run):
-        task, _, rest = script.rpartition(_TASK_END)
-        _, is_script, tail = task.partition(_OWN_SCRIPT)
-        program, *had = [manifest.summary, *shlex.split(tail)] if is_script else shlex.split(about)
-        shown = shlex.join([program, *(had if arguments is None else arguments)])
-        if arguments is not None:
-            start = task.removesuffix(shlex.join(had)).rstrip(" ")
-            script = f"{start} {shlex.join(arguments)}".rstrip(" ") + _TASK_END + rest
-            if not is_script and shown != about:
-                run = replace(run, manifest=replace(manifest, about=shown, summary=shown[:200]))
-    elif arguments is not None:
-        return RestartStep.refused(jobs, "A map takes its arguments from its inputs. Map it anew.")
-    caveat = (
-        "It has logs of its own, but works in the folder that the old run was given."
-        if manifest.workdir
-        else "It gets a folder of its own, with the uploads as they now are in the old one."
-    )
-    return RestartStep(
-        jobs=jobs,
-        method="submit a copy of the run",
-        action=partial(_submit_copy, context, run, script, requests),
-        amendment=amendment,
-        caveats=(caveat,),
-        overwrites_logs=False,
-        own_folder=not manifest.workdir,
-        command=shown,
-        arguments=tuple(had) if arguments is None else arguments,
-    )
-
-
-async def _submit_copy(
-    context: ClusterContext,
-    old: StoredRun,
-    script: str,
-    requests: _JobsByRequest,
-    step: RestartStep,
-    shell: Shell,
-    _: Tag,
-) -> list[Outcome]:
-    """Copy the run's folder and submit the copy's jobs.
-
-    If the scheduler refuses a submission, cancel those already submitted and delete the copy.
-    """
-    run = await _copy_folder(context, old, script, step.amendment.env)
-    change = step.amendment.resources
-    requests = {each.amended(change, run): jobs for each, jobs in requests.items()}
-    try:
-        batches = await plan_resubmission(context, run, requests, run.manifest.tag(), anew=True)
-        if run.manifest.finale:
-            batches.append(collect_job(run))
-        await submit_batches(context, run, batches)
-    except RefusedError as error:
-        with suppress(JobdashError):
-            started = await context.scheduler.queue.lookup(error.batches) if error.batches else []
-            await context.scheduler.control.act(Action.CANCEL, [j for j in started if j.active])
-            await RunFolders(context).delete([run])
-        raise
-    return [Outcome(job, Result.DONE, new_id=run.name) for job in step.jobs]
-
-
-async def _copy_folder(
-    context: ClusterContext, old: StoredRun, script: str, env: Mapping[str, str]
-) -> StoredRun:
-    """Copy the old run's folder under a new name, and return the new run. Submit nothing.
-
-    `script` is the text for the new `job.sh`. The old run's paths in it are replaced here.
-    """
-    name = f"{name_stem(old.name)[:72]}-{secrets.token_hex(3)}"
-    own = old.manifest.own and replace(old.manifest.own, logs=())
-    manifest = replace(old.manifest, name=name, created=int(context.shell.now()), own=own)
-    run = StoredRun(await RunFolders(context).path_of(name), manifest)
-    for start, before, after in (
-        ("\njd_run=", old.path, run.path),
-        ("\njd_work=", old.workdir, run.workdir),
-        ("\nexport JOBDASH_RUN=", old.name, name),
-    ):
-        script = script.replace(start + quote(before), start + quote(after), 1)
-    texts = _exports(env), script, manifest.to_json()
-    work = "" if manifest.workdir else old.workdir
-    uploads = (f"./{each}" for each in manifest.uploads)
-    copy = _SCRIPT.call("copy_run", old.path, run.path, UPLOADS_LIST, *texts, work, *uploads)
-    done = await context.shell.run(copy, changes=True, timeout=3600)
-    if not done.ok:
-        raise JobdashError(
-            f"Cannot copy {old.path}: {done.stderr.strip()[-300:]}. Check your quota."
-        )
-    return run

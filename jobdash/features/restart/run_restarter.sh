@@ -34,25 +34,3 @@ close_again() {
   echo $aside/stop | move_to _state
   rm -f "_code/env.$1.sh"
 }
-
-# copy_run OLD NEW UPLOADS_LIST EXPORTS JOB_SCRIPT MANIFEST OLD_WORK UPLOAD...
-# Make the folder of a rerun. It gets a work folder with the uploads, unless OLD_WORK is empty.
-copy_run() {
-  old=$1 new=$2 list=$3 exports=$4 job_script=$5 manifest=$6
-  shift 6
-  mkdir -m 700 "$new" && cd "$new" || exit 1
-  # The manifest comes last, as it is what makes a folder a run.
-  mkdir logs results _state submissions && cp -Rp "$old/_code" . && rm -f _code/done &&
-    { [ ! -d "$old/inputs" ] || cp -Rp "$old/inputs" .; } && copy_uploads "$@" &&
-    { [ ! -f "$old/$list" ] || cp "$old/$list" "$list"; } &&
-    printf %s "$exports" >>_code/env.sh && printf %s "$job_script" >job.sh && chmod +x job.sh &&
-    printf '%s\n' "$manifest" >manifest.json && return
-  cd / && rm -rf "$new"
-  exit 1
-}
-
-copy_uploads() {
-  [ -n "$1" ] || return 0
-  mkdir work || return
-  [ $# = 1 ] || (cd "$1" && shift && tar -cf - "$@") | tar -xf - -C work
-}

@@ -1,5 +1,6 @@
 """Runs: the work of one `submit` or `map`, each with its jobs and a folder on the cluster.
 
-Entry points: `create.submit_run`, `create.describe_run`, `listing.list_runs`,
-`listing.resolve_run`, `results.read_values`, `cleanup.plan_clean` and `cleanup.RunCleaner`.
+Entry points: `create.submit_run`, `dry_run.describe_run`, `listing.list_runs`,
+`listing.resolve_run`, `results.read_values`, `diff.compare_runs`, `cleanup.plan_clean` and
+`cleanup.RunCleaner`.
 """

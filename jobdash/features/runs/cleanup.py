@@ -3,6 +3,7 @@
 import asyncio
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from jobdash.cluster.run_folders.status import RunStatus, read_statuses
 from jobdash.errors import JobdashError, UsageError
 from jobdash.features.fetch.destination import never_fetched
 from jobdash.features.fetch.job_files import is_below, name_below
+from jobdash.features.project.unneeded import Unneeded, delete_unneeded, find_unneeded
 from jobdash.features.runs.listing import ListedRun, runs_table
 from jobdash.features.runs.results import Value
 from jobdash.model.grouping import group_by
@@ -39,11 +41,19 @@ class CleanPlan:
     unfetched: dict[str, list[Entry]]
     """The files never downloaded to this machine, largest first, by `cluster:run_name`."""
     obstacles: list[str]
+    unneeded: dict[Cluster, list[Unneeded]]
+    """The environments and snapshots that no run will need."""
+    notes: list[str]
 
     @property
     def summary(self) -> str:
-        size = format_size(sum(run.size_bytes or 0 for run in self.runs))
-        return f"{plural(len(self.runs), 'run')} ({size})"
+        """What would be deleted, as in `2 runs and 1 environment (3 GB)`; empty if nothing."""
+        unneeded = [each for some in self.unneeded.values() for each in some]
+        counts = Counter(["run"] * len(self.runs) + [each.kind for each in unneeded])
+        size = sum(run.size_bytes or 0 for run in self.runs) + sum(u.size_bytes for u in unneeded)
+        *others, last = [plural(count, kind) for kind, count in counts.items()] or [""]
+        named = f"{', '.join(others)} and {last}" if others else last
+        return named and f"{named} ({format_size(size)})"
 
     @property
     def question(self) -> str:
@@ -53,22 +63,30 @@ class CleanPlan:
 
     def layout(self) -> Text:
         """Lay out the table of runs, and a line for each run that has unfetched files."""
-        text = runs_table(self.runs)
+        text = runs_table(self.runs) if self.runs else Text()
         for run in self.runs:
             if files := self.unfetched[run.ref]:
                 size = format_size(sum(file.size for file in files))
                 names = list_some(_names_in(run.status.run, files))
                 text.append(f"\nNot fetched from {run.ref} ({size}): {names}")
+        for cluster, unneeded in self.unneeded.items():
+            for kind, alike in group_by(unneeded, lambda each: each.kind).items():
+                size = format_size(sum(each.size_bytes for each in alike))
+                text.append("\n" if text else "")
+                text.append(f"No run needs {plural(len(alike), kind)} on {cluster.name} ({size}).")
         return text
 
     async def carry_out(self) -> None:
         for cluster, runs in group_by(self.runs, lambda run: run.cluster).items():
             await RunCleaner(cluster).delete([each.status.run for each in runs])
+        for cluster, unneeded in self.unneeded.items():
+            cluster.context.require_writable("delete an environment")
+            await delete_unneeded(cluster.context, [each.path for each in unneeded])
 
 
-async def plan_clean(chosen: Sequence[ListedRun]) -> CleanPlan:
-    """Work out which of these runs may be deleted, and measure them."""
-    plan = CleanPlan([], {}, [])
+async def plan_clean(chosen: Sequence[ListedRun], clusters: Sequence[Cluster]) -> CleanPlan:
+    """Work out which of these runs may be deleted, and what no run on `clusters` then needs."""
+    plan = CleanPlan([], {}, [], {}, [])
     for cluster, listed in group_by(chosen, lambda run: run.cluster).items():
         obstacles = await RunCleaner(cluster).obstacles([each.status for each in listed])
         plan.obstacles.extend(obstacles.values())
@@ -80,7 +98,20 @@ async def plan_clean(chosen: Sequence[ListedRun]) -> CleanPlan:
         for run, size, files in zip(free, sizes, unfetched, strict=True):
             plan.runs.append(ListedRun(cluster, run.status, size))
             plan.unfetched[run.ref] = files
+    # A host's schedulers share one folder.
+    folders = {(await _remote_dir(each)): each for each in reversed(clusters)}
+    for folder, cluster in folders.items():
+        going = [r.status.run.name for r in plan.runs if await _remote_dir(r.cluster) == folder]
+        for each in await find_unneeded(cluster.context, going):
+            if each.has_new_files:
+                plan.notes.append(f"{each.path} stays, as jobs wrote files in this shared folder.")
+            else:
+                plan.unneeded.setdefault(cluster, []).append(each)
     return plan
+
+
+async def _remote_dir(cluster: Cluster) -> tuple[object, str]:
+    return cluster.context.shell.host, await RunFolders(cluster.context).remote_dir()
 
 
 def parse_age(text: str) -> int:

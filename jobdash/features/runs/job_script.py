@@ -1,6 +1,7 @@
 """Writing a run's `job.sh` and the files that it reads, and running it locally for `--debug`."""
 
 import os
+import posixpath
 import re
 import shlex
 import subprocess
@@ -11,12 +12,16 @@ from pathlib import Path
 from shlex import quote
 
 from jobdash.cluster.run_folders import labels
-from jobdash.cluster.run_folders.manifest import Manifest, StoredRun, WorkKind
+from jobdash.cluster.run_folders.manifest import Launch, Manifest, ProjectCopy, StoredRun, WorkKind
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UsageError
+from jobdash.features.runs.local_work import LocalWork
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.work.command_line import ClusterScript
 from jobdash.features.runs.work.program import BASH_OR_SH, Program, node_file, shell_text
+
+SUBFOLDERS = ("logs", "results", "_state", "submissions")
+"""The folders that every new run starts with."""
 
 _SHARD_INPUTS = 1000
 _SHARD_BYTES = 2**20
@@ -34,72 +39,112 @@ def shard_size(program: Program, per_job: int) -> int:
     return max(1, min(_SHARD_INPUTS, _SHARD_BYTES // mean) // per_job)
 
 
-def run_files(
-    run: StoredRun, program: Program, request: Request, script: str
-) -> dict[str, bytes | None]:
-    """Return the contents of a new run's folder by path, with None for a subfolder.
-
-    `job.sh` comes last, so its presence shows that the upload is complete.
-    """
-    step = run.manifest.shard_size * run.manifest.per_job
-    inputs = program.inputs.values if program.inputs else program.arguments
-    listed = labels.labels_file(inputs, run.manifest.per_job, run.manifest.created)
-    return {
-        "manifest.json": run.manifest.to_json().encode() + b"\n",
-        **dict.fromkeys(("logs", "results", "_state", "submissions")),
-        "_code/jobdash.sh": node_file("jobdash.sh"),
-        "_code/env.sh": _exports(request.env).encode(errors="surrogateescape"),
-        **{f"_code/{name}": content for name, content in program.files.items()},
-        **{
-            f"inputs/_part{start // step}": b"\n".join(program.lines[start : start + step]) + b"\n"
-            for start in range(0, len(program.lines), step)
-        },
-        **({labels.FILE: listed} if inputs else {}),
-        "job.sh": script.encode(errors="surrogateescape"),
-    }
-
-
-def job_script(
-    run: StoredRun,
+def launch_for(
     program: Program,
     request: Request,
     config: ClusterConfig,
     launcher: Sequence[str] = (),
-) -> str:
-    """Return the text of the run's `job.sh`."""
-    manifest = run.manifest
-    settings = {
-        "run": run.path,
-        "work": run.workdir,
-        "suffix": program.kind.suffix,
-        "count": manifest.count,
-        "per_job": manifest.per_job,
-        "shard_size": manifest.shard_size,
-        "retries": manifest.retries,
-        "ranks": manifest.ranks,
-        "uploads": shlex.join(manifest.uploads),
-        "stop_on_error": "yes" if manifest.stop_on_error else "",
-        "collects": "yes" if manifest.collects and not manifest.finale else "",
-        "setup": config.job_setup or "",
-    }
+    local: LocalWork | None = None,
+    project: ProjectCopy | None = None,
+) -> Launch:
+    """Return how the jobs start this program."""
     search_paths = (
         f'export {name}={_absolute(folder)}"${{{name}:+:${name}}}"'
         for folder in reversed(request.path)
         for name in _SEARCH_PATHS
     )
     # An uploaded program may be called by its bare name.
-    is_uploaded = program.task.partition(" ")[0] in manifest.uploads
-    task = " ".join([*map(quote, launcher), f"./{program.task}" if is_uploaded else program.task])
-    parts = {
-        "settings": "\n".join(f"jd_{key}={quote(str(value))}" for key, value in settings.items()),
+    called = posixpath.join(project.subfolder if project else "", program.task.partition(" ")[0])
+    task = f"./{program.task}" if local and called in local.uploads else program.task
+    activation = ""
+    if local and local.contents and project:
+        activation = local.contents.activation(project, local.module_paths)
+    return Launch(
+        task=f"{program.prelude}exec {' '.join([*map(quote, launcher), task])}",
+        arguments=program.task_arguments,
+        fixed_words=program.fixed_words,
+        is_matlab="call.json" in program.files,
+        launcher=tuple(launcher),
+        collect=_collect_step(program, request),
+        setup=config.job_setup or "",
         # Ranks on other nodes could not see this node's scratch folder.
-        "node_temp_dir": (config.node_temp_dir or "") if manifest.ranks == 1 else "",
-        "name": manifest.name,
-        "search_paths": "\n".join(search_paths),
-        "task": f"{program.prelude}exec {task}",
-        "collect": _collect_step(program, request),
+        node_temp_dir=(config.node_temp_dir or "") if request.ntasks == 1 else "",
+        activation=activation,
+        search_paths="\n".join(search_paths),
+    )
+
+
+def run_files(run: StoredRun, program: Program, request: Request) -> dict[str, bytes | None]:
+    """Return the contents of a new run's folder by path, with None for a subfolder."""
+    step = run.manifest.shard_size * run.manifest.per_job
+    inputs = program.inputs.values if program.inputs else program.arguments
+    listed = labels.labels_file(inputs, run.manifest.per_job, run.manifest.created)
+    return {
+        **dict.fromkeys(SUBFOLDERS),
+        "_code/env.sh": exports(request.env).encode(errors="surrogateescape"),
+        **{f"_code/{name}": content for name, content in program.files.items()},
+        **{
+            f"inputs/_part{start // step}": b"\n".join(program.lines[start : start + step]) + b"\n"
+            for start in range(0, len(program.lines), step)
+        },
+        **({labels.FILE: listed} if inputs else {}),
+        **files_from_manifest(run),
     }
-    return "#!/bin/sh\n" + re.sub(r"@(\w+)@", lambda word: parts[word[1]], shell_text("job.sh"))
+
+
+def files_from_manifest(run: StoredRun) -> dict[str, bytes]:
+    """Return the files of a run's folder that follow from its manifest alone, by path.
+
+    `job.sh` comes last, so its presence shows that the upload is complete.
+    """
+    manifest, launch = run.manifest, run.manifest.launch
+    assert launch
+    settings = {
+        "run": run.path,
+        "work": run.top_folder,
+        "project": "yes" if manifest.project else "",
+        "subfolder": (manifest.project and manifest.project.subfolder) or ".",
+        "suffix": manifest.kind.suffix,
+        "count": manifest.count,
+        "per_job": manifest.per_job,
+        "shard_size": manifest.shard_size,
+        "retries": manifest.retries,
+        "ranks": manifest.ranks,
+        "uploads": shlex.join(manifest.carried),
+        "stop_on_error": "yes" if manifest.stop_on_error else "",
+        "collects": "yes" if manifest.collects and not manifest.finale else "",
+        "wants_bash": "yes"
+        if launch.setup or (manifest.project and manifest.project.environment)
+        else "",
+    }
+    job = _filled(
+        "job.sh",
+        settings="\n".join(f"jd_{key}={quote(str(value))}" for key, value in settings.items()),
+        node_temp_dir=launch.node_temp_dir,
+        task=" ".join(filter(None, (launch.task, launch.arguments))),
+        collect=launch.collect,
+    )
+    enter = _filled(
+        "enter.sh",
+        run=quote(run.path),
+        top=quote(run.top_folder),
+        name=manifest.name,
+        ranks=str(manifest.ranks),
+        setup=quote(launch.setup),
+        activation=launch.activation,
+        search_paths=launch.search_paths,
+    )
+    return {
+        "manifest.json": manifest.to_json().encode() + b"\n",
+        "_code/jobdash.sh": node_file("jobdash.sh"),
+        "_code/enter.sh": enter,
+        "job.sh": b"#!/bin/sh\n" + job,
+    }
+
+
+def _filled(template: str, /, **parts: str) -> bytes:
+    text = re.sub(r"@(\w+)@", lambda word: parts[word[1]], shell_text(template))
+    return text.encode(errors="surrogateescape")
 
 
 def _collect_step(program: Program, request: Request) -> str:
@@ -117,7 +162,8 @@ def _absolute(folder: str) -> str:
     return quote(folder) if folder.startswith("/") else '"$PWD"/' + quote(folder)
 
 
-def _exports(variables: Mapping[str, str]) -> str:
+def exports(variables: Mapping[str, str]) -> str:
+    """Return the shell lines that set these variables."""
     for name, value in variables.items():
         if not _VARIABLE.fullmatch(name) or "\0" in value:
             raise UsageError(f"{name!r} cannot be set as a variable. Use letters, digits and _.")
@@ -138,17 +184,17 @@ def run_here(request: Request, matlab: str | None, on_input: Callable[[int], Non
         shard_size=shard_size(program, 1),
         workdir=os.getcwd(),
         collects=bool(request.collect),
+        launch=launch_for(program, request, config),
     )
     failed = []
     with tempfile.TemporaryDirectory(prefix="jobdash-") as folder:
         run = StoredRun(folder, manifest)
-        script = job_script(run, program, request, config)
         files = {
             f"_code/{name}": path.read_bytes()
             for part in program.mirrored.values()
             for name, path in part.items()
         }
-        for name, content in (files | run_files(run, program, request, script)).items():
+        for name, content in (files | run_files(run, program, request)).items():
             if content is not None:
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(content)

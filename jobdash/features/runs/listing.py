@@ -1,6 +1,7 @@
 """Finding and listing runs, as a table and as JSON."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rich.text import Text
@@ -11,7 +12,7 @@ from jobdash.cluster.resolver import split_ref
 from jobdash.cluster.run_folders.folders import RunFolders, measure_runs
 from jobdash.cluster.run_folders.manifest import StoredRun
 from jobdash.cluster.run_folders.status import RunStatus, read_statuses
-from jobdash.errors import UnknownJobError
+from jobdash.errors import UnknownJobError, UsageError
 from jobdash.model.job import State
 from jobdash.model.text import one_line
 from jobdash.model.units import format_duration, format_size
@@ -39,7 +40,7 @@ class ListedRun:
             "name": manifest.name,
             "work": manifest.summary,
             "submitted": iso_time(manifest.created),
-            "inputs": manifest.count,
+            "inputs": len(manifest.inputs),
             "counts": {state.value: counts[state] for state in State},
             "folder": self.status.run.path,
             **({} if self.size_bytes is None else {"size_bytes": self.size_bytes}),
@@ -59,6 +60,21 @@ async def resolve_run(fleet: Fleet, ref: str) -> tuple[Cluster, StoredRun]:
     missing = UnknownJobError(f"There is no run {id!r}. `jobdash runs` lists them.")
     matches = [(cluster, run) for cluster, run in answers if run]
     return await fleet.only_match(id, matches, failures, missing)
+
+
+async def run_of(fleet: Fleet, ref: str) -> tuple[Cluster, StoredRun]:
+    """Like `resolve_run`, but also accept the id of one of the run's jobs."""
+    with suppress(UnknownJobError):
+        return await resolve_run(fleet, ref)
+    cluster, selection = await fleet.resolve(ref)
+    job = selection.jobs[0]
+    run = await RunFolders(cluster.context).find(job.run) if job.run else None
+    if not (run and job.tag and job.tag.created == run.manifest.created):
+        raise UsageError(
+            f"{ref} is not a run that jobdash submitted, or its folder was deleted. "
+            "`jobdash runs` lists them."
+        )
+    return cluster, run
 
 
 async def listed_run(cluster: Cluster, run: StoredRun) -> ListedRun:
@@ -88,7 +104,7 @@ def _cells(run: ListedRun) -> dict[str, str]:
     return {
         "RUN": run.ref,
         "AGE": format_duration(max(0, run.cluster.now() - manifest.created)),
-        "INPUTS": f"{manifest.count:,}",
+        "INPUTS": f"{len(manifest.inputs):,}",
         "JOBS": jobs or "not submitted",
         **({} if run.size_bytes is None else {"SIZE": format_size(run.size_bytes)}),
         "WORK": one_line(manifest.summary)[:40],

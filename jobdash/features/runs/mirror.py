@@ -8,14 +8,15 @@ import os
 import posixpath
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from shlex import quote
 
-from jobdash.cluster.run_folders.folders import UPLOADS_LIST, UPLOADS_MARK
+from jobdash.cluster.run_folders.folders import UPLOADS_LIST, UPLOADS_MARK, write_error
 from jobdash.cluster.run_folders.manifest import StoredRun
 from jobdash.errors import JobdashError, UsageError, reading
+from jobdash.features.project.files import folders_above
 from jobdash.features.runs.uploads import Entries, new_kept_folder
 from jobdash.model.grouping import group_by
 from jobdash.model.text import list_some
@@ -44,7 +45,7 @@ class Mirror:
     """
 
     def __init__(self, shell: Shell, run: StoredRun, roots: _Roots, part: str = "work") -> None:
-        self.destination = run.workdir if part == "work" else f"{run.path}/{part}"
+        self.destination = run.top_folder if part == "work" else f"{run.path}/{part}"
         self.entries = {name: path for root in roots.values() for name, path in root.items()}
         self.differing: Entries = {}
         """The folders and files to send. `compare` fills this in."""
@@ -101,7 +102,7 @@ class Mirror:
     async def _send(self, commands: list[str], on_progress: archive.OnProgress | None) -> bytes:
         """Pipe an archive of `differing` to `commands`, which unpack it, and return their output.
 
-        For the work folder, also write `UPLOADS_LIST` on the cluster.
+        For the work folder, also add to `UPLOADS_LIST` on the cluster.
         """
         # An equal file that is there already may lack its execute bit.
         if programs := await asyncio.to_thread(self._unsent_programs):
@@ -120,10 +121,8 @@ class Mirror:
 
     def _checked(self, done: Completed) -> bytes:
         if not done.ok:
-            raise JobdashError(
-                f"Cannot upload to {self.destination} on {self._shell.host.name}: "
-                f"{done.stderr.strip()[-300:]}. Check the folder's permissions and your quota."
-            )
+            what = f"upload to {self.destination} on {self._shell.host.name}"
+            raise write_error(what, done, "Check the folder's permissions and your quota.")
         return done.stdout
 
 
@@ -135,8 +134,12 @@ class WorkdirMirror(Mirror):
     If it is accepted, backups of unedited earlier uploads are deleted, and the other backups stay.
     """
 
-    def __init__(self, shell: Shell, run: StoredRun, roots: _Roots) -> None:
+    def __init__(
+        self, shell: Shell, run: StoredRun, roots: _Roots, untouched: Collection[str] = ()
+    ) -> None:
+        """`untouched` names files that are known to be earlier uploads, which need no backup."""
         super().__init__(shell, run, roots)
+        self._untouched = untouched
         self._kept_folder = new_kept_folder(run.name)
         key = hashlib.sha256(os.fsencode(self.destination)).hexdigest()[:32]
         record = f"{PurePosixPath(run.path).parents[1]}/uploads/{key}.jsonl"
@@ -162,7 +165,7 @@ class WorkdirMirror(Mirror):
 
     async def _survey(self, names_file: str) -> list[str]:
         """Set `differing` to what must be sent, and return the user's files that it replaces."""
-        folders = {each: None for name in self._roots for each in _folders_above(name)}
+        folders = {each: None for name in self._roots for each in folders_above(name)}
         paths = list({**folders, **self.entries})
         output = await self._call(self._print_sums(names_file), command("survey", *_dotted(paths)))
         sums, letters, record = output.split(b"\0", 2)
@@ -181,7 +184,7 @@ class WorkdirMirror(Mirror):
             if kinds[name] != _ABSENT and not self._is_own(name, there.get(name))
         ]
         for name in in_the_way:
-            if link := next((up for up in _folders_above(name) if kinds[up] == _LINKED_FOLDER), ""):
+            if link := next((up for up in folders_above(name) if kinds[up] == _LINKED_FOLDER), ""):
                 raise UsageError(
                     f"{self.destination}/{link} is a link, and {name} behind it differs from "
                     f"yours. Others may use that file, so nothing was changed. Add --exclude "
@@ -209,7 +212,7 @@ class WorkdirMirror(Mirror):
         if self._record_lines >= _MOST_RECORD_LINES:
             write, files = "replace_record", self._recorded | self._sent
         line = json.dumps({"version": _RECORD_FORMAT, "folder": self.destination, "files": files})
-        commands = [command(write, line)]
+        commands = [command(write, line)] if self._run.manifest.workdir else []
         if self._replaceable:
             commands.append(command("delete_kept", *_dotted(self._replaceable)))
         # The jobs are submitted. If this fails, the only harm is some needless backups.
@@ -234,20 +237,22 @@ class WorkdirMirror(Mirror):
 
     def _is_own(self, name: str, digest: str | None) -> bool:
         """Tell whether a cluster file needs no backup, as it equals the last or current upload."""
-        return digest is not None and digest in (self._recorded.get(name), self._sent.get(name))
+        known = (self._recorded.get(name), self._sent.get(name))
+        return digest is not None and (digest in known or name in self._untouched)
 
     def _outermost(self) -> list[str]:
         """Return the paths to send, except those inside a new folder, which move along with it."""
         return [name for name in self.differing if posixpath.dirname(name) not in self.differing]
 
 
+def mirror_for(shell: Shell, run: StoredRun, roots: _Roots) -> Mirror:
+    """Return the uploader that suits a new run's work folder."""
+    return (WorkdirMirror if run.manifest.workdir else Mirror)(shell, run, roots)
+
+
 def _dotted(names: Iterable[str]) -> list[str]:
     """Put `./` before each relative path, so that no command takes it for an option."""
     return [f"./{name}" for name in names]
-
-
-def _folders_above(name: str) -> Iterable[str]:
-    return map(str, reversed(PurePosixPath(name).parents[:-1]))
 
 
 def _digest_of(path: Path) -> str:

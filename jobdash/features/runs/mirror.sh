@@ -34,8 +34,8 @@ unpack() { tar -xof - && rm "$1"; }
 
 make_executable() { printf '%s\0' "$@" | xargs -0 chmod u+x 2>/dev/null; }
 
-# list_uploads NAMES_FILE MARK LIST: write the size and time of each uploaded file to LIST.
-list_uploads() { describe_with_mark "$2" <"$1" >"$3"; }
+# list_uploads NAMES_FILE MARK LIST: add the size and time of each uploaded file to LIST.
+list_uploads() { describe_with_mark "$2" <"$1" >>"$3"; }
 
 # The rest is for a --workdir, where the user's own files may be in the way.
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from jobdash.config.models import Table
-from jobdash.errors import NeedsConsentError, UsageError
+from jobdash.errors import UsageError
 from jobdash.features.runs.inputs import Inputs
 from jobdash.features.runs.work.command_line import ClusterScript
 from jobdash.features.runs.work.program import Work
@@ -50,10 +50,13 @@ class Request:
 
     work: Work | ClusterScript
     resources: Mapping[str, PerInput]
-    agreed: Collection[type[NeedsConsentError]] = ()
-    """The warnings, such as `LargeUploadError`, that the user has chosen to go ahead despite."""
+    folder: Path = field(default_factory=Path.cwd)
+    """The user's current folder, where relative paths start."""
 
-    name: str | None = _setting(None, "NAME", "The run's name. Default: a made-up one.")
+    name: str | None = _setting(None, "NAME", "The run's name. Default: one like train-7.")
+    project: bool = _setting(
+        False, None, "Send the current folder's project, and build its environment."
+    )
     ntasks: int = _setting(1, "N", "Start N MPI ranks. --cpus is then for each rank.", least=1)
     options: Sequence[str] = _setting(
         (),
@@ -70,7 +73,7 @@ class Request:
         "Mirror a file or folder into the work folder, less its secrets and virtual environments.",
     )
     exclude: Sequence[str] = _setting(
-        (), "PATTERN", "Leave these files out of the upload, such as '*.ckpt'."
+        (), "PATTERN", "Leave these files out of what is sent, such as '*.ckpt'."
     )
     env: Mapping[str, str] = _setting((), "NAME[=VALUE]", "Forward or set a variable.")
     workdir: str | None = _setting(None, "DIR", "Work in this folder of the cluster.")
@@ -80,7 +83,10 @@ class Request:
     retries: int = _setting(0, "N", "Try what fails up to N more times.", least=0)
     mail: str | None = _setting(None, "ADDRESS", "Have the scheduler send mail at the end.")
     yes: bool = _setting(
-        False, None, "Accept an upload over 500 MB, or a mail for each job.", flags=("-y", "--yes")
+        False,
+        None,
+        "Do not ask, as about an upload over 500 MB or installing uv.",
+        flags=("-y", "--yes"),
     )
     per_job: int = _setting(1, "N", "Pack N inputs into each job.", least=1, only_map=True)
     max_running: int | None = _setting(

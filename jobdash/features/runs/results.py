@@ -47,7 +47,7 @@ async def read_values(
     suffixes = [kind.suffix, "err", *(("pkl", "exc") if pickles else ())]
     suffixes += ["inexact"] if kind is WorkKind.MATLAB else []
     if numbers is None:
-        numbers = range(run.manifest.count)
+        numbers = run.manifest.inputs
         listing = rf"ls | grep -E '^[0-9]+\.({'|'.join(suffixes)})$'"
     else:
         listing = "printf '%s\\n' " + " ".join(f"{n}.{end}" for n in numbers for end in suffixes)

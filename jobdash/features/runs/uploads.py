@@ -1,19 +1,25 @@
 """Choosing the files on this machine that go with a run."""
 
 import os
-import re
 import secrets
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
-from jobdash.errors import UsageError, reading
-from jobdash.features.project.left_out import KEPT_FOLDER, NEVER_SENT, Reason, describe_left_out, reason_to_leave_out
+from jobdash.errors import LargeUploadError, UsageError, reading
+from jobdash.features.project.left_out import (
+    KEPT_FOLDER,
+    NEVER_SENT,
+    Reason,
+    describe_left_out,
+    reason_to_leave_out,
+)
 from jobdash.model.patterns import check_patterns, matcher
 from jobdash.model.text import list_some
+from jobdash.model.units import format_size
 
 Entries = dict[str, Path | None]
 """Local files by their path in the destination. None stands for a folder."""
-
 
 
 def new_kept_folder(name: str) -> str:
@@ -21,15 +27,31 @@ def new_kept_folder(name: str) -> str:
     return f"{KEPT_FOLDER}/{name}-{secrets.token_hex(3)}"
 
 
+def large_upload(files: Mapping[str, int]) -> str | None:
+    """Say what is large, if the files, given as sizes by path, are too large to send unasked."""
+    sizes: Counter[str] = Counter()
+    for name, size in files.items():
+        sizes[name.partition("/")[0]] += size
+    if sizes.total() <= LargeUploadError.LIMIT_BYTES:
+        return None
+    largest = [f"{name} ({format_size(size)})" for name, size in sizes.most_common()]
+    return (
+        f"That would upload {format_size(sizes.total())}: {list_some(largest)}. "
+        "--exclude leaves files out."
+    )
+
+
 class Uploads:
     """The files and folders to upload, and those that were left out."""
 
-    def __init__(self, exclude: Sequence[str] = ()) -> None:
+    def __init__(self, exclude: Sequence[str] = (), folder: Path | None = None) -> None:
+        """Relative paths start at `folder`, which is the current one by default."""
+        self._folder = folder or Path.cwd()
         check_patterns(exclude)
         self.roots: dict[str, Entries] = {}
         """For each file or folder that was added, by destination path: it and all that it holds."""
         self._excluded = matcher(exclude)
-        self._left_out: dict[str, Reason] = {}
+        self.left_out: dict[str, Reason] = {}
 
     def add(self, path: Path, name: str | None = None) -> None:
         """Add a file or folder that the user named, even a secret file or a virtual environment.
@@ -39,10 +61,11 @@ class Uploads:
         """
         path = path.expanduser()
         if name is None:
-            absolute = Path(os.path.abspath(path))
-            inside = not path.is_absolute() and absolute.is_relative_to(Path.cwd())
-            name = absolute.relative_to(Path.cwd()).as_posix() if inside else absolute.name
+            absolute = Path(os.path.abspath(self._folder / path))
+            inside = not path.is_absolute() and absolute.is_relative_to(self._folder)
+            name = absolute.relative_to(self._folder).as_posix() if inside else absolute.name
         with reading(path):
+            path = self._folder / path
             if name == ".":
                 for child, child_name in self._children(path, ""):
                     self.add(child, child_name)
@@ -56,18 +79,9 @@ class Uploads:
         if self.roots.setdefault(name, entries) != entries:
             raise UsageError(f"Two uploads would both be named {name}. Upload their folders.")
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The uploaded paths, without those that lie inside another."""
-        return tuple(
-            name
-            for name in self.roots
-            if not any(str(parent) in self.roots for parent in PurePosixPath(name).parents)
-        )
-
     def describe_left_out(self) -> str | None:
         """Return a message naming the secret files and virtual environments skipped, if any."""
-        return describe_left_out({k: v for k, v in self._left_out.items() if k not in self.roots})
+        return describe_left_out({k: v for k, v in self.left_out.items() if k not in self.roots})
 
     def _children(self, folder: Path, prefix: str) -> Iterator[tuple[Path, str]]:
         for child in sorted(os.scandir(folder), key=lambda child: child.name):
@@ -77,7 +91,7 @@ class Uploads:
             with reading(child.path):
                 reason = reason_to_leave_out(Path(child))
             if reason:
-                self._left_out[name] = reason
+                self.left_out[name] = reason
             else:
                 yield folder / child.name, name
 

@@ -123,7 +123,8 @@ class SlurmSubmitter(Submitter):
     async def submit(self, submissions: Sequence[Submission]) -> list[str]:
         first = submissions[0]
         # One round trip, however many arrays there are.
-        lines = [f"cd {shlex.quote(first.workdir)} || exit", *map(_sending_lines, submissions)]
+        lines = [f"cd {shlex.quote(first.workdir)} || exit", sbatch.same_variables(first)]
+        lines += map(_sending_lines, submissions)
         batches = await sbatch.send(self._commands, "\n".join(lines), len(submissions))
         if first.replaces:
             await dependants.repoint(self._commands, first.replaces)
@@ -234,7 +235,7 @@ def _script(submission: Submission) -> str:
     about = "".join(f"#   {line}\n" for line in re.split(r"\r\n?|\n", submission.about[:100_000]))
     lines = ['[ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"']
     whole = submission.user_script and submission.user_script.indices
-    if whole and submission.replaces:
+    if whole and submission.like:
         # Scripts may shard work by SLURM_ARRAY_TASK_COUNT etc., so export the first array's.
         shape = array_shape(parse_spans(array_value(whole)))
         lines += [f"export {name}={value}" for name, value in shape.items()]

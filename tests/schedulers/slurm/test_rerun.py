@@ -154,3 +154,17 @@ def test_a_rerun_asks_for_the_same_whatever_the_logins_variables(new_account, co
         id = new.stdout.strip().partition(":")[2]
         asked = account.sh(f"sacct -nXP -j {old},{id} -o partition,reqtres,timelimit,qos").split()
         assert asked[0] == asked[1]
+
+
+@pytest.mark.parametrize(("first", "then"), [("bare", "site"), ("site", "bare")])
+def test_a_run_keeps_the_variables_of_its_first_submit(account, configure, first, then):
+    configure(
+        bare=account.settings("slurm", poll_seconds=2),
+        site=account.settings("slurm", poll_seconds=2, setup=f"export {LOGIN} SBATCH_ACCOUNT=lab"),
+    )
+    tell = f"echo $SLURM_JOB_PARTITION $SLURM_MEM_PER_NODE >>{account.home}/saw; exit 1"
+    ended(jobdash("submit", "-c", first, "--name", "r", "--", "sh", "-c", tell).stdout)
+    ended(jobdash("rerun", f"{then}:r", "--yes").stdout)
+    jobdash("restart", f"{then}:r", "--env", "A=1", "--yes")
+    ended(f"{then}:r")
+    assert lines(account, "saw") == ["short 100" if first == "site" else "batch"] * 3

@@ -6,12 +6,6 @@
 @settings@
 
 jd_node_temp_dir() { echo "@node_temp_dir@"; }
-jd_prepare() {
-export JOBDASH_RUN=@name@ JOBDASH_RANKS="$jd_ranks"
-. "$jd_run/_code/env.sh"
-jd_run_setup
-@search_paths@
-}
 jd_task() {
 @task@
 }

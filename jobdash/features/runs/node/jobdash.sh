@@ -4,8 +4,9 @@
 # shellcheck disable=SC2154 # job.sh sets the variables.
 
 # `job_setup` is written for a login shell: it may use `source`, and the function `module`.
+# So are the scripts that activate a conda environment.
 # Where sh is bash it is started again all the same: under that name it keeps to POSIX.
-if [ -n "$jd_setup" ] && [ "${JOBDASH_BASH-}" != $$ ] && command -v bash >/dev/null; then
+if [ -n "$jd_wants_bash" ] && [ "${JOBDASH_BASH-}" != $$ ] && command -v bash >/dev/null; then
   JOBDASH_BASH=$$ exec bash "$0" "$@"
 fi
 unset JOBDASH_BASH
@@ -22,22 +23,25 @@ if [ -z "$jd_away" ]; then
 else
   # With no shared file system, jd_run holds what was sent, and these two folders travel back.
   jd_inputs=$jd_run jd_uploaded=$jd_run jd_results=$jd_run/_results jd_work=$jd_run/_work
+  [ "$jd_uploads" != . ] || jd_uploaded=$jd_run/work
 fi
 jd_out=$jd_results jd_tally=$jd_run/_state/$jd_slot.tries
 
 jd_die() { echo "jobdash: $*" >&2; exit 1; }
 
-jd_run_setup() {
-  [ -n "$jd_setup" ] || return 0
+# Goes from the top of the work folder to where the job starts, and sets the run's variables.
+jd_prepare() {
+  # shellcheck disable=SC2034 # enter.sh uses it.
+  jd_top=$PWD
+  mkdir -p "./$jd_subfolder" && cd "./$jd_subfolder" || exit 1
   # shellcheck source=/dev/null
-  command -v module >/dev/null ||
-    for jd_file in /etc/profile.d/*modules.sh /etc/profile.d/*lmod.sh; do
-      [ ! -r "$jd_file" ] || . "$jd_file"
-    done
-  eval "$jd_setup" || jd_die "job_setup failed with status $?"
-  set +eu
-  # shellcheck source=/dev/null
-  . "$jd_run/_code/env.sh" # Again, so that what the user passed wins.
+  . "$jd_run/_code/enter.sh"
+  [ -z "$jd_problem" ] || jd_die "$jd_problem"
+  # A project's commands say `python`, which many clusters have only as python3.
+  if [ -n "$jd_project" ] && ! command -v python >/dev/null && mkdir -p "$JOBDASH_TEMP/bin"; then
+    jd_file=$(command -v python3) && ln -s "$jd_file" "$JOBDASH_TEMP/bin/python"
+    PATH=$PATH:$JOBDASH_TEMP/bin
+  fi
 }
 
 # Runs a command in the background, so that signals for the job reach the program while it runs.
@@ -57,12 +61,15 @@ jd_walk() {
   done
 }
 jd_backdate() {
-  touch -c -t 200001010000 "$@" 2>/dev/null || for jd_file; do touch -c -t 200001010000 "$jd_file"; done
+  touch -c -h -t 200001010000 "$@" 2>/dev/null ||
+    for jd_file; do [ -h "$jd_file" ] || touch -c -t 200001010000 "$jd_file"; done
 }
 # shellcheck disable=SC3013 # Every sh has -nt, and POSIX has too since 2024.
 jd_copy_back() {
   for jd_file; do
     [ -h "$jd_file" ] || { [ ! -d "$jd_file" ] && [ "$jd_file" -nt ../stamp ]; } || continue
+    # cp would put a link inside the folder that the old link leads to.
+    [ ! -h "$jd_file" ] || [ ! -h "$jd_work/$jd_file" ] || rm "$jd_work/$jd_file" || return
     mkdir -p "$jd_work/${jd_file%/*}" && cp -Pp "$jd_file" "$jd_work/$jd_file" || return
   done
 }
@@ -74,7 +81,8 @@ jd_enter_scratch() {
   eval "set -- $jd_uploads"
   for jd_name; do
     mkdir -p "$(dirname "./$jd_name")" || exit 1
-    if [ -n "$jd_away" ]; then mv "$jd_uploaded/$jd_name" "./$jd_name"
+    if [ -n "$jd_project" ]; then cp -RP "$jd_uploaded/$jd_name" .
+    elif [ -n "$jd_away" ]; then mv "$jd_uploaded/$jd_name" "./$jd_name"
     else cp -RL "$jd_uploaded/$jd_name" "./$jd_name"; fi || exit 1
   done
   # With everything backdated, whatever is newer is the job's own.
@@ -96,6 +104,8 @@ jd_leave_scratch() {
   done
   cd "$jd_work" && rm -rf "$jd_scratch"
   jd_scratch='' jd_out=$jd_results
+  # The project's code was imported from the scratch folder, and the collect step still needs it.
+  [ -z "$jd_project" ] || [ -z "$jd_collects" ] || jd_prepare
 }
 
 jd_write() { cat >"$2/.$1.$$" && mv -f "$2/.$1.$$" "$2/$1"; }
@@ -232,6 +242,7 @@ trap 'jd_ending=1; jd_pass_on TERM' TERM INT HUP
 trap 'jd_pass_on USR1' USR1
 trap 'jd_pass_on USR2' USR2
 export JOBDASH_TEMP JOBDASH_TASK="$jd_slot" JOBDASH_WORKDIR="$jd_work"
+[ "$jd_subfolder" = . ] || JOBDASH_WORKDIR=$jd_work/$jd_subfolder
 export JOBDASH_INPUTS="$jd_inputs/_part$jd_shard"
 export JOBDASH_FIRST=$((jd_shard * jd_shard_size * jd_per_job))
 

@@ -1,5 +1,6 @@
 """Turning a shell command or a job script into the program that submitted jobs execute."""
 
+import os
 import posixpath
 import re
 import shlex
@@ -7,11 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jobdash.cluster.run_folders.manifest import WorkKind
+from jobdash.cluster.run_folders.manifest import CodeKind, WorkKind
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UsageError
 from jobdash.features.runs.inputs import Inputs
-from jobdash.features.runs.work.program import BASH_OR_SH, Program, read_source, within_limit
+from jobdash.features.runs.work.program import (
+    BASH_OR_SH,
+    OWN_SCRIPT,
+    Program,
+    read_source,
+    within_limit,
+)
+from jobdash.model.command import split_command, title_of
 from jobdash.remote.files import LARGEST_SCRIPT, read_files
 from jobdash.transport.shell import Shell
 
@@ -32,17 +40,31 @@ class Command:
     def program(self, config: ClusterConfig) -> Program:
         if not self.words:
             raise UsageError("There is no command to run. Put it after `--`.")
-        about, title = shlex.join(self.words), posixpath.basename(self.words[0])
-        launches = bool(_LAUNCHER.search(about))
+        about = shlex.join(self.words)
+        fixed, arguments = split_command(self.words)
         once = Program(
-            kind=WorkKind.JOB, title=title, about=about, task=about, launches_itself=launches
+            kind=WorkKind.JOB,
+            title=title_of(self.words),
+            about=about,
+            task=shlex.join(fixed),
+            task_arguments=shlex.join(arguments),
+            command=self.words,
+            fixed_words=len(fixed),
+            source_kind=CodeKind.NONE,
+            launches_itself=bool(_LAUNCHER.search(about)),
         )
         if self.inputs is None:
             return once
-        template = _Template(self.inputs)
-        task = template.fill(self.words)
-        lines = within_limit(map(_encode_input, zip(*template.fields.values(), strict=True)))
-        return replace(once, kind=WorkKind.COMMAND, task=task, lines=lines, inputs=self.inputs)
+        mapped = _for_each_input(once, self.words, self.inputs)
+        return replace(mapped, task=mapped.task_arguments, task_arguments="")
+
+
+def _for_each_input(once: Program, words: Sequence[str], inputs: Inputs) -> Program:
+    """Return the program as a map, with `words` and their placeholders as its arguments."""
+    template = _Template(inputs)
+    filled = template.fill(words)
+    lines = within_limit(map(_encode_input, zip(*template.fields.values(), strict=True)))
+    return replace(once, kind=WorkKind.COMMAND, task_arguments=filled, lines=lines, inputs=inputs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +73,12 @@ class ScriptWork:
 
     path: Path
     arguments: Sequence[str] = ()
+    inputs: Inputs | None = None
+    """If given, the script runs once for each, with placeholders in `arguments` as in `Command`."""
 
     def program(self, config: ClusterConfig) -> Program:
-        return _script_program(self.path, read_source(self.path).lstrip(), self.arguments, config)
+        once = _script_program(self.path, read_source(self.path).lstrip(), self.arguments, config)
+        return _for_each_input(once, self.arguments, self.inputs) if self.inputs else once
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +102,12 @@ class ClusterScript:
         if path.endswith(".m") and not text.startswith("#!"):
             raise UsageError(f"{path} is a MATLAB script. Submit a copy that is on this machine.")
         program = _script_program(Path(path), text, self.arguments, config)
-        return replace(program, own_folder=posixpath.dirname(path))
+        return replace(
+            program,
+            own_folder=posixpath.dirname(path),
+            source_kind=CodeKind.CLUSTER_SCRIPT,
+            source_file=path,
+        )
 
 
 def _script_program(
@@ -90,7 +120,11 @@ def _script_program(
         kind=WorkKind.JOB,
         title=path.stem,
         about=text,
-        task=f'{interpreter}"$jd_run/_code/script" {shlex.join(arguments)}'.rstrip(),
+        task=interpreter + OWN_SCRIPT,
+        task_arguments=shlex.join(arguments),
+        command=(path.as_posix(), *arguments),
+        source_kind=CodeKind.SCRIPT,
+        source_file=os.path.abspath(path),
         files={"script": text.encode()},
         own_file=path,
         launches_itself=bool(_LAUNCHER.search(text)),
@@ -136,6 +170,8 @@ class _Template:
             if column := inputs.find(name):
                 return column
             raise inputs.no_column(name, f" For the text {{{name}}} itself, write {{{{{name}}}}}.")
+        if inputs.bare_column:
+            return inputs.bare_column
         if inputs.untyped and len(inputs.columns) > 1:
             raise UsageError(
                 f"{{}} could be any column of {inputs.source}. "

@@ -1,11 +1,12 @@
 """What all kinds of work share: the Program that a node runs, and passing inputs to functions."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from jobdash.cluster.run_folders.manifest import WorkKind
+from jobdash.cluster.run_folders.manifest import CodeKind, WorkKind
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UsageError, reading
 from jobdash.features.runs.inputs import Inputs, check_size
@@ -14,6 +15,8 @@ from jobdash.model.text import plural
 Call = tuple[Sequence[Any], dict[str, Any]]
 """The positional and keyword arguments of one call."""
 BASH_OR_SH = '"$(command -v bash || echo sh)"'
+
+OWN_SCRIPT = '"$jd_run/_code/script"'
 
 _NODE = Path(__file__).parents[1] / "node"
 _MAX_SOURCE_BYTES = 4 * 2**20
@@ -31,6 +34,15 @@ class Program:
     task: str
     """The shell command that does the work. `prelude` is shell code to run before it."""
     prelude: str = ""
+    task_arguments: str = ""
+    """Shell text that follows `task`: the arguments that a rerun may replace."""
+    command: Sequence[str] = ()
+    """The work as the user typed it, word by word. By default it is `about`."""
+    fixed_words: int = 1
+    """How many words of `command` name the program."""
+    source_kind: CodeKind = CodeKind.SESSION
+    source_file: str | None = None
+    """The absolute path of the file that the code was read from, if one holds it."""
     lines: Sequence[bytes] = ()
     """Each input of a map, encoded for the node. Empty for `jobdash submit`."""
     files: Mapping[str, bytes] = field(default_factory=dict)
@@ -53,6 +65,14 @@ class Program:
     """Whether `--ntasks` starts its processes as MPI ranks, or else as independent processes."""
     collects: bool = False
     """Whether `task`, when run with JOBDASH_COLLECTING set, combines all the inputs' results."""
+
+    def task_at(self, path: str) -> str:
+        """Return a script's `task`, changed to run the script at `path`, which is a shell word."""
+        if not self.about.startswith("#!"):
+            return self.task.replace(OWN_SCRIPT, path)
+        # That copy may lack its run bit. Like the kernel, pass the rest of the line as one word.
+        first_line = self.about.partition("\n")[0].removeprefix("#!").strip()
+        return f"{shlex.join(first_line.split(None, 1))} {path}"
 
 
 class Work(Protocol):
@@ -111,6 +131,9 @@ class Signature:
             return map(self._spread, inputs.typed(None))
         names = (*self.positional, *self.keyword_only)
         named = {name: column for name in names if (column := inputs.find(name))}
+        unmatched = [name for name in names if name not in named]
+        if inputs.bare_column and unmatched and inputs.bare_column not in named.values():
+            named[unmatched[0]] = inputs.bare_column
         if self.more_keywords:
             named |= {each: each for each in inputs.columns if each not in named.values()}
         missing = [name for name in names if name in self.required and name not in named]

@@ -2,13 +2,14 @@
 
 import ast
 import json
+import os
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobdash.cluster.run_folders.manifest import WorkKind
+from jobdash.cluster.run_folders.manifest import CodeKind, WorkKind
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UsageError, reading
 from jobdash.features.runs.inputs import Inputs
@@ -55,6 +56,8 @@ class PythonFile:
             task=runner_task(config, f"{module}:{name}"),
             lines=within_limit(json.dumps(call).encode() for call in calls),
             files=files,
+            source_kind=CodeKind.PYTHON,
+            source_file=os.path.abspath(path),
             inputs=self.inputs,
         )
 

@@ -1,0 +1,137 @@
+"""Following a job or run from the queue to its end: why it waits, both logs, and the outcome."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.run_folders.folders import RunFolders
+from jobdash.cluster.run_folders.manifest import StoredRun, WorkKind
+from jobdash.errors import JobdashError
+from jobdash.features.logs.tail import Printer, Tail
+from jobdash.features.notify.wording import describe_ending, describe_failure, read_findings
+from jobdash.features.restart.retry import wait_and_retry
+from jobdash.features.why.diagnosis import diagnose
+from jobdash.features.why.findings import failure_order, failures
+from jobdash.model.job import Job, Selection, State, Stream, count_tasks, overall_state
+from jobdash.model.text import plural
+from jobdash.model.words import describe_counts
+
+_PATIENCE_SECONDS = 3
+"""A job that starts within this time needs no word on why it waits."""
+
+
+async def follow_to_the_end(
+    cluster: Cluster, id: str, printer: Printer, say: Callable[[str], None]
+) -> bool:
+    """Print the jobs' output, and `say` each stage. Return whether all the jobs completed."""
+    first = await cluster.select(id)
+    ref, stages = f"{cluster.name}:{id}", _Stages(cluster, f"{cluster.name}:{id}", say)
+    name = first.jobs[0].run
+
+    async def wait(on_progress: Callable[[Selection], None]) -> Selection:
+        def show(selection: Selection) -> None:
+            on_progress(selection)
+            stages.show(selection)
+
+        return await wait_and_retry(
+            cluster,
+            id,
+            retries=None if id == name else 0,
+            on_progress=show,
+            on_restart=lambda plan, _: say(f"Restarted {plural(plan.count, 'job')} of {ref}."),
+        )
+
+    stages.show(first)
+    tail = Tail(cluster, first, Stream.STDOUT, None)
+    try:
+        ended = await tail.follow_both(printer, wait, on_output=stages.saw_output)
+    finally:
+        await stages.close()
+    run = await RunFolders(cluster.context).find(name) if name else None
+    for sentence in await _outcome(cluster, ref, ended, run):
+        say(sentence)
+    return overall_state(ended.jobs) is State.COMPLETED
+
+
+class _Stages:
+    """Says when jobs are queued, why they wait, and when they have started."""
+
+    def __init__(self, cluster: Cluster, ref: str, say: Callable[[str], None]) -> None:
+        self._cluster, self._ref, self._say = cluster, ref, say
+        self._is_first = True
+        self._has_started = False
+        self._reason: str | None = None
+        self._explaining: asyncio.Task[None] | None = None
+
+    def show(self, selection: Selection) -> None:
+        jobs = selection.jobs
+        running = [job for job in jobs if job.state is State.RUNNING]
+        waiting = [job for job in jobs if job.state in (State.PENDING, State.HELD)]
+        if running and not self._has_started:
+            self._has_started = True
+            where = f" on {running[0].nodes}" if running[0].nodes and not jobs[1:] else ""
+            self._announce(f"is running{where}", jobs)
+        elif len(waiting) == len(jobs):
+            if self._is_first:
+                self._announce("is queued", jobs)
+            elif self._has_started and self._reason is None:
+                return
+            if (reason := f"{waiting[0].state} {waiting[0].reason}") != self._reason:
+                self._reason = reason
+                self._stop_explaining()
+                self._explaining = asyncio.create_task(self._explain(waiting[0]))
+        if len(waiting) < len(jobs):
+            self._stop_explaining()
+
+    def saw_output(self) -> None:
+        """Note that a log has text. It may come before the scheduler shows the start."""
+        self._has_started, self._reason = True, None
+        self._stop_explaining()
+
+    async def close(self) -> None:
+        self._stop_explaining()
+        if self._explaining:
+            await asyncio.wait([self._explaining])
+
+    def _announce(self, what: str, jobs: tuple[Job, ...]) -> None:
+        count = count_tasks(jobs)
+        several = f", with {count:,} jobs" if count > 1 else ""
+        hint = " Ctrl-C leaves it running." if self._is_first else ""
+        self._is_first = False
+        self._say(f"{self._ref} {what}{several}.{hint}")
+
+    def _stop_explaining(self) -> None:
+        if self._explaining:
+            self._explaining.cancel()
+
+    async def _explain(self, job: Job) -> None:
+        await asyncio.sleep(_PATIENCE_SECONDS)
+        with suppress(JobdashError):
+            why = await self._cluster.context.scheduler.explainer.explain(job)
+            self._say(f"Waiting: {' '.join(filter(None, (why.meaning, why.advice)))}")
+
+
+async def _outcome(
+    cluster: Cluster, ref: str, ended: Selection, run: StoredRun | None
+) -> list[str]:
+    """Return the closing lines: how the jobs ended, with the error line, and what to do next."""
+    jobs, failed = ended.jobs, failures(ended.jobs)
+    job = min(failed, key=failure_order) if failed else jobs[0]
+    finding = (await read_findings(cluster, [job])).get(job.id)
+    if count_tasks(jobs) == 1:
+        lines = [f"{ref} {describe_ending(job, finding)}"]
+    else:
+        lines = [f"{ref}: {describe_counts(jobs)}"]
+        lines += [describe_failure(job, finding)] if failed else []
+    lines = [line if line.endswith(".") or finding else f"{line}." for line in lines]
+    if overall_state(jobs) is State.COMPLETED:
+        is_map = run and run.manifest.kind is not WorkKind.JOB
+        values = f"`jobdash results {ref}` prints the values. " if is_map else ""
+        return [*lines, f"{values}`jobdash fetch {ref}` brings what it wrote."]
+    with suppress(JobdashError):
+        diagnosis = await diagnose(cluster, ended)
+        remedies = [f"{each.label}: {each.command}" for each in diagnosis.remedies[:1]]
+        if advice := [*filter(None, [diagnosis.advice]), *remedies]:
+            return [*lines, *advice]
+    return [*lines, f"See `jobdash why {ref}`."]

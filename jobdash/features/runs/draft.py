@@ -1,0 +1,222 @@
+"""Checking a request, and working out all that its run will send. Nothing is changed here."""
+
+import asyncio
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jobdash.cluster.context import ClusterContext
+from jobdash.cluster.run_folders.folders import NAME, RunFolders
+from jobdash.cluster.run_folders.manifest import Manifest, StoredRun, WorkKind
+from jobdash.errors import NeedsConsentError, UsageError
+from jobdash.features.project.contents import Contents
+from jobdash.features.project.delivery import folders_to_list, plan_delivery
+from jobdash.features.runs.checks import check_submissions
+from jobdash.features.runs.job_script import launch_for, run_files, shard_size
+from jobdash.features.runs.listener import SILENT
+from jobdash.features.runs.local_work import config_for, gather, read_project
+from jobdash.features.runs.request import Request, group_by_resources
+from jobdash.features.runs.shipment import Shipment
+from jobdash.features.runs.submit import collect_job, split_batches
+from jobdash.features.runs.work.command_line import ClusterScript
+from jobdash.features.runs.work.program import Program
+from jobdash.schedulers.parts import require_mailer
+from jobdash.schedulers.submission import UserScript
+
+_SUBMIT_FILE = re.compile(r"(?!#!)(?=.*^\s*executable\s*=).*^\s*queue\b", re.I | re.M | re.S)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Draft:
+    """A new run that is ready to be sent."""
+
+    shipment: Shipment
+    mails: int
+
+
+async def draft_run(
+    context: ClusterContext, request: Request, ask: Callable[[NeedsConsentError], None]
+) -> Draft:
+    """Check the request and work out what to send. `ask` is as in `Listener`."""
+    submitter = context.scheduler.submitter
+    contents = await _read_project_while_connecting(context, request, ask)
+    config = config_for(context.config, contents)
+    if isinstance(request.work, ClusterScript):
+        program = await request.work.program_from(context.shell, config)
+    else:
+        program = request.work.program(config)
+    options = (*config.defaults.options, *request.options)
+    mailer = None
+    if request.mail is not None:
+        mailer = require_mailer(context.scheduler.mailer, context.name, request.mail)
+        options += tuple(mailer.options(request.mail))
+    own = submitter.adopt(program.about if program.own_file else None, options)
+    _check_request(context, request, program, own)
+    count = len(program.lines) or 1
+    groups = group_by_resources(
+        request, config.defaults, own.sets if own else (), program.inputs, count
+    )
+    if own and own.indices:
+        groups, count = dict.fromkeys(groups, own.indices), len(own.indices)
+    local = await asyncio.to_thread(gather, context, request, program, own, contents)
+    program = local.program
+
+    folders = RunFolders(context)
+    remote_dir = await folders.remote_dir()
+    project = contents.as_stored(remote_dir) if contents else None
+    stem = None if request.name else _stem((own and own.name) or program.title)
+    name, listings = await folders.survey(stem, folders_to_list(project) if project else ())
+    delivery = None
+    if contents and project:
+        await _check_transfer(context, contents, options)
+        delivery = await plan_delivery(context, contents, project, listings)
+    launcher = []
+    if (request.ntasks > 1 or request.launcher_options) and not program.launches_itself:
+        cpus = max(each.cpus or 1 for each in groups)
+        mpi = program.uses_mpi or bool(request.launcher_options)
+        launcher = await submitter.launcher(request.ntasks, cpus, mpi=mpi)
+        launcher += [word for option in request.launcher_options for word in _split_option(option)]
+    about = program.about.encode(errors="replace").decode()
+    collects = bool(request.collect) or program.collects
+    manifest = Manifest(
+        name=request.name or name,
+        stem=stem,
+        job_name=own.name if own and not request.name else None,
+        created=int(context.shell.now()),
+        kind=program.kind,
+        scheduler=context.kind,
+        summary=(program.own_file.name if program.own_file else about)[:200],
+        about=about,
+        count=count,
+        per_job=request.per_job,
+        shard_size=shard_size(program, request.per_job),
+        workdir=await _workdir(context, request, own, program.own_folder),
+        uploads=local.upload_names,
+        ranks=request.ntasks,
+        options=options,
+        max_running=request.max_running,
+        retries=request.retries,
+        own=own,
+        collects=collects,
+        finale=collects and not await submitter.shares_files(options),
+        stop_on_error=request.stop_on_error,
+        delete_on_success=request.delete_on_success,
+        command=tuple(program.command or [about]),
+        code=local.code,
+        local=local.record,
+        project=project,
+        launch=launch_for(program, request, config, launcher, local, project),
+    )
+    run = StoredRun(await folders.path_of(manifest.name), manifest)
+    unsplit = [run.submission(manifest.tag(), slots, asked) for asked, slots in groups.items()]
+    submissions = await split_batches(context, run, unsplit)
+    if manifest.finale:
+        submissions.append(collect_job(run))
+    # What cannot be written into a submission should fail now, not after the upload.
+    submitter.describe(submissions)
+    script = (program.about, program.own_file.name) if program.own_file else (None, None)
+    warnings = [*local.warnings, *await check_submissions(context, submissions, *script)]
+    mails = 0
+    if mailer and request.mail:
+        mails = sum(len(each.indices) if mailer.per_task else 1 for each in submissions)
+    shipment = Shipment(
+        run=run,
+        files=run_files(run, program, request),
+        submissions=submissions,
+        uploads=local.uploads,
+        code=program.mirrored,
+        delivery=delivery,
+        notes=[*warnings, local.left_out] if local.left_out else warnings,
+    )
+    return Draft(shipment=shipment, mails=mails)
+
+
+async def _read_project_while_connecting(
+    context: ClusterContext, request: Request, ask: Callable[[NeedsConsentError], None]
+) -> Contents | None:
+    if not request.project:
+        return None
+    login = asyncio.create_task(context.shell.account())
+    try:
+        return await read_project(request, context.config, SILENT.ask)
+    except NeedsConsentError:
+        await login  # It may be asking for a password, and one question must wait for the other.
+        return await read_project(request, context.config, ask)
+    finally:
+        await asyncio.gather(login, return_exceptions=True)
+
+
+def _check_request(
+    context: ClusterContext, request: Request, program: Program, own: UserScript | None
+) -> None:
+    name = request.name
+    if name is not None and (not NAME.fullmatch(name) or context.scheduler.queue.is_id(name)):
+        raise UsageError(
+            f"{name!r} cannot name a run. Use up to 80 letters, digits, . - and _, "
+            "in a way that cannot be taken for a job's id."
+        )
+    if request.ntasks > 1 and program.kind is WorkKind.PYTHON:
+        raise UsageError("A Python function runs as one process. For MPI ranks, submit a command.")
+    if own and own.indices and program.kind is not WorkKind.JOB:
+        raise UsageError("A map makes its own array. Leave out the option that sets one.")
+    if request.project and (request.workdir or program.own_folder or (own and own.workdir)):
+        raise UsageError(
+            "A project runs in a copy of its own, so it cannot work in another folder. Leave out "
+            "--workdir and --chdir, and name a script that is on this machine."
+        )
+    if own and own.description:
+        if request.env or request.path or request.ntasks > 1 or request.retries:
+            raise UsageError(
+                "A submit file runs its own program, so --env, --path, --ntasks and --retries do "
+                "not reach it. Set them in the file, or submit the program as a script."
+            )
+    elif program.own_file and _SUBMIT_FILE.match(program.about):
+        raise UsageError(
+            f"{program.own_file} is a submit file, which {context.name} cannot read. "
+            "Submit its program as a script, or choose another cluster."
+        )
+
+
+async def _check_transfer(
+    context: ClusterContext, contents: Contents, options: tuple[str, ...]
+) -> None:
+    """Refuse shared folders if the scheduler would have to carry the jobs' files to the nodes."""
+    if contents.shared and not await context.scheduler.submitter.shares_files(options):
+        raise UsageError(
+            f"The nodes of {context.name} do not all see its files, so a link to a shared folder "
+            "would lead nowhere. Take the folders off `shared`, and send them with --upload."
+        )
+
+
+async def _workdir(
+    context: ClusterContext, request: Request, own: UserScript | None, folder: str | None
+) -> str | None:
+    """Return the folder that the jobs work in; None for `work` in the run's folder.
+
+    `folder` holds the user's script, if that is on the cluster. On a cluster reached without SSH,
+    the user's files are there already, so the default is the current folder.
+    """
+    given = request.workdir or (own.workdir if own else None)
+    if folder and not request.workdir:
+        return posixpath.normpath(posixpath.join(folder, given or "."))
+    if context.config.host:
+        return await context.shell.absolute(given) if given else None
+    if given:
+        return os.path.abspath(request.folder / os.path.expanduser(given))
+    return None if request.upload or request.project else str(request.folder)
+
+
+def _stem(title: str) -> str:
+    """Return the start of a run's name, to which a number is added."""
+    stem = re.sub(r"[^A-Za-z0-9_.]+", "-", title.removesuffix(".sh"))[:32].strip("-.")
+    return stem if stem[:1].isalpha() else "run"
+
+
+def _split_option(option: str) -> list[str]:
+    try:
+        return shlex.split(option)
+    except ValueError as error:
+        raise UsageError(f"Cannot read the option {option!r}: {error}. Mend its quotes.") from None

@@ -1,0 +1,237 @@
+"""Gathering what a run takes from this machine: its program, its uploads and its project.
+
+A new run starts from this, and so does `--edited`, which gathers it all again.
+"""
+
+import os
+import posixpath
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jobdash.cluster.context import ClusterContext
+from jobdash.cluster.run_folders.manifest import Code, CodeKind, LocalFiles
+from jobdash.config.models import ClusterConfig
+from jobdash.errors import HomeUploadError, LargeUploadError, NeedsConsentError, UsageError, reading
+from jobdash.features.project import git
+from jobdash.features.project.contents import Contents, read_contents
+from jobdash.features.project.files import content_digest, digest_of, folders_above
+from jobdash.features.project.settings import find_project
+from jobdash.features.runs.request import Request
+from jobdash.features.runs.submit_file import add_inputs
+from jobdash.features.runs.uploads import Entries, Uploads, large_upload
+from jobdash.features.runs.work.program import Program
+from jobdash.model.grouping import group_by
+from jobdash.model.request import resources_for
+from jobdash.schedulers.submission import UserScript
+
+_MODULES = "modules/"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LocalWork:
+    """A run's files as they are on this machine now."""
+
+    program: Program
+    uploads: Mapping[str, Entries]
+    """Each upload and all that it holds, by path from the top of the work folder."""
+    contents: Contents | None
+    module_paths: tuple[str, ...] = ()
+    """The folders of the project that hold a Python function's modules."""
+    record: LocalFiles
+    code: Code | None
+    left_out: str | None
+    """A message that names the secret files and virtual environments that are not sent."""
+    warnings: tuple[str, ...]
+
+    @property
+    def upload_names(self) -> tuple[str, ...]:
+        """The uploaded paths, without those that lie inside another."""
+        return tuple(n for n in self.uploads if self.uploads.keys().isdisjoint(folders_above(n)))
+
+
+async def read_project(
+    request: Request, config: ClusterConfig, ask: Callable[[NeedsConsentError], None]
+) -> Contents | None:
+    """Return the files of the project that the request was made in, if it asks for them."""
+    if not request.project:
+        return None
+    project = find_project(request.folder)
+    if project.holds_home:
+        ask(HomeUploadError(project.root))
+    # An upload takes the place of a link, and must not be written through it.
+    named = (Path(os.path.normpath(project.root / project.subfolder / p)) for p in request.upload)
+    links = {
+        each.relative_to(project.root).as_posix()
+        for path in named
+        for each in (path, *path.parents)
+        if each.is_relative_to(project.root) and each.is_symlink()
+    }
+
+    def check_sizes(sizes: Mapping[str, int]) -> None:
+        if fact := large_upload(sizes):
+            ask(LargeUploadError(fact))
+
+    return await read_contents(
+        project, config, exclude=request.exclude, without=links, check_sizes=check_sizes
+    )
+
+
+def config_for(config: ClusterConfig, contents: Contents | None) -> ClusterConfig:
+    """Return the cluster's config as a project changes it."""
+    if not contents:
+        return config
+    settings = contents.project.settings
+    given = {name: getattr(settings, name) for name in resources_for("submit")}
+    return replace(
+        config,
+        python="python" if contents.environment else config.python,
+        job_setup=contents.job_setup,
+        defaults=replace(config.defaults, **{k: v for k, v in given.items() if v is not None}),
+    )
+
+
+def gather(
+    context: ClusterContext,
+    request: Request,
+    program: Program,
+    own: UserScript | None,
+    contents: Contents | None,
+) -> LocalWork:
+    """List the uploads, and fit the program to the project. This reads only local files."""
+    uploads, warnings = Uploads(request.exclude, request.folder), []
+    works_here = not (context.config.host or request.upload or request.workdir or contents)
+    for path in request.upload:
+        uploads.add(path)
+    if own and program.own_file and not (program.own_folder or works_here):
+        warnings += add_inputs(uploads, own, program.own_file, context.scheduler.submitter)
+    roots, module_paths = uploads.roots, tuple[str, ...]()
+    code_digest = _digest_of_code(program)
+    if contents:
+        roots = _placed_in_project(roots, contents)
+        program, module_paths = _run_from_project(program, contents)
+        for each in contents.file_sets:
+            uploads.left_out |= {k: v for k, v in each.left_out.items() if k not in roots}
+            warnings += each.warnings[:5]
+        if own and own.description and contents.environment:
+            warnings.append("A submit file runs its own program, which the environment misses.")
+    defaults = config_for(context.config, contents).defaults
+    flags = tuple(name for name, value in request.resources.items() if value is not None)
+    stats = _stat_all(roots)
+    record = LocalFiles(
+        folder=str(request.folder),
+        kind=program.source_kind,
+        file=program.source_file,
+        uploads=tuple(map(str, request.upload)),
+        exclude=tuple(request.exclude),
+        path=tuple(request.path),
+        flags=flags,
+        defaults={
+            name: str(value)
+            for name, resource in resources_for("submit").items()
+            if (value := getattr(defaults, name)) is not None
+            and name not in flags
+            and not (own and resource.field in own.sets)
+        },
+        code_digest=code_digest,
+        uploads_digest=_digest_of_stats(stats),
+        last_change_ns=max(map(changed_at, stats.values()), default=0),
+    )
+    return LocalWork(
+        program=program,
+        uploads=roots,
+        contents=contents,
+        module_paths=module_paths,
+        record=record,
+        code=contents.code if contents else _commit_of(program, roots),
+        left_out=uploads.describe_left_out(),
+        warnings=tuple(warnings),
+    )
+
+
+def changed_at(status: os.stat_result) -> int:
+    """Return when a file was last written or replaced, in nanoseconds."""
+    return max(status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _stat_all(roots: Mapping[str, Mapping[str, Path | None]]) -> dict[str, os.stat_result]:
+    with reading("the uploads"):
+        return {name: path.stat() for root in roots.values() for name, path in root.items() if path}
+
+
+def _digest_of_code(program: Program) -> str:
+    # MATLAB's call.json has a new random seed each time.
+    files = {name: content for name, content in program.files.items() if name != "call.json"}
+    digests = {name: content_digest(content) for name, content in files.items()}
+    return digest_of([digests, _digest_of_stats(_stat_all(program.mirrored))])
+
+
+def _digest_of_stats(stats: Mapping[str, os.stat_result]) -> str:
+    return digest_of({name: (each.st_size, each.st_mtime_ns) for name, each in stats.items()})
+
+
+def _commit_of(program: Program, uploads: Mapping[str, Entries]) -> Code | None:
+    """Return the commit of the repository that a run's script, or else its uploads, come from."""
+    sent = [path for root in uploads.values() for path in root.values() if path]
+    if program.source_file and program.source_kind is not CodeKind.CLUSTER_SCRIPT:
+        sent.insert(0, Path(program.source_file))
+    if not sent:
+        return None
+    folder = sent[0].parent.resolve()
+    if not (repository := git.repository_of([folder, *folder.parents])):
+        return None
+    paths = {os.path.abspath(path) for path in sent} | {str(folder / sent[0].name)}
+
+    def is_sent(name: str) -> bool:
+        return str(repository / name) in paths
+
+    with suppress(UsageError):  # The run needs nothing else from git.
+        return git.to_code(git.read_status(repository), repository, repository, is_sent)
+    return None
+
+
+def _placed_in_project(roots: Mapping[str, Entries], contents: Contents) -> dict[str, Entries]:
+    """Move the uploads to the folder where the jobs start. Drop those that `shared` brings."""
+    shared = {each.shared for each in contents.shared}
+
+    def placed(entries: Mapping[str, object]) -> dict[str, str]:
+        names = {name: posixpath.join(contents.project.subfolder, name) for name in entries}
+        return {k: v for k, v in names.items() if shared.isdisjoint((v, *folders_above(v)))}
+
+    return {
+        root: {new: roots[name][old] for old, new in placed(roots[name]).items()}
+        for name, root in placed(roots).items()
+    }
+
+
+def _run_from_project(program: Program, contents: Contents) -> tuple[Program, tuple[str, ...]]:
+    """Return (the program, more folders for PYTHONPATH), using the project's copy of its code.
+
+    Code finds the files beside it only there, and not in the run's `_code` folder.
+    """
+    index, root = contents.own.index, contents.project.root
+    file = Path(program.source_file or root)
+    inside = file.parent.resolve() / file.name
+    name = inside.relative_to(root).as_posix() if root in inside.parents else ""
+
+    def has(path: str, content: bytes) -> bool:
+        return index.get(posixpath.normpath(path), "")[1:] == content_digest(content)
+
+    files = dict(program.files) | {f"project/{k}": v for k, v in contents.package.files.items()}
+    is_own_script = program.source_kind is CodeKind.SCRIPT and name in index
+    # A shell cannot run a script with CRLF or a byte order mark, so that one stays a copy.
+    if is_own_script and (name.endswith(".py") or has(name, program.files["script"])):
+        program = replace(program, task=program.task_at(f'"$jd_top"/{shlex.quote(name)}'))
+    modules = (each.removeprefix(_MODULES) for each in files if each.startswith(_MODULES))
+    folders = (posixpath.dirname(name), contents.project.subfolder, *contents.import_paths)
+    used = []
+    for package in group_by(modules, lambda each: each.partition("/")[0]).values():
+        for folder in folders:
+            if all(has(posixpath.join(folder, each), files[_MODULES + each]) for each in package):
+                used.append(folder)
+                for each in package:
+                    del files[_MODULES + each]
+                break
+    return replace(program, files=files), tuple(dict.fromkeys(used))

@@ -1,0 +1,157 @@
+"""Sending a new run to the cluster and its scheduler, or leaving nothing of it there."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jobdash.cluster.context import ClusterContext
+from jobdash.cluster.run_folders.folders import DiskFullError, NameTakenError, RunFolders
+from jobdash.cluster.run_folders.manifest import StoredRun
+from jobdash.errors import JobdashError, LargeUploadError, OutcomeUnknownError
+from jobdash.features.project.delivery import STAGE, Delivery
+from jobdash.features.project.environments import MissingUvError
+from jobdash.features.project.snapshots import SNAPSHOTS, fill_script
+from jobdash.features.project.unneeded import delete_unneeded
+from jobdash.features.runs.checks import explain_refusal
+from jobdash.features.runs.listener import Listener
+from jobdash.features.runs.mirror import Mirror, mirror_for
+from jobdash.features.runs.submit import submit_batches
+from jobdash.features.runs.uploads import Entries, large_upload
+from jobdash.model.actions import Action
+from jobdash.schedulers.submission import RefusedError, Submission
+from jobdash.transport.shell_file import command
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shipment:
+    """Everything that a new run sends to the cluster and its scheduler."""
+
+    run: StoredRun
+    files: Mapping[str, bytes | None]
+    """The contents of the run's folder, by path, with None for a subfolder."""
+    submissions: Sequence[Submission]
+    uploads: Mapping[str, Entries] = field(default_factory=dict)
+    code: Mapping[str, Mapping[str, Path]] = field(default_factory=dict)
+    """Local files for the run's `_code` folder, as in `Program.mirrored`."""
+    delivery: Delivery | None = None
+    """What the cluster lacks of the run's project."""
+    script: str = ":"
+    """Shell code that completes the new folder, such as with copies from an earlier run."""
+    notes: Sequence[str] = ()
+
+
+async def ship(context: ClusterContext, shipment: Shipment, listener: Listener) -> None:
+    """Upload and submit a new run.
+
+    On failure the run is removed again, unless it is unknown whether the scheduler got the jobs.
+    """
+    uploads = mirror_for(context.shell, shipment.run, shipment.uploads)
+
+    def send_notes() -> None:
+        for note in filter(None, (*shipment.notes, uploads.describe_kept())):
+            listener.on_note(note)
+
+    submitting = False
+    try:
+        await _upload(context, shipment, uploads, listener)
+        submitting = True
+        await submit_batches(context, shipment.run, shipment.submissions)
+    except NameTakenError:
+        raise
+    except (JobdashError, asyncio.CancelledError) as error:
+        if submitting and isinstance(error, OutcomeUnknownError | asyncio.CancelledError):
+            send_notes()
+            raise
+        try:
+            await _take_back(context, shipment, uploads, error)
+        except JobdashError:
+            send_notes()
+        if isinstance(error, OutcomeUnknownError):
+            raise OutcomeUnknownError(
+                f"The upload to {context.name} was cut off, and no job was sent. Submit again."
+            ) from None
+        if isinstance(error, RefusedError):
+            raise await explain_refusal(context, shipment.submissions, error) from None
+        raise
+    send_notes()
+    await uploads.finish()
+    if shipment.delivery:
+        shipment.delivery.remember(context)
+
+
+async def build_environment(
+    context: ClusterContext, delivery: Delivery, listener: Listener
+) -> None:
+    """Build a project's environment if the cluster lacks it. Ask before installing uv there."""
+    try:
+        said = await delivery.build(context, listener.on_build, may_install=False)
+    except MissingUvError as question:
+        listener.ask(question)
+        said = await delivery.build(context, listener.on_build, may_install=True)
+    if said:
+        listener.on_stage(said)
+
+
+def check_size(sizes: Mapping[str, int], listener: Listener) -> None:
+    """Ask the user if the files to send, given as sizes by path, are large."""
+    if fact := large_upload(sizes):
+        listener.ask(LargeUploadError(fact))
+
+
+async def _upload(
+    context: ClusterContext, shipment: Shipment, uploads: Mirror, listener: Listener
+) -> None:
+    """Make the run's folder, send the files that the cluster lacks, and build the environment."""
+    run, delivery = shipment.run, shipment.delivery
+    code = Mirror(context.shell, run, shipment.code, "_code")
+    mirrors = [each for each in (code, uploads) if each.entries]
+    earlier = 0
+
+    def report(sent: int, total: int) -> None:
+        listener.on_upload(earlier + sent, earlier + total)
+
+    steps = [delivery.script(f"{run.path}/{STAGE}")] if delivery else []
+    if run.manifest.project:
+        steps.append(fill_script(run))
+    steps += [f"({shipment.script}\n)", command("rm", "-rf", STAGE)]
+    script = (SNAPSHOTS.text if run.manifest.project else "") + " && ".join(steps)
+    if delivery:
+        check_size(delivery.sizes, listener)
+    files = {**(delivery.members(STAGE) if delivery else {}), **shipment.files}
+    await RunFolders(context).create(
+        run, files, report if delivery or not mirrors else None, script
+    )
+    if delivery:
+        earlier = sum(delivery.sizes.values())
+        listener.on_stage(delivery.describe())
+    for each in mirrors:
+        await each.compare()
+    check_size(uploads.sizes_to_send, listener)
+    for each in mirrors:
+        await each.send(report)
+        earlier += sum(each.sizes_to_send.values())
+    if delivery:
+        await build_environment(context, delivery, listener)
+
+
+async def _take_back(
+    context: ClusterContext, shipment: Shipment, uploads: Mirror, error: BaseException
+) -> None:
+    """Undo a failed submit: cancel any accepted jobs, undo the upload, delete the run's folder.
+
+    Whole snapshots stay for the next try, unless they have filled the disk.
+    """
+    if isinstance(error, RefusedError) and error.batches:
+        jobs = await context.scheduler.queue.lookup(error.batches)
+        await context.scheduler.control.act(Action.CANCEL, [job for job in jobs if job.active])
+    folders = RunFolders(context)
+    found = await folders.find(shipment.run.name)
+    if found and found.manifest == shipment.run.manifest:
+        await uploads.undo()
+        await folders.delete([shipment.run])
+    if isinstance(error, DiskFullError) and shipment.delivery:
+        new = [each.path for each in shipment.delivery.transfers if each.base != each.path]
+        with suppress(JobdashError):
+            await delete_unneeded(context, new)
