@@ -20,7 +20,7 @@ from jobdash.transport.shell_file import ShellFile
 
 _SCRIPT = ShellFile(__file__, "unsent.sh")
 # HTCondor runs a job whose files it transfers in a folder like this.
-_SCRATCH = r"/.*/dir_\d+/(?:scratch/)?(?:_work/)?"
+_SCRATCH = r"/.*/dir_\d+/(?:scratch/)?(?:jobdash\.\w+/work/)?"
 
 
 class _Supply(NamedTuple):
@@ -85,7 +85,7 @@ async def find_unsent(context: ClusterContext, run: StoredRun, error: LogError) 
     found = next(_local_files(run, local, error), None)
     if not found:
         return None
-    folders = filter(None, (run.workdir, project and project.snapshot))
+    folders = filter(None, (run.top_folder, project and project.snapshot))
     paths = tuple(f"{folder}/{found.name}" for folder in folders)
     if await read_each(context.shell, _SCRIPT, [Call(("none_exists", *paths), paths)]) != [b"yes"]:
         return None
@@ -94,8 +94,12 @@ async def find_unsent(context: ClusterContext, run: StoredRun, error: LogError) 
     in_upload = any(PurePosixPath(found.name).is_relative_to(each) for each in run.manifest.uploads)
     if project:
         folder = found.name if found.path.is_dir() else posixpath.dirname(found.name)
-        share = f'add shared = ["{folder}"] to the project\'s settings'
-        how = share if folder else f"submit again with {upload}"
+        if found.path.is_file() and found.path.parent == Path(local.folder):
+            how = f"submit again with --upload {quote(found.path.name)}"
+        elif folder:
+            how = f'add shared = ["{folder}"] to the project\'s settings'
+        else:
+            how = "move it to a folder, and list that in `shared` in the project's settings"
         rest = f": git ignores it, or {reasons}. To send what is left out, {how}."
     elif in_upload:
         rest = f": {reasons}. To send a secret, name it with {upload}."
@@ -117,7 +121,7 @@ def _local_files(run: StoredRun, local: LocalFiles, error: LogError) -> Iterator
     """Yield the files on this machine that the error may be about."""
     project = run.manifest.project
     starts = [Path(local.folder), *([Path(local.file).parent] if local.file else [])]
-    in_workdir = f"{re.escape(run.workdir)}/|{_SCRATCH}"
+    in_workdir = f"{re.escape(run.top_folder)}/|{_SCRATCH}"
     # No upload goes beside the script's copy, or to the path that the file has on this machine.
     elsewhere = f"{re.escape(run.path)}/_code/|{re.escape(Path(local.folder).as_posix())}/"
     for missing, supply in _missing_names(error):

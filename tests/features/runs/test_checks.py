@@ -14,6 +14,7 @@ from jobdash.schedulers.slurm.directive_mistakes import directive_mistakes
 from jobdash.schedulers.slurm.options import leading_options
 from jobdash.schedulers.slurm.survey import Survey
 from jobdash.schedulers.submission import RefusedError, Submission
+from tests.features.runs.places import cli
 
 
 @pytest.mark.parametrize(
@@ -224,3 +225,31 @@ async def test_a_repeated_map_does_not_ask_for_the_array_limit_again(account, co
         await context.scheduler.submitter.split(replace(submission(context), indices=range(5)))
         trips.append(context.shell.host.round_trips)
     assert trips == [1, 0]
+
+
+def test_the_command_line_refuses_and_leaves_nothing(remote, here):
+    place = remote("slurm")
+    (here / "job.sh").write_text("#!/bin/sh\n#SBATCH -p short\n#SBTACH -c 2\ntrue\n")
+    assert "job.sh, line 3: #SBTACH" in place.submit("--dry-run", "job.sh").output
+    for flags in (["--time=2h"], ["--time=2h", "--dry-run"]):
+        assert "partition short allows 10m" in place.submit(*flags, "job.sh", status=2).stderr
+    assert "mean '--time'?" in place.submit("--option=--tme=5", "job.sh", status=1).stderr
+    assert not place.folder().exists()
+    assert "parked is down" in place.submit("--partition=parked", "job.sh").stderr
+
+
+@pytest.mark.parametrize("kind", ["slurm", "transfer"])
+@pytest.mark.parametrize(
+    ("flags", "advice"), [([], "--upload data/x.csv"), (["--project"], 'shared = ["data"]')]
+)
+def test_why_names_the_file_that_stayed_here(remote, here, kind, flags, advice):
+    place = remote(kind)
+    (here / "data").mkdir()
+    (here / "data" / "x.csv").touch()
+    (here / ".gitignore").write_text("data\n")
+    (here / "job.sh").write_text('#!/bin/sh\ncat "$PWD/data/x.csv"\n')
+    place.submit(*flags, "job.sh")
+    cli("wait", "c:r", status=1)
+    said = " ".join(cli("why", "c:r", status=None).stdout.split())
+    assert "data/x.csv is on this machine, but was not sent" in said and advice in said
+    assert ("jobdash restart c:r --edited" in said) == bool(flags)

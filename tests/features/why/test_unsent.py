@@ -104,6 +104,13 @@ async def test_a_project_is_told_to_share_the_folder(why, here):
     ]
 
 
+async def test_a_job_that_starts_in_a_subfolder_of_the_project(why, here):
+    project = ProjectCopy(root=str(here.parent), subfolder="project", snapshot="/nowhere")
+    log = "python3: can't open file '{run}/work/project/helper.py': [Errno 2] No such file"
+    assert "submit again with --upload helper.py." in (await why(log, project=project)).advice
+    assert (await why(log, project=project, sent=["project/helper.py"])).advice is None
+
+
 async def test_a_function_of_a_session_must_be_submitted_again(why):
     found = await why(f"{TRACEBACK}KeyError: 'val'", kind=CodeKind.SESSION)
     assert "submit it again" in found.advice and "--edited" not in found.remedies[0].command
