@@ -12,6 +12,7 @@ import click
 import jobdash
 from tests.bench import (
     churn,
+    launching,
     listing,
     logs,
     peers,
@@ -27,7 +28,8 @@ from tests.bench.queues import slurm_queue
 from tests.bench.results import Results
 
 _BESIDE_PEERS = ("starts", "sitting", "logs")
-_PARTS = ("ls", *_BESIDE_PEERS, "fetch", "map", "churn", "series", "scale-slurm", "scale-htcondor")
+_OTHERS = ("fetch", "map", "churn", "series", "scale-slurm", "scale-htcondor")
+_PARTS = ("ls", "run", *_BESIDE_PEERS, *_OTHERS)
 _PROGRAMS = (programs.JOBDASH, *programs.PEERS)
 
 _failed = []
@@ -88,6 +90,11 @@ def main(parts, sizes, repeats, peer_python, **chosen):
     if "ls" in parts:
         with _step("ls"):
             listing.measure(results, 2 * repeats)
+    if "run" in parts:
+        with _step("run: until the job is queued"):
+            launching.measure_queueing(results, repeats)
+        with _step("run: the first line"):
+            launching.measure_first_line(results, min(repeats, 3))
     if set(parts) & set(_BESIDE_PEERS):
         contestants = [programs.installed(name, peer_python) for name in chosen["programs"]]
         for size in sorted(sizes):

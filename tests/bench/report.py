@@ -3,6 +3,7 @@
 from statistics import median, quantiles
 from typing import NamedTuple
 
+from tests.bench.launching import FILES, FRESH, KEPT, WAIT_SECONDS
 from tests.bench.listing import FEW, OLD_JOBS
 from tests.bench.programs import FLOOR, JOBDASH, PEERS, PYTHON_PEERS, SSH_FLOOR, TURM
 
@@ -43,6 +44,7 @@ _SAME = 1.2
 
 def render(results, sizes):
     tables = [("Listing a few jobs", _compared(results, _listings()))]
+    tables.append(("`jobdash run`, over 100 ms of round trip", _compared(results, _launches())))
     tables += [(f"{size:,} jobs", _beside_peers(results, size)) for size in reversed(sizes)]
     tables.append(("Other targets", _compared(results, _others())))
     return "\n".join(_table(title, *rows) for title, rows in tables)
@@ -89,6 +91,24 @@ def _listings():
         ("Fresh login over 40 ms, against the same", "distant ls", "fresh", "ssh", None),
     ):
         yield title, "ms", (figure, FEW, ours), (figure, FEW, theirs), limit, median
+
+
+def _launches():
+    for title, figure, limit in (
+        ("After an edit, until queued", "edit queued", 0.5),
+        ("After an edit, until it returns", "edit returned", None),
+        ("First send, until queued", "first send queued", None),
+    ):
+        for habit in (KEPT, FRESH):
+            sides = (figure, FILES, JOBDASH), (figure, FILES, habit)
+            yield f"{title}, against rsync and ssh with {habit}", "ms", *sides, limit, median
+    for scheduler in ("Slurm", "HTCondor"):
+        for wait, when in (
+            (0, "started at once"),
+            (WAIT_SECONDS, f"after {WAIT_SECONDS} s queued"),
+        ):
+            title = f"First line on {scheduler}, {when}, worst"
+            yield title, "s", ("first line", wait, scheduler), None, 2, max
 
 
 def _others():
