@@ -3,8 +3,9 @@
 import atexit
 import concurrent.futures
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -16,7 +17,7 @@ from jobdash.cluster.fleet import Fleet
 from jobdash.errors import UsageError
 from jobdash.features.matlab.work import local_script
 from jobdash.features.runs.create import submit_run
-from jobdash.features.runs.inputs import at_most
+from jobdash.features.runs.inputs import at_most, combinations
 from jobdash.features.runs.listing import require_run
 from jobdash.features.runs.request import Request, check_setting_names
 from jobdash.features.runs.work.command_line import Command
@@ -84,11 +85,16 @@ class Cluster:
         function: Callable[..., Any],
         /,
         *iterables: Iterable[Any],
+        grid: Mapping[str, Iterable[Any]] | None = None,
         **settings: Unpack[Settings],
     ) -> Run:
-        """Submit a job for each call, like the built-in `map`. It does not wait for them."""
+        """Submit a job for each call, like the built-in `map`. It does not wait for them.
+
+        With `grid`, each call is made for every combination of those keyword arguments.
+        """
         check_setting_names(settings)
-        calls: list[Call] = [(args, {}) for args in at_most(zip(*iterables, strict=False))]
+        rows = at_most(zip(*iterables, strict=False)) if iterables or not grid else [()]
+        calls: list[Call] = at_most(product(rows, combinations(grid or {})))
         if not calls:
             raise UsageError("There are no inputs to map over. Pass at least one.")
         return self._start(self._pack(settings, function, calls), settings)

@@ -47,7 +47,7 @@ async def command(
     if follow and (failed := failures(tail.jobs)):
         job = min(failed, key=failure_order)
         if stream is Stream.STDOUT and (last_lines := await end_of_stderr(cluster, job)):
-            err.print(f"── the end of {one_line(job.ref)}'s stderr", style="dim")
+            err.print(f"── the end of {one_line(job.shown_ref)}'s stderr", style="dim")
             err.print(printable("\n".join(last_lines)))
         finding = (await read_findings(cluster, [job])).get(job.id)
         if tail.several:

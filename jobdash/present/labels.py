@@ -10,7 +10,7 @@ from jobdash.model.actions import Outcome, Result
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Cause, Job, State, count_tasks, tally
 from jobdash.model.names import name_beside
-from jobdash.model.text import one_line, plural
+from jobdash.model.text import one_line, plural, printable
 from jobdash.model.words import CAUSES, describe_end, failed_step
 
 GLYPHS = {
@@ -167,5 +167,5 @@ def describe_outcomes(verb: str, outcomes: Sequence[Outcome]) -> list[str]:
         jobs = [outcome.job for outcome in alike]
         head = {Result.DONE: verb.capitalize(), Result.UNKNOWN: "Outcome unknown for"}
         line = f"{head.get(result, f'Not {verb}:')} {name_jobs(jobs)}"
-        lines.append(one_line(f"{line}: {message}" if message else line))
+        lines.append(printable(f"{line}: {message}" if message else line))
     return lines

@@ -28,7 +28,7 @@ def test_python_and_the_commands_take_the_same_settings():
 
 def test_python_restarts_with_all_that_the_command_takes():
     keywords = set(inspect.signature(jobdash.Run.restart).parameters) - {"self"}
-    assert keywords == {*resources_for("restart"), "env"}
+    assert keywords == {*resources_for("restart"), "env", "edited"}
     assert keywords <= options_of("restart") & options_of("rerun")
 
 

@@ -189,6 +189,8 @@ class Manifest(_JsonFile):
     command: tuple[str, ...] = ()
     """The work as the user typed it: a command's words, or a file's name and its arguments."""
     code: Code | None = None
+    earlier_code: tuple[tuple[int, Code | None], ...] = ()
+    """For each restart with edited files: the number of the last submit before it, and its code."""
     local: LocalFiles | None = None
     project: ProjectCopy | None = None
     launch: Launch | None = None
@@ -211,6 +213,12 @@ class Manifest(_JsonFile):
         if self.only is None:
             return range(self.count)
         return [number for slot in self.only for number in self.inputs_of(slot)]
+
+    @property
+    def has_local_files(self) -> bool:
+        """Whether any of the run's code or data was sent, so that a fix would have to be too."""
+        local = self.local
+        return bool(local and (local.kind is not CodeKind.NONE or local.uploads or self.project))
 
     @property
     def carried(self) -> tuple[str, ...]:
@@ -329,6 +337,12 @@ class StoredRun:
 
     def batches(self) -> Iterator[tuple[SubmitRecord, SentBatch]]:
         return ((record, batch) for record in self.submits for batch in record.batches)
+
+    def code_of(self, tag: Tag) -> Code | None:
+        """Return the code that the jobs with this tag ran."""
+        sent = [record.number for record, batch in self.batches() if batch.token == tag.token]
+        earlier = (code for last, code in self.manifest.earlier_code if sent and sent[0] <= last)
+        return next(earlier, self.manifest.code)
 
     def require_sent(self, cluster: str) -> None:
         if not any(self.batches()):

@@ -95,7 +95,7 @@ def ranking_table(ranking: Ranking, most_metrics: int) -> tuple[list[str], list[
     def cells(row: JobMetrics) -> list[Cell]:
         nan = ("NaN" if row.not_finite else "", "bold red")
         return [
-            one_line(row.job.ref),
+            one_line(row.job.shown_ref),
             one_line(row.job.label or "")[:30],
             (row.job.state, COLOURS[row.job.state]),
             ("best", "bold green") if row is ranking.best else nan,

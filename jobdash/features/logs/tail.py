@@ -67,7 +67,7 @@ class Printer:
             self._absences.pop(job.id, None)
         if update.notice:
             self._finish(key)
-            self.warn(f"{job.ref}: {update.notice}")
+            self.warn(f"{job.shown_ref}: {update.notice}")
         if update.data:
             _, splitter = self._splitters.setdefault(key, (job, LineSplitter(colour=self._colour)))
             text = splitter.feed(update.data)
@@ -240,7 +240,7 @@ class Tail:
     async def _point_to_stderr(self, printer: Printer, job: Job) -> None:
         if (job.broken or not printer.printed) and await end_of_stderr(self._cluster, job):
             what = "failed, and wrote to stderr too" if printer.printed else "wrote only to stderr"
-            printer.warn(f"{job.ref} {what}. See `jobdash logs {job.ref} --stderr`.")
+            printer.warn(f"{job.shown_ref} {what}. See `jobdash logs {job.shown_ref} --stderr`.")
 
 
 def _as_if_started(job: Job) -> Job:

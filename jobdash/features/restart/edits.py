@@ -90,7 +90,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         raise UsageError(
             "Its function came from a Python or MATLAB session. Submit it again there."
         )
-    if before.kind is CodeKind.NONE and not (old.project or before.uploads):
+    if not old.has_local_files:
         if old.workdir and not context.config.host:
             return None
         raise UsageError("It was sent no files. `jobdash run` sends a project's.")
@@ -134,6 +134,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
     code_files = dict(local.program.files)
     if call:
         code_files["call.json"] = _same_call(call, code_files["call.json"])
+    last_submit = max((record.number for record in run.submits), default=0)
     return Edits(
         old=old,
         manifest=replace(
@@ -142,6 +143,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
             own=own,
             uploads=local.upload_names,
             code=local.code,
+            earlier_code=(*old.earlier_code, (last_submit, old.code)),
             local=now,
             project=project,
             launch=launch,

@@ -168,7 +168,14 @@ async def _submit(
         # An old run with a name of the user's own counts as the first of its kind.
         name, _ = await folders.survey(stem, at_least=1 if manifest.stem else 2)
         own = manifest.own and replace(manifest.own, logs=())
-        new = replace(manifest, name=name, stem=stem, created=int(context.shell.now()), own=own)
+        new = replace(
+            manifest,
+            name=name,
+            stem=stem,
+            created=int(context.shell.now()),
+            own=own,
+            earlier_code=(),
+        )
         run = StoredRun(await folders.path_of(name), new)
         change = step.amendment.resources
         amended = {each.amended(change, run): jobs for each, jobs in requests.items()}

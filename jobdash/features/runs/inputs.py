@@ -290,6 +290,15 @@ def at_most(values: Iterable[_T]) -> list[_T]:
     return taken
 
 
+def combinations(grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+    """Return each combination of the values, by name. The last name varies fastest."""
+    for name, values in grid.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise UsageError(f"The grid's {name!r} is {values!r}. Give a list of values.")
+    columns = [at_most(values) for values in grid.values()]
+    return at_most(dict(zip(grid, row, strict=True)) for row in product(*columns))
+
+
 def _open(path: Path) -> TextIO:
     if str(path) == "-":
         return io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig")

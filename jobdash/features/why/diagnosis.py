@@ -11,7 +11,6 @@ from jobdash.cluster.managers.probes import launch_of
 from jobdash.cluster.managers.protocol import Role
 from jobdash.cluster.managers.registry import MANAGERS
 from jobdash.cluster.owner_advice import describe_left_out, describe_retries, how_to_resume
-from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import CodeKind, Manifest
 from jobdash.errors import JobdashError
 from jobdash.features.why.error_lines import rule_for
@@ -23,6 +22,7 @@ from jobdash.features.why.findings import (
     sort_into_buckets,
     with_full_disks,
 )
+from jobdash.features.why.provenance import RunCache
 from jobdash.features.why.unsent import find_unsent
 from jobdash.model.job import Cause, Job, Selection, State, Stream, count_tasks
 from jobdash.model.text import plural
@@ -324,8 +324,8 @@ async def _with_local_files(
     tag = own[0].job.tag if own else None
     if not tag or not tag.run or any(job.run != tag.run for job in selection.jobs):
         return diagnosis
-    run = await RunFolders(cluster.context).find(tag.run)
-    if not run or run.manifest.created != tag.created or not run.manifest.local:
+    run = await cluster.service(RunCache).run_of(tag, selection)
+    if not run or not run.manifest.local:
         return diagnosis
     errors = [each.own_error for each in own[:_MOST_KINDS_OF_ERROR] if each.own_error]
     unsent = [each for error in errors if (each := await find_unsent(cluster.context, run, error))]
@@ -343,7 +343,7 @@ async def _with_local_files(
         elif run.manifest.local.kind is CodeKind.SESSION:
             advice.append("A restart runs the function as it was. After a fix, submit it again.")
             remedies[at] = replace(restart, label=f"Restart {which} unchanged")
-        else:
+        elif run.manifest.has_local_files:
             remedies[at] = _remedy(f"{_MEND} restart {which}", "restart", ref, "--edited")
     return replace(
         diagnosis, advice=" ".join(filter(None, advice)) or None, remedies=tuple(remedies)

@@ -167,8 +167,8 @@ def _provenance_rows(provenance: Provenance, who: str) -> list[tuple[str, str | 
         named = code.changed[:_MOST_EDITS]
         more = code.changed_count - len(named)
         edits = f": {', '.join(named)}" + (f" and {more:,} more" if more > 0 else "")
-    if provenance.before_restart:
-        edits += f"  (as of the run's last restart; {who} ran before that)"
+    if provenance.other_code:
+        edits += f"  (earlier tasks ran {', '.join(provenance.other_code)})"
     return [
         ("Command", command),
         ("Code", f"{code}{edits}" if code else None),
@@ -180,8 +180,6 @@ def details_json(details: JobDetails) -> dict[str, object]:
     """Return the JSON of `jobdash show`."""
     progress = progress_json(details.progress) if details.progress else None
     provenance, code = details.provenance, details.provenance.code
-    if provenance.before_restart and not details.selection.is_group:
-        code = None
     return selection_json(details.selection, details.usage, progress) | {
         "command": provenance.words,
         "command_line": None if provenance.lacks_arguments else provenance.line,

@@ -27,8 +27,8 @@ class Provenance:
     """Whether `line` is only a script's name."""
     code: Code | None = None
     environment: str | None = None
-    before_restart: bool = False
-    """Whether some of the jobs predate the run's last restart, which may have sent new `code`."""
+    other_code: Sequence[str] = ()
+    """The code of those jobs that ran before a restart sent `code`."""
 
 
 async def provenance_of(cluster: Cluster, selection: Selection) -> Provenance:
@@ -56,14 +56,16 @@ def _recorded_words(cluster: Cluster, job: Job) -> list[str] | None:
 def _of_run(run: StoredRun, jobs: Sequence[Job]) -> Provenance:
     manifest = run.manifest
     words = manifest.command or _words_in_format_1(manifest)
-    latest = {batch.token for record in run.submits[-1:] for batch in record.batches}
+    by_age = sorted(jobs, key=lambda job: job.submitted or 0, reverse=True)
+    tags = dict.fromkeys(job.tag for job in by_age if job.tag)
+    code, *others = dict.fromkeys(map(run.code_of, tags))
     return Provenance(
         line=shlex.join(words) if words else manifest.summary.partition("\n")[0] or None,
         words=words,
         lacks_arguments=not words,
-        code=manifest.code,
+        code=code,
         environment=manifest.project.environment if manifest.project else None,
-        before_restart=any(job.tag and job.tag.token not in latest for job in jobs),
+        other_code=[str(each or "no commit") for each in others],
     )
 
 

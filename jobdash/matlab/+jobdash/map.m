@@ -11,6 +11,7 @@ function varargout = map(f, varargin)
 %   'name', 'mem', 'time', 'cpus', 'gpus', 'per_job', 'retries' and 'upload'. A resource may be a
 %   cell array with a value for each call. Also:
 %     'wait', false    return a jobdash.Run at once; 'nargout' then says how many outputs to keep
+%     'grid', S        also pass each combination of the fields of S, as the last arguments
 %     'collect', G     return G(OUT), worked out on the cluster
 %     'debug', true    make the calls in this session, where breakpoints work
 %
@@ -22,11 +23,15 @@ function varargout = map(f, varargin)
   count = find(~cellfun(@iscell, [varargin {0}]), 1) - 1;
   columns = varargin(1:count);
   rest = varargin(count + 1:end);
-  if count == 0 || (~isempty(rest) && ~ischar(rest{1}) && ~isstring(rest{1}))
+  has_grid = any(cellfun(@(name) ischar(name) && strcmpi(name, 'grid'), rest(1:2:end)));
+  if (count == 0 && ~has_grid) || (~isempty(rest) && ~ischar(rest{1}) && ~isstring(rest{1}))
     error('jobdash:notCell', ['Argument %d is not a cell array. Use num2cell for an array of ' ...
       'inputs. For a value that all calls share, use @(x) f(x, value).'], count + 2);
   end
-  first = columns{1};
+  first = {[]};
+  if count > 0
+    first = columns{1};
+  end
   for at = 2:count
     other = columns{at};
     if numel(other) ~= numel(first) || ...
@@ -37,7 +42,12 @@ function varargout = map(f, varargin)
     end
   end
   columns = cellfun(@(column) column(:), columns, 'UniformOutput', false);
-  work = struct('f', {f}, 'args', {[columns{:}]}, 'shape', size(first), 'single', false, ...
+  work = struct('f', {f}, 'args', {[cell(numel(first), 0), columns{:}]}, 'shape', size(first), 'single', false, ...
     'script', '');
-  varargout = jobdash.internal.start(work, jobdash.internal.options(rest, 'wait', true), nargout);
+  options = jobdash.internal.options(rest, 'wait', true);
+  if isfield(options, 'grid')
+    [work.args, work.shape] = jobdash.internal.cross_grid(work.args, options.grid);
+    options = rmfield(options, 'grid');
+  end
+  varargout = jobdash.internal.start(work, options, nargout);
 end

@@ -158,7 +158,7 @@ def test_debug_runs_here_in_order_and_submits_nothing(local, here, capfd):
 
 def test_dry_run_and_read_only_change_nothing_and_show_no_secret(local):
     place = local()
-    shown = place.map("--range=1:2", "--env=KEY=hunter2", "--dry-run", "--", "echo").stdout
+    shown = place.map("--range=1:2", "--env=KEY=hunter2", "--dry-run", "-v", "--", "echo").stdout
     assert 'exec echo "${1}"' in shown and "KEY" in shown and "hunter2" not in shown
     assert "read-only" in cli("--read-only", "submit", "-cc", "--", "true", status=1).stderr
     assert not place.path(".jobdash").exists()
@@ -217,8 +217,8 @@ def test_the_first_format_still_opens_and_a_newer_one_is_left_alone(remote):
     assert place.counts("sample") == {"completed": 2, "failed": 1}
 
     manifest = place.folder("sample") / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"version":1', '"version":2'))
-    assert "format 2" in cli("results", "c:sample", status=1).stderr
+    manifest.write_text(manifest.read_text().replace('"version":1', '"version":3'))
+    assert "format 3" in cli("results", "c:sample", status=1).stderr
     assert "Upgrade jobdash" in cli("clean", "--older-than=0", "--yes").stderr
     assert manifest.exists()
 

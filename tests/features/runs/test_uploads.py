@@ -43,7 +43,7 @@ def test_only_an_untouched_earlier_upload_is_replaced(remote, here, suite):
     place.path("proj/train.py").write_text("edited there")
     write(here, {"train.py": "two", odd: "two", "same.txt": "two"})
 
-    assert "\nsame.txt\ntrain.py\n" in place.submit("--dry-run", *submit).stdout
+    assert "same.txt, train.py: different" in place.submit("--dry-run", *submit).stdout
     said = place.submit(*submit, name="b").stderr
     [folder] = place.path("proj/.jobdash-kept").iterdir()
     assert "same.txt, train.py differed" in said and folder.name in said
@@ -97,7 +97,7 @@ def test_dangling_links_in_the_way_are_kept_and_put_back(local, here, monkeypatc
         place.path(f"p/{name}").symlink_to("nowhere")
     submit = ("--upload=.", f"--workdir={place.path('p')}", "--", "true")
     with monkeypatch.context() as patch:
-        patch.setattr("jobdash.features.runs.create.submit_batches", refuse)
+        patch.setattr("jobdash.features.runs.shipment.submit_batches", refuse)
         place.submit(*submit, status=1)
     assert sorted(os.listdir(place.path("p"))) == ["a", "sub"]
     assert {os.readlink(place.path(f"p/{name}")) for name in ("a", "sub/b")} == {"nowhere"}
@@ -113,7 +113,7 @@ def test_a_refused_submit_leaves_the_folder_as_it_was(remote, here):
     place.account.sh("cd proj; echo mine >train.py; echo file >data; mkdir out; echo x >out/x")
     before = contents(place.path("proj"))
     write(here, {"own.py": "two", "train.py": "old", "data/new": "", "out": "", "a/b/c": ""})
-    place.submit("--upload=.", "--workdir=proj", "--partition=nosuch", "--", "true", status=1)
+    place.submit("--upload=.", "--workdir=proj", "--option=-Cnowhere", "--", "true", status=1)
     assert contents(place.path("proj")) == before
     assert sorted(os.listdir(place.path("proj"))) == ["data", "out", "own.py", "train.py"]
 

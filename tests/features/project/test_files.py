@@ -1,0 +1,222 @@
+"""Which files of a project are sent, and what its settings may say."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from jobdash.features.project import files
+from jobdash.model.command import split_command, title_of
+from jobdash.options import cache_dir
+from tests.faults.trouble import small_disk
+from tests.features.project.conftest import commit, files_in, git
+from tests.features.project.packages import write_files
+from tests.features.runs.places import cli
+from tests.support import jobdash
+
+IGNORING = {
+    ".gitignore": "\ufeff*.log\r\n/build/\r\n!keep.log\r\n",
+    "a.py": "",
+    "keep.log": "",
+    "x.log": "",
+    "build/out": "",
+    "sub/.gitignore": "local*\n!again.log\n",
+    "sub/again.log": "",
+    "sub/local.txt": "",
+    "sub/build/real.py": "",
+    "-odd 'name'\n.txt": "",
+    ".env": "A=1",
+    "sub/deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\n",
+    ".venv/pyvenv.cfg": "",
+    "jobdash-results/c-old/log": "",
+}
+SENT = {".gitignore", "a.py", "keep.log", "sub/.gitignore", "sub/again.log", "sub/build/real.py"}
+SENT.add("-odd 'name'\n.txt")
+
+
+def sent(place, *flags, name="r"):
+    done = cli("run", "--name", name, *flags, "--", "true")
+    return files_in(place.folder(name) / "work"), done.stderr
+
+
+@pytest.mark.parametrize("has_git", [True, False])
+def test_what_git_ignores_and_secrets_stay_here(local, here, has_git):
+    if has_git:
+        commit(here, {"a.py": "old", "deleted.py": ""})
+        (here / "deleted.py").unlink()
+    write_files(here, IGNORING)
+    names, said = sent(local())
+    assert names == SENT
+    assert "secrets (.env, sub/deploy) and environments (.venv)" in said
+    assert ("+ 8 edits" in said) == has_git
+
+
+def test_submodules_go_with_their_edits_and_a_job_starts_in_the_subfolder(
+    local, here, tmp_path, monkeypatch
+):
+    commit(tmp_path / "lib", {"lib.py": "one", ".gitignore": "junk"})
+    commit(here, {"tools/go.sh": '#!/bin/sh\ncat ../lib/lib.py ../lib/new.py "${0%/*}/extra"\n'})
+    git(here, "submodule", "add", str(tmp_path / "lib"), "lib")
+    write_files(here, {"lib/lib.py": "two\n", "lib/new.py": "new\n", "lib/junk": ""})
+    write_files(tmp_path, {"extra": "extra\n"})
+    place = local()
+    monkeypatch.chdir(here / "tools")
+    assert cli("run", "--upload", tmp_path / "extra", "go.sh").stdout == "two\nnew\nextra\n"
+    assert not {"lib/junk", "lib/.git"} & files_in(place.folder("go-1") / "work")
+
+
+def test_only_changes_travel_and_each_run_has_exactly_its_own_files(local, here):
+    place = local()
+    write_files(
+        here, {"same": "1", "edit": "aa", "to-folder": "", "to-file/x": "", "gone/y": "", "run": ""}
+    )
+    sent(place, name="a")
+    times = (here / "edit").stat()
+    for name in ("to-folder", "to-file/x", "gone/y"):
+        (here / name).unlink()
+    (here / "to-file").rmdir()
+    write_files(here, {"edit": "bb", "to-folder/z": "", "to-file": ""})
+    os.utime(here / "edit", ns=(times.st_atime_ns, times.st_mtime_ns))
+    (here / "run").chmod(0o755)
+    (place.folder("a") / "work/same").write_text("changed by a job")
+    for file in (cache_dir() / "projects").iterdir():  # As on another machine.
+        file.unlink()
+    names, said = sent(place, name="b")
+    work = place.folder("b") / "work"
+    assert names == {"same", "edit", "to-folder/z", "to-file", "run"} and "4 of 5 files" in said
+    assert [(work / name).read_text() for name in ("same", "edit")] == ["1", "bb"]
+    assert os.access(work / "run", os.X_OK) and not (work / "gone").exists()
+    assert (place.folder("a") / "work/edit").read_text() == "aa"
+    assert "has all 5 files" in sent(place, name="c")[1]
+
+
+def test_a_file_that_changes_on_the_way_spoils_no_snapshot(local, here, monkeypatch):
+    local()
+    hash_files = files.FileSet.hash
+    write_files(here, {"a": "one"})
+
+    def edit_meanwhile(self):
+        hash_files(self)
+        write_files(here, {"a": "two"})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files.FileSet, "hash", edit_meanwhile)
+        assert "changed while it was being sent" in cli("run", "--", "true", status=1).stderr
+    write_files(here, {"a": "one"})
+    assert cli("run", "--", "cat", "a").stdout == "one\n"
+
+
+def test_a_link_goes_as_a_link_and_an_upload_takes_its_place(local, here, tmp_path):
+    place, outside = local(), write_files(tmp_path / "outside", {"private": "x"})
+    write_files(here, {"real/a": ""})
+    (here / "inner").symlink_to(here / "real")
+    (here / "outer").symlink_to(outside)
+    names, said = sent(place)
+    assert names == {"real/a", "inner", "outer"} and "outer is a link to" in said
+    assert os.readlink(place.folder() / "work/inner") == "real"
+    assert sent(place, "--upload=outer", name="b")[0] == {"real/a", "inner", "outer/private"}
+
+
+def test_a_shared_folder_goes_once_and_what_jobs_add_to_it_is_never_cleaned(local, here):
+    place = local()
+    commit(here, {"jobdash.toml": 'shared = ["in/data/"]', ".gitignore": "data", "in/data/a": "1"})
+    cli("run", "--", "sh", "-c", "echo x >in/data/cache")
+    assert "has all 3 files" in sent(place)[1]
+    link = place.folder() / "work/in/data"
+    shared = link.resolve()
+    assert link.is_symlink() and not (shared / "a").stat().st_mode & 0o222
+    assert "jobs wrote files" in cli("clean", "--older-than=0", "--yes").stderr
+    assert files_in(shared) == {"a", "cache"}
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("gpu = 1", "Did you mean 'gpus'?"),
+        ('host = "x"', "'host' is not a known key"),
+        ('on_finish = "x"', "'on_finish' is not a known key"),
+        ('mem = "lots"', "mem"),
+        ('environment = "cona"', "Did you mean 'conda'?"),
+        ('shared = ["../outside"]', "not inside the project"),
+        ('shared = ["/etc"]', "not inside the project"),
+        ('shared = ["link"]', "not inside the project"),
+        ('shared = ["link/private"]', "not inside the project"),
+        ('shared = [".env"]', "no file that may be sent"),
+        ('shared = ["nope"]', "nope does not exist"),
+        ('cluster = "me@host"', "There is no cluster 'me@host'"),
+        ('cluster = "local"\njob_setup = "touch ran"', "on this machine"),
+        ("version = 2", "Upgrade jobdash"),
+        ("gpus = ", "not valid TOML"),
+    ],
+)
+def test_wrong_settings_are_named_and_nothing_is_sent(local, here, tmp_path, text, named):
+    place = local()
+    (here / "link").symlink_to(write_files(tmp_path / "outside", {"private": ""}))
+    write_files(here, {"jobdash.toml": text, ".env": ""})
+    said = cli("run", "--", "true", status=2).stderr
+    assert named in said and "jobdash.toml" in said and not place.path(".jobdash").exists()
+
+
+def test_a_flag_beats_the_project_which_beats_the_defaults(configure, here, tmp_path):
+    table = {"scheduler": "local", "remote_dir": str(tmp_path / "far"), "job_setup": "A=cluster"}
+    table["defaults"] = {"mem": "1G", "time": "1h", "cpus": 1}
+    config = configure(one=table, two=table)
+    assert "default_cluster" in cli("run", "--", "true", status=2).stderr
+    config.write_text(f'default_cluster = "one"\n{config.read_text()}')
+    settings = '\ufeff[tool.jobdash]\r\nMem = "2G"\r\ntime = "2h"\r\nexclude = "big"\r\n'
+    write_files(here, {"pyproject.toml": settings + 'cluster = "two"', "big/a": ""})
+    plan = cli("run", "--time=3h", "--dry-run", "--", "true").stdout
+    assert "two:true-1" in plan and "memory 2 GB, time 3h, CPUs 1" in plan and "big" not in plan
+    assert len(plan.splitlines()) < 12 and "jd_" not in plan
+    write_files(here, {"pyproject.toml": settings + 'job-setup = "export A=$A+project"'})
+    assert cli("run", "--", "printenv", "A").stdout == "cluster+project\n"
+
+
+def test_a_home_folder_or_a_large_one_asks_first(local, here, monkeypatch):
+    place = local()
+    with open(here / "huge", "wb") as file:
+        file.truncate(200 * 2**30)
+    assert "huge (200 GB)" in cli("run", "--", "true", status=2).stderr
+    (here / "huge").unlink()
+    monkeypatch.setenv("HOME", str(here))
+    commit(here, {"notes": "", "work/a": ""})
+    assert "home folder" in cli("run", "--", "true", status=2).stderr
+    assert not place.path(".jobdash").exists()
+    monkeypatch.chdir(here / "work")
+    assert sent(place)[0] == {"a"}
+
+
+def test_a_full_disk_names_itself_and_leaves_nothing(remote, here):
+    place = remote("slurm", remote_dir="small/jobdash")
+    with small_disk(place.account, f"{place.home}/small", 600):
+        for size in (2**20, 400_000):  # Too large to arrive, and then too large to copy.
+            write_files(here, {"a": "", "big": os.urandom(size)})
+            assert "disk is full" in cli("run", "--", "true", status=1).stderr
+            assert place.account.sh("find small -type f; squeue --me -h") == ""
+
+
+def test_runs_made_at_once_get_numbers_of_their_own(local, here):
+    local()
+    write_files(here, {"a": ""})
+    with ThreadPoolExecutor(4) as pool:
+        refs = pool.map(lambda _: jobdash("run", "-d", "--", "cat", "a").stdout, range(4))
+    assert sorted(refs) == [f"c:cat-{number}\n" for number in (1, 2, 3, 4)]
+    cli("wait", *(f"c:cat-{number}" for number in (1, 2, 3, 4)))
+
+
+@pytest.mark.parametrize(
+    ("line", "arguments", "title"),
+    [
+        ("python3 -u -m mlp.train --lr 1", "--lr 1", "mlp.train"),
+        ("python train.py -m vgg -c a.yaml", "-m vgg -c a.yaml", "train"),
+        ("uv run torchrun --nproc_per_node 2 scripts/fit.py x.py", "x.py", "fit"),
+        ("srun -c 4 ./solver mesh", "mesh", "solver"),
+        ("env A=b.py Rscript go.R 1", "1", "go"),
+        ("sh -ec code name", "name", "sh"),
+        ("./fit model.py -m 1", "model.py -m 1", "fit"),
+        ("python --version", "--version", "python"),
+    ],
+)
+def test_a_commands_program_is_told_from_its_arguments(line, arguments, title):
+    assert split_command(line.split())[1] == arguments.split()
+    assert title_of(line.split()) == title
