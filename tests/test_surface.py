@@ -10,7 +10,14 @@ import jobdash
 from jobdash import keymap
 from jobdash.api.types import Settings
 from jobdash.cli import main
-from jobdash.config.models import ClusterConfig, Config, Defaults, NotifyConfig, UiConfig
+from jobdash.config.models import (
+    ClusterConfig,
+    Config,
+    Defaults,
+    NotifyConfig,
+    ProjectConfig,
+    UiConfig,
+)
 from jobdash.features.notify.hook import hook_variables
 from jobdash.features.why.details import JobDetails
 from jobdash.features.why.layout import details_json
@@ -67,6 +74,7 @@ def words():
     tables = {"": Config, "clusters.*.": ClusterConfig, "clusters.*.defaults.": Defaults}
     for prefix, model in (tables | {"ui.": UiConfig, "notify.": NotifyConfig}).items():
         yield from (f"config {prefix}{key.name}" for key in dataclasses.fields(model))
+    yield from (f"project {key.name}" for key in dataclasses.fields(ProjectConfig))
     kinds = {"state": State, "cause": Cause, "event": EventKind, "filter": KEYS, "key": keymap.ALL}
     for kind, names in (kinds | {"theme": keymap.THEMES, "column": keymap.COLUMNS}).items():
         yield from (f"{kind} {name}" for name in names)

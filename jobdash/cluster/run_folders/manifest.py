@@ -191,6 +191,8 @@ class Manifest(_JsonFile):
     code: Code | None = None
     earlier_code: tuple[tuple[int, Code | None], ...] = ()
     """For each restart with edited files: the number of the last submit before it, and its code."""
+    edited_resources: dict[str, str | None] = field(default_factory=dict)
+    """The resources that edited files have changed since the first submit. None takes one away."""
     local: LocalFiles | None = None
     project: ProjectCopy | None = None
     launch: Launch | None = None

@@ -39,6 +39,8 @@ class Transfer:
     """The earlier snapshot to start from. It equals `path` if this one exists already."""
     changed: Sequence[str] = ()
     removed: Sequence[str] = ()
+    replaced: Sequence[str] = ()
+    """Those of `changed` that `base` has. Any other path might lead through one of its links."""
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -55,7 +57,7 @@ class Transfer:
             f"{stage}/files": None,
             **{f"{stage}/files/{name}": self.files.content_of(name) for name in self.changed},
             f"{stage}/index": step.encode() + b"\n",
-            **removal_lists(stage, entries if self.base else (), self.removed),
+            **removal_lists(stage, [*self.replaced, *self.removed], self.removed),
         }
 
     def script(self, stage: str) -> str:
@@ -83,7 +85,8 @@ async def plan_transfer(shell: Shell, files: FileSet, path: str, there: Sequence
     changed, removed = compare(old, files.index)
     if len(changed) == len(files.index):
         return Transfer(files, path, None, changed)
-    return Transfer(files, path, f"{posixpath.dirname(path)}/{digest_of(old)}", changed, removed)
+    base = f"{posixpath.dirname(path)}/{digest_of(old)}"
+    return Transfer(files, path, base, changed, removed, [name for name in changed if name in old])
 
 
 async def read_index(shell: Shell, snapshot: str) -> Index:

@@ -26,6 +26,7 @@ from jobdash.features.runs.work.command_line import ClusterScript, Command, Scri
 from jobdash.features.runs.work.program import Work
 from jobdash.features.runs.work.python import PythonFile
 from jobdash.model.request import resources_for, to_resources
+from jobdash.model.resources import Resources
 from jobdash.model.text import list_some
 
 _NO_INPUTS = Inputs((), "the run")
@@ -66,15 +67,18 @@ class Edits:
 
     def applied_to(self, request: RequestedResources) -> RequestedResources:
         """Return the request with the resources that the edits change."""
-        known = resources_for("submit")
-        new = to_resources({k: known[k].parse(v) for k, v in self.resources.items() if v})
-        fields = [known[name].field for name in self.resources]
-        if "gpus" in fields:
-            fields.append("gpu_model")
-        changes = {name: getattr(new, name) for name in fields}
-        return RequestedResources(
-            replace(request.first, **changes), replace(request.now, **changes)
-        )
+        first, now = (overridden(each, self.resources) for each in (request.first, request.now))
+        return RequestedResources(first, now)
+
+
+def overridden(resources: Resources, texts: Mapping[str, str | None]) -> Resources:
+    """Return the resources with some set from their text, by name, or unset where that is None."""
+    known = resources_for("submit")
+    new = to_resources({name: known[name].parse(text) for name, text in texts.items() if text})
+    fields = [known[name].field for name in texts]
+    if "gpus" in fields:
+        fields.append("gpu_model")
+    return replace(resources, **{name: getattr(new, name) for name in fields})
 
 
 async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
@@ -134,6 +138,11 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
     code_files = dict(local.program.files)
     if call:
         code_files["call.json"] = _same_call(call, code_files["call.json"])
+    resources = {
+        name: now.defaults.get(name)
+        for name in resources_for("submit")
+        if now.defaults.get(name) != before.defaults.get(name)
+    }
     last_submit = max((record.number for record in run.submits), default=0)
     return Edits(
         old=old,
@@ -144,6 +153,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
             uploads=local.upload_names,
             code=local.code,
             earlier_code=(*old.earlier_code, (last_submit, old.code)),
+            edited_resources=old.edited_resources | resources,
             local=now,
             project=project,
             launch=launch,
@@ -153,11 +163,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         delivery=delivery,
         sent=sent,
         names=names,
-        resources={
-            name: now.defaults.get(name)
-            for name in resources_for("submit")
-            if now.defaults.get(name) != before.defaults.get(name)
-        },
+        resources=resources,
     )
 
 
@@ -212,7 +218,8 @@ async def _compare_project(
         sent = await read_index(context.shell, old.snapshot)
         if not sent and old.top_level:
             raise JobdashError(f"{old.snapshot} is gone or damaged. Use `jobdash run` again.")
-    if new.root != old.root or (sent and sent.keys().isdisjoint(contents.own.index)):
+    is_unrelated = sent and all(sent.keys().isdisjoint(each.index) for each in contents.file_sets)
+    if new.root != old.root or is_unrelated:
         raise UsageError(
             f"Its files are not on this machine: {old.root} is no longer that project. "
             "Use the machine that submitted it, or submit it again from here."

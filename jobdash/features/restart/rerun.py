@@ -175,6 +175,7 @@ async def _submit(
             created=int(context.shell.now()),
             own=own,
             earlier_code=(),
+            edited_resources={},
         )
         run = StoredRun(await folders.path_of(name), new)
         change = step.amendment.resources

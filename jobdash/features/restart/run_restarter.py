@@ -16,7 +16,7 @@ from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import SentBatch, StoredRun, WorkKind
 from jobdash.cluster.run_folders.status import read_statuses, slots_of
 from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError
-from jobdash.features.restart.edits import Edits, find_edits
+from jobdash.features.restart.edits import Edits, find_edits, overridden
 from jobdash.features.restart.replace_files import plan_replacement, replace_files
 from jobdash.features.restart.rerun import every_slot, plan_copy, slots_in
 from jobdash.features.runs.job_script import exports
@@ -135,6 +135,7 @@ class RunRestarter(Restarter):
                 refused["Its inputs have succeeded already."].append(job)
             else:
                 asked = first_batch.get(min(slots_of(job)), batch).resources
+                asked = overridden(asked, run.manifest.edited_resources)
                 from_folder[RequestedResources(asked, _last_request(batch, job))].append(job)
         if from_folder and amendment.is_rerun:
             return [await plan_copy(context, run, from_folder, amendment, edits, self._listener)]

@@ -320,7 +320,7 @@ async def _with_local_files(
 ) -> Diagnosis:
     """For a run whose code came from this machine, say how to send a fix or a missing file."""
     examples = (diagnosis.finding, *(bucket.findings[0] for bucket in diagnosis.buckets))
-    own = [each for each in examples if each and each.own_error]
+    own = [each for each in examples if each and (each.own_error or each.cause is Cause.EXIT_CODE)]
     tag = own[0].job.tag if own else None
     if not tag or not tag.run or any(job.run != tag.run for job in selection.jobs):
         return diagnosis

@@ -33,7 +33,7 @@ def test_what_the_job_wrote_stays_and_what_the_user_deleted_goes(local, here):
 
 def test_a_folder_can_become_shared_and_back_without_touching_the_snapshot(local, here):
     place = local()
-    write_files(here, {"data/a": "1\n"})
+    write_files(here, {"data/a": "1\n", "jobdash.toml": ""})
     cli("run", "--name=r", "--", "sh", "-c", "cat data/a; exit 1", status=1)
     write_files(here, {"jobdash.toml": 'shared = ["data"]', "data/a": "2\n"})
     assert restart(status=1).stdout == "2\n"
@@ -114,7 +114,7 @@ def test_edited_is_refused_where_it_cannot_be_honoured(remote, here, monkeypatch
             said = cli(verb, f"c:{name}", "--edited", "--yes", status=1).stderr
             assert reasons.get(name, "not on this machine") in said
     write_files(here, {"unrelated": ""})
-    assert "no e.sh" not in cli("restart", "c:project", "--edited", "-y", status=1).stderr
+    assert "not on this machine" in restart(name="project", status=1).stderr
     assert len(place.runs()) == 4
     cli("restart", "c:project", "--yes")
 

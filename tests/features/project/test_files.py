@@ -115,6 +115,10 @@ def test_a_link_goes_as_a_link_and_an_upload_takes_its_place(local, here, tmp_pa
     assert names == {"real/a", "inner", "outer"} and "outer is a link to" in said
     assert os.readlink(place.folder() / "work/inner") == "real"
     assert sent(place, "--upload=outer", name="b")[0] == {"real/a", "inner", "outer/private"}
+    sent(place, name="c")
+    (here / "outer").unlink()
+    write_files(here, {"outer/private": "mine"})
+    assert "outer/private" in sent(place, name="d")[0] and (outside / "private").read_text() == "x"
 
 
 def test_a_shared_folder_goes_once_and_what_jobs_add_to_it_is_never_cleaned(local, here):
@@ -188,7 +192,7 @@ def test_a_home_folder_or_a_large_one_asks_first(local, here, monkeypatch):
 
 def test_a_full_disk_names_itself_and_leaves_nothing(remote, here):
     place = remote("slurm", remote_dir="small/jobdash")
-    with small_disk(place.account, f"{place.home}/small", 600):
+    with small_disk("small", 600, place.account):
         for size in (2**20, 400_000):  # Too large to arrive, and then too large to copy.
             write_files(here, {"a": "", "big": os.urandom(size)})
             assert "disk is full" in cli("run", "--", "true", status=1).stderr
