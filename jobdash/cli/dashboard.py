@@ -13,12 +13,12 @@ from jobdash.options import Options
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
-def open_dashboard(options: Options, filter_text: str) -> None:
+def open_dashboard(options: Options, filter_text: str, banner: str = "") -> None:
     """Run the dashboard, and then any command that the user chose in its welcome dialog."""
     _tune_process()
     from jobdash.tui.app import JobdashApp  # Textual reads TEXTUAL_FPS when it is imported.
 
-    app = JobdashApp(options, filter_text)
+    app = JobdashApp(options, filter_text, banner)
     result = app.run()
     if isinstance(result, JobdashError):
         raise result

@@ -29,6 +29,10 @@ from jobdash.options import Options
 
 _PROGRAMS = Path(__file__).with_name("demo_jobs")
 _RATES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.02, 0.03, 0.05, 0.1, 0.3, 1, 3)
+_BANNER = (
+    "fit-1 runs into a real bug. The demo has since mended its fit.py, as you would.\n"
+    "Select it: d shows why it failed; r, e, y runs the fix; o shows it resume."
+)
 
 
 @click.command(epilog="\b\nExample:\n  jobdash demo")
@@ -37,15 +41,34 @@ def command(options: Options) -> None:
     """Try the dashboard on sample jobs, with no cluster.
 
     The jobs run on this machine, in a temporary folder. Both are gone once you quit.
-    Select a job and press a key: M on lr-sweep, t on train, d on average, r on pi.
+    fit-1 stops at a bug, which the demo mends in its project after sending it, as you would.
+    Select it: d shows why, r and e run the fix, and o shows it resume from its checkpoint.
+    Also try M on lr-sweep, t on train, and r on pi.
     """
     if os.name != "posix":
         raise UsageError("The demo's jobs need a POSIX shell. Run it in WSL, or use -H HOST.")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("The demo opens the dashboard, which needs a terminal. Run it in one.")
     with _sandbox() as config:
-        asyncio.run(_start_jobs(Options(config=config)))
-        open_dashboard(replace(options, config=config, hosts=()), "")
+        project = copy_project(config.with_name("project"))
+        asyncio.run(_start_jobs(Options(config=config), project))
+        mend_project(project)
+        open_dashboard(replace(options, config=config, hosts=()), "", _BANNER)
+
+
+def copy_project(target: Path) -> Path:
+    """Copy the sample project, whose training has a bug, to a new folder. Return that folder."""
+    target.mkdir()
+    # Only the contents: an installed package's files may be read-only.
+    for name in ("fit.py", "readings.csv", "jobdash.toml"):
+        shutil.copyfile(_PROGRAMS / "project" / name, target / name)
+    return target
+
+
+def mend_project(project: Path) -> None:
+    """Make the one-word edit that a user would. A run that was already sent keeps the bug."""
+    program = project / "fit.py"
+    program.write_text(program.read_text("utf-8").replace('["val"]', '["valid"]'), "utf-8")
 
 
 @contextmanager
@@ -72,12 +95,13 @@ def _sandbox() -> Iterator[Path]:
             _remove(folder)
 
 
-async def _start_jobs(options: Options) -> None:
+async def _start_jobs(options: Options, project: Path) -> None:
     async with Fleet(load_config(options)) as fleet:
         cluster = await fleet.cluster(LOCAL)
         rates = Inputs([{"lr": rate} for rate in _RATES], "the demo", ("lr",))
+        fit = Request.of(Command((sys.executable, "fit.py")), project=True)
         requests = [
-            _request("average"),
+            replace(fit, folder=project),
             _request("train", "{lr}", "20", "0.03", name="lr-sweep", inputs=rates),
             _request("pi", inputs=Inputs.from_range("0:11")),
             _request("primes"),

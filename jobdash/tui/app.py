@@ -110,9 +110,9 @@ class JobdashApp(App[str | JobdashError], inherit_bindings=False):
     ALLOW_SELECT = False  # Textual's selection fails on a widget that a click has just removed.
     CSS_PATH = "app.tcss"
 
-    def __init__(self, options: Options, filter_text: str = "") -> None:
+    def __init__(self, options: Options, filter_text: str = "", banner: str = "") -> None:
         """Load the cached screen. A wrong config or filter raises UsageError before any paint."""
-        self._options, self._filter_text = options, filter_text
+        self._options, self._filter_text, self._banner = options, filter_text, banner
         self._config: Config | None = None
         self._first_screens = FirstScreenCache(options, filter_text)
         first = self._first_screens.load()
@@ -159,7 +159,7 @@ class JobdashApp(App[str | JobdashError], inherit_bindings=False):
             config = await asyncio.to_thread(self._load_config)
             module = await asyncio.to_thread(import_module, "jobdash.tui.dashboard")
             dashboard: Dashboard = module.Dashboard(
-                config, self._filter_text, self._first_screens, self.write_to_terminal
+                config, self._filter_text, self._first_screens, self.write_to_terminal, self._banner
             )
             self.set_keymap(config.keys)
             await dashboard.open(await_rows=bool(self._first.lines))

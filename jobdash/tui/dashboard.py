@@ -66,6 +66,7 @@ class Dashboard(Screen[None], inherit_bindings=False):
         filter_text: str,
         first_screens: FirstScreenCache,
         write_to_terminal: Callable[[str], None],
+        banner: str,
     ) -> None:
         super().__init__()
         self.HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (WIDE, "-wide")]
@@ -83,7 +84,7 @@ class Dashboard(Screen[None], inherit_bindings=False):
         )
         opening = TableState(filter_text=filter_text.strip(), fold_series=config.ui.fold_series)
         self.navigation = TableNavigation(monitor, table, opening)
-        self.header = Header(monitor, table, keymap)
+        self.header = Header(monitor, table, keymap, banner)
         self.panes = Panes(monitor, table, keymap.labels, self.navigation.reveal)
         self.dispatcher = KeyDispatcher(monitor, keymap, self.panes, self.navigation)
         self.footer = self.dispatcher.footer

@@ -23,15 +23,18 @@ _ERROR_LINES = 4
 
 
 class Header(LineWidget):
-    """The header. It is one line high, and grows to report newly ended jobs and errors."""
+    """The header. It is one line high, and grows to report newly ended jobs and errors.
 
-    def __init__(self, monitor: Monitor, table: JobTable, keys: Keymap) -> None:
+    `banner` is text that always stays below it, as the demo's instructions do.
+    """
+
+    def __init__(self, monitor: Monitor, table: JobTable, keys: Keymap, banner: str) -> None:
         super().__init__()
         self._clusters, self._undelivered = monitor.views, monitor.undelivered
-        self._table, self._keys = table, keys
+        self._table, self._keys, self._banner = table, keys, banner
 
     def redraw(self) -> None:
-        height = 1 + len(self._news_and_errors(self.size.width or self.app.size.width))
+        height = 1 + len(self._further_lines(self.size.width or self.app.size.width))
         if height != self.size.height:
             self.styles.height = height
         super().redraw()
@@ -44,7 +47,15 @@ class Header(LineWidget):
             left, right = self._health(brevity), self._totals(brevity)
             if length(left + right) + 2 <= width:
                 break
-        return [spread(left, right, width), *self._news_and_errors(width)]
+        return [spread(left, right, width), *self._further_lines(width)]
+
+    def _further_lines(self, width: int) -> list[Line]:
+        banner = [
+            [piece(f" {line}", "cyan")]
+            for sentence in self._banner.splitlines()
+            for line in textwrap.wrap(sentence, max(20, width - 1))
+        ]
+        return [*banner, *self._news_and_errors(width)]
 
     def _news_and_errors(self, width: int) -> list[Line]:
         headline = news_headline([view.unseen for view in self._clusters.values()])
