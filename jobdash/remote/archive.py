@@ -43,9 +43,11 @@ Content = bytes | Path | Hashed | Link | None
 OnProgress = Callable[[int, int], None]
 """Called with the bytes sent so far, and the total."""
 
+_Member = tuple[bytes, int, Content]
+
 _SCRIPT = ShellFile(__file__, "archive.sh")
 _CHUNK = 2**20
-_SMALL_BYTES = 2**17
+_SMALL_BYTES = 2**18
 _PATIENCE_SECONDS = 600
 _LONGEST_SECONDS = 3600
 _HAS_RUN_BITS = sys.platform != "win32"
@@ -56,13 +58,9 @@ async def send(
 ) -> Completed:
     """Run a script with a tar of these files on its stdin."""
     members = [_member(name, content) for name, content in files.items()]
-    total = sum(len(header) + _padded(size) for header, size, _ in members) + 2 * tarfile.BLOCKSIZE
-
-    if total <= _SMALL_BYTES:
-        packed = gzip.compress(b"".join(_parts(members)), 6)
-        # A payload has to wait until the script has begun. In the script, it saves that round trip.
-        feed = f"printf %s {base64.b64encode(packed).decode()} | base64 -d | gzip -dc"
-        done = await shell.run(f"{feed} | ({script}\n)", changes=True, timeout=_LONGEST_SECONDS)
+    total = _size_of(members)
+    if whole := _inlined(script, members):
+        done = await shell.run(whole, changes=True, timeout=_LONGEST_SECONDS)
         if on_progress:
             on_progress(total, total)
         return done
@@ -80,6 +78,25 @@ async def send(
 
     payload = Payload(total, chunks())
     return await shell.run(script, stdin=payload, changes=True, timeout=_PATIENCE_SECONDS)
+
+
+def inline(script: str, files: Mapping[str, Content]) -> str | None:
+    """Return one script that does what `send` would; None if the files are too large for that."""
+    if len(files) * tarfile.BLOCKSIZE > _SMALL_BYTES:
+        return None
+    return _inlined(script, [_member(name, content) for name, content in files.items()])
+
+
+def _inlined(script: str, members: list[_Member]) -> str | None:
+    """Put a small archive into its script. On stdin, it would have to wait a round trip."""
+    if _size_of(members) > _SMALL_BYTES:
+        return None
+    packed = base64.b64encode(gzip.compress(b"".join(_parts(members)), 6)).decode()
+    return f"printf %s {packed} | base64 -d | gzip -dc | ({script}\n)"
+
+
+def _size_of(members: list[_Member]) -> int:
+    return sum(len(header) + _padded(size) for header, size, _ in members) + 2 * tarfile.BLOCKSIZE
 
 
 async def receive(shell: Shell, folder: str, listing: str) -> dict[str, bytes]:
@@ -136,7 +153,7 @@ def is_program(path: Path) -> bool:
         return file.read(4).startswith((b"#!", b"\x7fELF")) or path.suffix == ".sh"
 
 
-def _member(name: str, content: Content) -> tuple[bytes, int, Content]:
+def _member(name: str, content: Content) -> _Member:
     """Return a file's tar header, size and content."""
     info = tarfile.TarInfo(name)
     info.mtime, info.mode = int(time.time()), 0o700
@@ -157,7 +174,7 @@ def _member(name: str, content: Content) -> tuple[bytes, int, Content]:
     return info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape"), info.size, content
 
 
-def _parts(members: list[tuple[bytes, int, Content]]) -> Iterator[bytes]:
+def _parts(members: list[_Member]) -> Iterator[bytes]:
     """Yield the bytes of a tar of these members, piece by piece."""
     for header, size, content in members:
         yield header

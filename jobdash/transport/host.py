@@ -31,6 +31,7 @@ from jobdash.transport.protocol import LinkEndedError, SessionRefusedError, Tran
 T = TypeVar("T")
 
 _MAX_BACKOFF_SECONDS = 60
+_ACCOUNT_SECONDS = 20
 _DIAL_SECONDS = 10
 _NOISE_SECONDS = 2
 _REMEASURE_SECONDS = 600
@@ -305,9 +306,11 @@ class Host:
             script += f"\n{environment.capture_script()}"
         pool, lane = self._pool, None
         try:
+            pool.first_script = script, _ACCOUNT_SECONDS
             lane = await pool.take()
+            pool.first_script = None
             asked = time.monotonic()
-            done = await lane.run(script, timeout=20)
+            done = await lane.run(script, timeout=_ACCOUNT_SECONDS)
             user, home, clock, _ = done.stdout.decode(errors="replace").split("\n", 3)
             self.clock.set(int(clock), asked)
         except (*_FAULTS, ValueError) as fault:

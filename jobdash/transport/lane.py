@@ -90,11 +90,20 @@ class Lane:
         """Commands, such as exports, to run in this long-lived shell before the next script."""
         self.channel = channel
         self._pulse = pulse
+        self._sent_ahead: dict[str, str] = {}
+        """The script that `start` has sent, with its marker, until `run` reads its answer."""
 
-    async def start(self) -> None:
-        """Define lane.sh's functions in this shell, and skip what start-up files have printed."""
+    async def start(self, first: tuple[str, int] | None = None) -> None:
+        """Define lane.sh's functions in this shell, and skip what start-up files have printed.
+
+        `first` is the script and the timeout of the first `run`. Sending it now saves a round trip.
+        """
         mark = secrets.token_hex(8)
         prelude, noise = _SCRIPT.call("printf", r"\n%s R\n", mark), b""
+        if first:
+            script, timeout = first
+            ahead = self._sent_ahead[script] = secrets.token_hex(8)
+            prelude += "\n" + self._request(ahead, f"jd_run {timeout}", script).rstrip()
 
         async def keep_end(data: bytes) -> None:
             nonlocal noise
@@ -121,12 +130,14 @@ class Lane:
         sink: Sink | None = None,
     ) -> Completed:
         """Run a script. With `finish`, the host completes it even if this shell is closed."""
-        mark = secrets.token_hex(8)
+        for other in self._sent_ahead.keys() - {script}:  # Its answer comes first.
+            await self.run(other, timeout=timeout)
+        is_sent = script in self._sent_ahead
+        mark = self._sent_ahead.pop(script) if is_sent else secrets.token_hex(8)
         mode = f"jd_feed {stdin.size}" if stdin else f"jd_{'finish' if finish else 'run'} {timeout}"
         started = time.monotonic()
         self.began = False
-        # Without the braces, a request cut short by the link could run as a shorter script.
-        await self._begin(f"{{ {self.unsent}jd {mark} {mode} {quote(script)}\n}}\n", mark)
+        await self._begin("" if is_sent else self._request(mark, mode, script), mark)
         self.began, self.unsent = True, ""
         # A stream may take hours, but it should never be silent for long.
         patience = (min(timeout, 60) if sink else timeout) + GRACE_SECONDS
@@ -138,10 +149,15 @@ class Lane:
         self.timed_out = status in _TIMEOUT_STATUSES and time.monotonic() - started >= timeout * 0.9
         return Completed(status, stdout, stderr.decode(errors="replace"))
 
+    def _request(self, mark: str, mode: str, script: str) -> str:
+        # Without the braces, a request cut short by the link could run as a shorter script.
+        return f"{{ {self.unsent}jd {mark} {mode} {quote(script)}\n}}\n"
+
     async def _begin(self, request: str, mark: str) -> None:
         """Send a command line, and wait for the shell to print `mark` as it starts to run it."""
         patience = ECHO_SECONDS + len(request) / _SLOWEST_BYTES_PER_SECOND
-        await self._write(request.encode(errors="surrogateescape"), patience)
+        if request:
+            await self._write(request.encode(errors="surrogateescape"), patience)
         for _ in range(8):
             try:
                 await self._read_until(f"\n{mark} B\n", patience)
@@ -197,6 +213,8 @@ class LanePool:
         self.limit = _MAX_LANES
         self.exports = ""
         """The commands that give a new shell the login's variables."""
+        self.first_script: tuple[str, int] | None = None
+        """What the caller of the first `take` will run, as for `Lane.start`."""
         self.closed = False
         self._transport = transport
         self._pulse = Pulse()
@@ -314,7 +332,7 @@ class LanePool:
     async def _start_lane(self) -> Lane:
         lane = Lane(await self._transport.link.spawn(), self._pulse)
         try:
-            await lane.start()
+            await lane.start(None if self._lanes else self.first_script)
         except BaseException:
             lane.channel.close()
             raise

@@ -120,10 +120,18 @@ class RunFolders:
 
         The shell code `then` runs in the new folder, which is deleted again if that fails.
         """
+        script = await self.creation_script(run, then)
+        done = await archive.send(self._context.shell, script, files, on_progress)
+        await self.require_created(run, done)
+
+    async def creation_script(self, run: StoredRun, then: str) -> str:
+        """Return the script that `create` runs, which takes a tar of the files on stdin."""
         stem = run.manifest.stem
         counter = f"{await self.remote_dir()}/numbers/{stem}" if stem else ""
-        script = _SCRIPT.call("create_run", run.path, run.workdir, counter, then)
-        done = await archive.send(self._context.shell, script, files, on_progress)
+        return _SCRIPT.call("create_run", run.path, run.workdir, counter, then)
+
+    async def require_created(self, run: StoredRun, done: Completed) -> None:
+        """Raise if `creation_script` ended like this."""
         ref = f"{self._context.name}:{run.name}"
         if done.status == _EXISTS_STATUS:
             if not await self.find(run.name):

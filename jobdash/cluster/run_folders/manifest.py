@@ -279,6 +279,11 @@ class SubmitRecord(_JsonFile):
     sent: float
     batches: tuple[SentBatch, ...]
 
+    @property
+    def path(self) -> str:
+        """The file's path in the run's folder."""
+        return f"submissions/{self.number}-{self.batches[0].token}.json"
+
 
 @dataclass(frozen=True, slots=True)
 class StoredRun:

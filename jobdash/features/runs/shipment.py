@@ -17,11 +17,15 @@ from jobdash.features.project.unneeded import delete_unneeded
 from jobdash.features.runs.checks import explain_refusal
 from jobdash.features.runs.listener import Listener
 from jobdash.features.runs.mirror import Mirror, mirror_for
+from jobdash.features.runs.one_trip import in_one_trip
 from jobdash.features.runs.submit import submit_batches
 from jobdash.features.runs.uploads import Entries, large_upload
 from jobdash.model.actions import Action
+from jobdash.remote import archive
 from jobdash.schedulers.submission import RefusedError, Submission
 from jobdash.transport.shell_file import command
+
+_FEW_FILES = 5000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,7 +51,8 @@ async def ship(context: ClusterContext, shipment: Shipment, listener: Listener) 
 
     On failure the run is removed again, unless it is unknown whether the scheduler got the jobs.
     """
-    uploads = mirror_for(context.shell, shipment.run, shipment.uploads)
+    run, delivery = shipment.run, shipment.delivery
+    uploads = mirror_for(context.shell, run, shipment.uploads)
 
     def send_notes() -> None:
         for note in filter(None, (*shipment.notes, uploads.describe_kept())):
@@ -55,9 +60,19 @@ async def ship(context: ClusterContext, shipment: Shipment, listener: Listener) 
 
     submitting = False
     try:
-        await _upload(context, shipment, uploads, listener)
-        submitting = True
-        await submit_batches(context, shipment.run, shipment.submissions)
+        at_once = None
+        if _is_quick(shipment):
+            at_once = await in_one_trip(context, run, *_folder_of(shipment), shipment.submissions)
+        if at_once:
+            submitting = True
+            await at_once()
+            if delivery:
+                listener.on_stage(delivery.describe())
+                await build_environment(context, delivery, listener)
+        else:
+            await _upload(context, shipment, uploads, listener)
+            submitting = True
+            await submit_batches(context, run, shipment.submissions)
     except NameTakenError:
         raise
     except (JobdashError, asyncio.CancelledError) as error:
@@ -77,8 +92,8 @@ async def ship(context: ClusterContext, shipment: Shipment, listener: Listener) 
         raise
     send_notes()
     await uploads.finish()
-    if shipment.delivery:
-        shipment.delivery.remember(context)
+    if delivery:
+        delivery.remember(context)
 
 
 async def build_environment(
@@ -100,6 +115,25 @@ def check_size(sizes: Mapping[str, int], listener: Listener) -> None:
         listener.ask(LargeUploadError(fact))
 
 
+def _is_quick(shipment: Shipment) -> bool:
+    """Tell whether the run is ready soon after its folder is made, within a submit's time limit."""
+    delivery = shipment.delivery
+    if shipment.uploads or shipment.code or shipment.script != ":":
+        return False
+    return not delivery or (not delivery.needs_build and delivery.file_count <= _FEW_FILES)
+
+
+def _folder_of(shipment: Shipment) -> tuple[dict[str, archive.Content], str]:
+    """Return what to unpack in the new run's folder, and the shell code to run there next."""
+    run, delivery = shipment.run, shipment.delivery
+    steps = [delivery.script(f"{run.path}/{STAGE}")] if delivery else []
+    if run.manifest.project:
+        steps.append(fill_script(run))
+    steps += [f"({shipment.script}\n)", command("rm", "-rf", STAGE)]
+    script = (SNAPSHOTS.text if run.manifest.project else "") + " && ".join(steps)
+    return {**(delivery.members(STAGE) if delivery else {}), **shipment.files}, script
+
+
 async def _upload(
     context: ClusterContext, shipment: Shipment, uploads: Mirror, listener: Listener
 ) -> None:
@@ -112,14 +146,9 @@ async def _upload(
     def report(sent: int, total: int) -> None:
         listener.on_upload(earlier + sent, earlier + total)
 
-    steps = [delivery.script(f"{run.path}/{STAGE}")] if delivery else []
-    if run.manifest.project:
-        steps.append(fill_script(run))
-    steps += [f"({shipment.script}\n)", command("rm", "-rf", STAGE)]
-    script = (SNAPSHOTS.text if run.manifest.project else "") + " && ".join(steps)
     if delivery:
         check_size(delivery.sizes, listener)
-    files = {**(delivery.members(STAGE) if delivery else {}), **shipment.files}
+    files, script = _folder_of(shipment)
     await RunFolders(context).create(
         run, files, report if delivery or not mirrors else None, script
     )

@@ -108,15 +108,31 @@ async def submit_recorded(
 
     `submit` returns the scheduler's ids in the order of `batches`, and may return fewer.
     """
-    number = run.submits[-1].number + 1 if run.submits else 0
-    record = SubmitRecord(number=number, sent=context.shell.now(), batches=tuple(batches))
-    path = f"{run.path}/submissions/{number}-{batches[0].token}.json"
+    record = new_record(context, run, batches)
     try:
-        await context.shell.write_file(path, record.to_json() + "\n")
+        await context.shell.write_file(f"{run.path}/{record.path}", record.to_json() + "\n")
     except OutcomeUnknownError:
         raise UnreachableError(
             f"The connection to {context.name} was lost before any job was sent. Try again."
         ) from None
+    return await submit_and_record_ids(context, run, record, submit)
+
+
+def new_record(
+    context: ClusterContext, run: StoredRun, batches: Sequence[SentBatch]
+) -> SubmitRecord:
+    number = run.submits[-1].number + 1 if run.submits else 0
+    return SubmitRecord(number=number, sent=context.shell.now(), batches=tuple(batches))
+
+
+async def submit_and_record_ids(
+    context: ClusterContext,
+    run: StoredRun,
+    record: SubmitRecord,
+    submit: Callable[[], Awaitable[list[str]]],
+) -> list[str]:
+    """Do the rest of `submit_recorded`. The record must be saved before any job is submitted."""
+    batches, path = record.batches, f"{run.path}/{record.path}"
 
     async def record_ids(ids: Sequence[str]) -> None:
         # Should this fail, the tokens still lead to the jobs.
