@@ -60,33 +60,32 @@ class _Stages:
     def __init__(self, cluster: Cluster, ref: str, say: Callable[[str], None]) -> None:
         self._cluster, self._ref, self._say = cluster, ref, say
         self._is_first = True
-        self._has_started = False
+        self._has_run = self._has_output = False
         self._reason: str | None = None
         self._explaining: asyncio.Task[None] | None = None
 
     def show(self, selection: Selection) -> None:
         jobs = selection.jobs
-        running = [job for job in jobs if job.state is State.RUNNING]
-        waiting = [job for job in jobs if job.state in (State.PENDING, State.HELD)]
-        if running and not self._has_started:
-            self._has_started = True
-            where = f" on {running[0].nodes}" if running[0].nodes and not jobs[1:] else ""
-            self._announce(f"is running{where}", jobs)
-        elif len(waiting) == len(jobs):
-            if self._is_first:
-                self._announce("is queued", jobs)
-            elif self._has_started and self._reason is None:
-                return
-            if (reason := f"{waiting[0].state} {waiting[0].reason}") != self._reason:
-                self._reason = reason
-                self._stop_explaining()
-                self._explaining = asyncio.create_task(self._explain(waiting[0]))
-        if len(waiting) < len(jobs):
+        if any(job.state not in (State.PENDING, State.HELD) for job in jobs):
             self._stop_explaining()
+            self._reason = None
+            running = next((job for job in jobs if job.state is State.RUNNING), None)
+            if running and not self._has_run:
+                self._has_run = True
+                where = f" on {running.nodes}" if running.nodes and not jobs[1:] else ""
+                self._announce(f"is running{where}", jobs)
+            return
+        if self._is_first:
+            self._announce("is queued", jobs)
+        is_outdated = self._has_output and not self._has_run
+        if not is_outdated and (reason := f"{jobs[0].state} {jobs[0].reason}") != self._reason:
+            self._reason = reason
+            self._stop_explaining()
+            self._explaining = asyncio.create_task(self._explain(jobs[0]))
 
     def saw_output(self) -> None:
         """Note that a log has text. It may come before the scheduler shows the start."""
-        self._has_started, self._reason = True, None
+        self._has_output = True
         self._stop_explaining()
 
     async def close(self) -> None:
