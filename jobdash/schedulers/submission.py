@@ -127,6 +127,12 @@ class RefusedError(JobdashError):
 class Submitter(Protocol):
     """Turns submissions into a scheduler's jobs. Inherit from this to get the defaults."""
 
+    submits_by_script: bool = False
+    """Whether the first thing that `submit` does is to run a `changes=True` script on the shell.
+
+    The making of the run's folder can then go in the same round trip.
+    """
+
     def adopt(self, text: str | None, options: Sequence[str]) -> UserScript | None:
         """Parse the user's script or submit file, if any, and their scheduler options."""
         return None

@@ -72,9 +72,9 @@ class RunRestarter(Restarter):
             return [replace(step, edited=None, cannot_edit=str(error)) for step in steps]
         if not (edits and edits.names):
             return [replace(step, edited=None, are_files_unchanged=bool(edits)) for step in steps]
-        changed = f"Your files have changed since they were sent: {edits.describe()}."
+        changed = f"It runs the old files, and yours have changed: {edits.describe()}."
         steps = [
-            replace(s, caveats=(*s.caveats, f"{changed} It runs the old ones.")) for s in steps
+            replace(s, caveats=(*s.caveats, changed)) for s in steps
         ]
         if obstacle := await self._obstacle(run, jobs, amendment, edits):
             return [replace(step, edited=None, cannot_edit=obstacle) for step in steps]

@@ -61,7 +61,7 @@ async def ship(context: ClusterContext, shipment: Shipment, listener: Listener) 
     submitting = False
     try:
         at_once = None
-        if _is_quick(shipment):
+        if context.scheduler.submitter.submits_by_script and _is_quick(shipment):
             at_once = await in_one_trip(context, run, *_folder_of(shipment), shipment.submissions)
         if at_once:
             submitting = True

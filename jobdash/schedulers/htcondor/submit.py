@@ -53,6 +53,8 @@ _EVENT_LOG = "events.log"
 class HTCondorSubmitter(Submitter):
     """Submits each batch as one HTCondor cluster."""
 
+    submits_by_script = True
+
     def __init__(self, commands: HTCondorCommands) -> None:
         self._commands = commands
 

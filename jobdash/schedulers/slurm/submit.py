@@ -43,6 +43,8 @@ _TRY_PMIX = "srun --mpi=list 2>&1 | grep pmix && srun --mpi=pmix --jobid=6710886
 class SlurmSubmitter(Submitter):
     """Submits a run's batches as Slurm arrays."""
 
+    submits_by_script = True
+
     def __init__(self, commands: SlurmCommands) -> None:
         self._commands = commands
         self._config: dict[str, str] = {}

@@ -192,20 +192,22 @@ def test_a_home_folder_or_a_large_one_asks_first(local, here, monkeypatch):
 
 def test_a_full_disk_names_itself_and_leaves_nothing(remote, here):
     place = remote("slurm", remote_dir="small/jobdash")
-    with small_disk("small", 600, place.account):
-        for size in (2**20, 400_000):  # Too large to arrive, and then too large to copy.
+    with small_disk("small", 400, place.account):
+        for size in (2**20, 200_000):  # Too large to arrive, and then too large to copy.
             write_files(here, {"a": "", "big": os.urandom(size)})
             assert "disk is full" in cli("run", "--", "true", status=1).stderr
             assert place.account.sh("find small -type f; squeue --me -h") == ""
 
 
-def test_runs_made_at_once_get_numbers_of_their_own(local, here):
-    local()
+def test_runs_made_at_once_get_numbers_of_their_own(remote, here):
+    place = remote("slurm")
     write_files(here, {"a": ""})
     with ThreadPoolExecutor(4) as pool:
         refs = pool.map(lambda _: jobdash("run", "-d", "--", "cat", "a").stdout, range(4))
     assert sorted(refs) == [f"c:cat-{number}\n" for number in (1, 2, 3, 4)]
     cli("wait", *(f"c:cat-{number}" for number in (1, 2, 3, 4)))
+    assert "already" in cli("run", "--name=cat-1", "--", "true", status=2).stderr
+    assert len(list(place.path(".jobdash/runs").glob("*/submissions/*.json"))) == 4
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import jobdash
+from jobdash.transport.host import Host
 from tests.features.project.conftest import commit, files_in
 from tests.features.project.packages import FROM_WHEELS, make_conda_channel, make_wheel, write_files
 from tests.features.runs.places import cli
@@ -66,7 +67,7 @@ def test_a_fresh_project_trains_fails_and_resumes_with_the_fix(place_with, here,
 
     mend(here)
     plan = cli("restart", "c:mlp.train-1", "--dry-run")
-    assert "have changed since they were sent: src/mlp/train.py" in plan.stdout
+    assert "yours have changed: src/mlp/train.py" in plan.stdout
     second = cli("restart", "c:mlp.train-1", "--edited", "--yes", "--follow")
     assert second.stdout == "dep 1.0 data abc --lr 0.1\nepoch 3\nepoch 4\n"
     assert "Environment: already built" in second.stderr
@@ -130,6 +131,22 @@ def test_output_is_live_and_ctrl_c_leaves_the_job_running(local, here):
         finally:
             gate.touch()
     cli("wait", "c:wait-1")
+
+
+def test_an_edit_is_queued_in_two_round_trips_after_the_login(remote, here, monkeypatch):
+    remote("slurm")
+    write_files(here, {f"m{number}.py": f"x = {number}" for number in range(500)})
+    cli("run", "--detach", "--", "true")
+    write_files(here, {"m0.py": "edited"})
+    scripts, run = [], Host.run
+
+    async def noting(self, script, **options):
+        scripts.append(script)
+        return await run(self, script, **options)
+
+    monkeypatch.setattr(Host, "run", noting)
+    assert "Sent 1 of 500" in cli("run", "--detach", "--", "true").stderr
+    assert ["sbatch --parsable" in each for each in scripts] == [False, True, False]
 
 
 def test_a_waiting_job_says_why_and_never_sees_later_edits(remote, here):
