@@ -119,8 +119,9 @@ class Cluster:
     def _pack(
         self, settings: Settings, function: Callable[..., Any], calls: Sequence[Call]
     ) -> Work:
-        # A project's environment may bring another Python, whose version is not known yet.
-        return LiveFunction(function, calls, None if settings.get("project") else self._python)
+        if settings.get("project"):  # Its environment may bring another Python.
+            return LiveFunction(function, calls, None, in_project=True)
+        return LiveFunction(function, calls, self._python)
 
     def _start(self, work: Work, settings: Settings) -> Run:
         name = self._loop.call(submit_run(self._core, Request.of(work, **settings), WARNINGS))

@@ -210,6 +210,9 @@ async def failure_of(
         (log,) = await logs_of(cluster).tails([job], Stream.STDERR)
         parts += [f"{job.ref} is {job.state}: {note(job)}".rstrip(": "), log]
     parts.append("`restart()` redoes what failed; `results(partial=True)` returns the rest.")
+    if manifest.has_local_files:
+        how = "submit it again" if manifest.is_session_only else "use `restart(edited=True)`"
+        parts.append(f"A restart runs the code as it was sent. After a fix, {how}.")
     text = "\n".join(part.rstrip() for part in parts if part)
     return TaskError(printable(text), [each.number for each in failed])
 

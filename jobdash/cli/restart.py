@@ -98,7 +98,10 @@ async def restart(
         outcomes.sort(key=lambda each: task_order(each.job))
         status = max(status, tell("restarted", outcomes, on_stdout=False))
         if follow and new_ids(outcomes):
-            return max(status, await follow_jobs(cluster, chosen[cluster][0].id))
+            [before] = chosen[cluster]
+            restarted = {job.id for job in plan.jobs}
+            ended = {j.attempt for j in before.jobs if not j.active and j.id not in restarted}
+            return max(status, await follow_jobs(cluster, before.id, ended))
         for id in new_ids(outcomes):
             click.echo(f"{cluster.name}:{id}")
     if doubted and yes and not trust:

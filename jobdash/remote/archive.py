@@ -208,7 +208,7 @@ def _read_hashed(file: Hashed, size: int) -> Iterator[bytes]:
 
 
 def _changed(path: Path) -> JobdashError:
-    return JobdashError(f"{path} changed while it was being sent. Try again.")
+    return JobdashError(f"{path} changed just now, after jobdash had read it. Try again.")
 
 
 def _padded(size: int) -> int:

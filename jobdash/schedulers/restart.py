@@ -93,7 +93,7 @@ class RestartStep:
         if self.cannot_edit and not self.refusal:
             return RestartStep.refused(self.jobs, self.cannot_edit)
         if self.are_files_unchanged:
-            return replace(self, caveats=(*self.caveats, "Your files have not changed."))
+            return self.with_caveats("Your files have not changed.")
         return self.edited or self
 
     def with_jobs(self, jobs: Sequence[Job]) -> RestartStep:
@@ -107,6 +107,9 @@ class RestartStep:
             return await wrapper(replace(step, action=self.action), shell, tag)
 
         return replace(self, action=action, edited=self.edited and self.edited.wrapped(wrapper))
+
+    def with_caveats(self, *sentences: str) -> RestartStep:
+        return replace(self, caveats=(*self.caveats, *sentences))
 
     def with_doubt(self, sentence: str) -> RestartStep:
         """Return a copy with the warning appended to `doubt`, also in its `edited` variant."""

@@ -94,6 +94,8 @@ class Submission:
 
     When this is set, the memory in `resources` is the total for a job.
     """
+    new_options: Sequence[str] = ()
+    """Options added to the script since `like` was submitted. Even a --dependency there applies."""
     ranks: int = 1
     options: Sequence[str] = ()
     """The user's own scheduler options, passed on verbatim."""

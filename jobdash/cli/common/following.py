@@ -2,12 +2,14 @@
 
 import asyncio
 import sys
+from collections.abc import Collection
 from typing import TextIO
 
 from jobdash.cli.common.runtime import err, out, warn
 from jobdash.cluster.cluster import Cluster
 from jobdash.features.logs.tail import Printer
 from jobdash.features.notify.follow import follow_to_the_end
+from jobdash.model.job import Attempt
 from jobdash.model.text import printable
 
 
@@ -23,7 +25,7 @@ def log_printer() -> Printer:
     )
 
 
-async def follow_jobs(cluster: Cluster, id: str) -> int:
+async def follow_jobs(cluster: Cluster, id: str, known: Collection[Attempt] = ()) -> int:
     """Print the logs and the outcome of a job or run, and return the exit status."""
     printer, ref = log_printer(), f"{cluster.name}:{id}"
 
@@ -32,7 +34,7 @@ async def follow_jobs(cluster: Cluster, id: str) -> int:
         err.print(printable(sentence), style="bold")
 
     try:
-        return 0 if await follow_to_the_end(cluster, id, printer, say) else 1
+        return 0 if await follow_to_the_end(cluster, id, printer, say, known) else 1
     except asyncio.CancelledError:
         say(f"\n{ref} goes on. `jobdash logs {ref} -f` follows it; `jobdash cancel {ref}` ends it.")
         raise

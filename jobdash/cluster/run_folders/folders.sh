@@ -38,13 +38,16 @@ survey() {
   for folder; do ls -t "$folder/" 2>/dev/null; printf '\0'; done
 }
 
+# make_deletable FOLDER: only folders change, as a file may be a link to a read-only one elsewhere.
+make_deletable() { find "$1" -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null; }
+
 # create_run FOLDER WORKDIR COUNTER THEN: make the folder, unpack stdin into it, and run the shell
 # code THEN there. Exit 17 if it exists. The file COUNTER, if given, gets the run's name.
 create_run() {
   (umask 077; mkdir -p "${1%/*}" ${3:+"${3%/*}"}) || exit 1
   mkdir -m 700 "$1" || { [ ! -e "$1" ] || exit 17; exit 1; }
   { cd "$1" && tar -xmof - && [ -f job.sh ] && (eval "$4") </dev/null && mkdir -p "$2"; } ||
-    { cd / && rm -rf "$1"; exit 1; }
+    { cd / && make_deletable "$1"; rm -rf "$1"; exit 1; }
   [ -z "$3" ] || echo "${1##*/}" 2>/dev/null >"$3" || :
 }
 
@@ -54,7 +57,7 @@ delete_runs() {
   failed=0
   for folder; do
     cd "$folder" || { failed=1; continue; }
-    chmod -R u+w . 2>/dev/null
+    make_deletable .
     if rm -rf job.sh _code _incoming* _state inputs logs results work submissions && rm -f manifest.json; then
       cd .. && rmdir "${folder##*/}" 2>/dev/null
     else

@@ -64,7 +64,7 @@ class CodeKind(StrEnum):
     PYTHON = "python"
     MATLAB = "matlab"
     SESSION = "session"
-    """A function of a Python or MATLAB session, which no file holds."""
+    """A function of a Python or MATLAB session, which jobdash cannot read again."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,7 +92,12 @@ class LocalFiles:
     """The current folder at the time of the submit."""
     kind: CodeKind = CodeKind.NONE
     file: str | None = None
-    """The script, submit file or function file. For `CLUSTER_SCRIPT`, it is on the cluster."""
+    """The script, submit file or function file. For `CLUSTER_SCRIPT`, it is on the cluster.
+
+    For `SESSION`, it holds the pickled function. It is None if the project's copy supplies that.
+    """
+    module_paths: tuple[str, ...] = ()
+    """The folders of the project that hold a Python function's modules."""
     uploads: tuple[str, ...] = ()
     """The paths given to `--upload`, as they were typed: relative to `folder`, or absolute."""
     exclude: tuple[str, ...] = ()
@@ -221,6 +226,12 @@ class Manifest(_JsonFile):
         """Whether any of the run's code or data was sent, so that a fix would have to be too."""
         local = self.local
         return bool(local and (local.kind is not CodeKind.NONE or local.uploads or self.project))
+
+    @property
+    def is_session_only(self) -> bool:
+        """Whether the run's code came from a Python or MATLAB session, and from no project."""
+        is_session = bool(self.local and self.local.kind is CodeKind.SESSION)
+        return is_session and not (self.project and self.kind is WorkKind.PYTHON)
 
     @property
     def carried(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -14,7 +14,7 @@ from jobdash.features.logs.follower import MultiFollower, Update
 from jobdash.features.logs.reader import Absent, logs_of
 from jobdash.features.logs.text import LineSplitter
 from jobdash.model.grouping import group_by
-from jobdash.model.job import Job, Selection, State, Stream
+from jobdash.model.job import Attempt, Job, Selection, State, Stream
 from jobdash.model.text import one_line, plural
 from jobdash.model.words import describe_counts
 
@@ -144,6 +144,7 @@ class Tail:
         self._origins = {job.origin for job in self.jobs} if attempt else None
         self._feed = MultiFollower(logs_of(cluster), stream, may_peek=not self.several)
         self._stderr_feed: MultiFollower | None = None
+        self._without: Collection[Attempt] = ()
 
     async def print(self, printer: Printer, lines: int | None, *, follow: bool) -> None:
         """Print the logs, or their last `lines`. With `follow`, go on until the jobs end."""
@@ -178,9 +179,14 @@ class Tail:
                 await self._point_to_stderr(printer, self.jobs[0])
 
     async def follow_both(
-        self, printer: Printer, wait: Wait, on_output: Callable[[], None]
+        self,
+        printer: Printer,
+        wait: Wait,
+        without: Collection[Attempt],
+        on_output: Callable[[], None],
     ) -> Selection:
         """Print stdout and stderr from their start until `wait` ends, and return its result."""
+        self._without = without
         if self.several:
             printer.label = lambda job: job.label or job.id
         logs = logs_of(self._cluster)
@@ -230,7 +236,8 @@ class Tail:
     async def _track(self, latest: Selection) -> None:
         origins = self._origins
         self.jobs = tuple(job for job in latest.jobs if origins is None or job.origin in origins)
-        jobs = self.jobs if self.several else list(map(_as_if_started, self.jobs))
+        jobs = [job for job in self.jobs if job.attempt not in self._without]
+        jobs = jobs if self.several else list(map(_as_if_started, jobs))
         await self._feed.track(jobs)
         if self._stderr_feed:
             outputs = await logs_of(self._cluster).outputs(jobs)

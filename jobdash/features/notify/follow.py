@@ -1,7 +1,7 @@
 """Following a job or run from the queue to its end: why it waits, both logs, and the outcome."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from jobdash.cluster.cluster import Cluster
@@ -13,7 +13,7 @@ from jobdash.features.notify.wording import describe_ending, describe_failure, r
 from jobdash.features.restart.retry import wait_and_retry
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.features.why.findings import failure_order, failures
-from jobdash.model.job import Job, Selection, State, Stream, count_tasks, overall_state
+from jobdash.model.job import Attempt, Job, Selection, State, Stream, count_tasks, overall_state
 from jobdash.model.text import plural
 from jobdash.model.words import describe_counts
 
@@ -22,9 +22,16 @@ _PATIENCE_SECONDS = 3
 
 
 async def follow_to_the_end(
-    cluster: Cluster, id: str, printer: Printer, say: Callable[[str], None]
+    cluster: Cluster,
+    id: str,
+    printer: Printer,
+    say: Callable[[str], None],
+    known: Collection[Attempt] = (),
 ) -> bool:
-    """Print the jobs' output, and `say` each stage. Return whether all the jobs completed."""
+    """Print the jobs' output, and `say` each stage. Return whether all the jobs completed.
+
+    The output of the `known` attempts, which ended before a restart, is left out.
+    """
     first = await cluster.select(id)
     ref, stages = f"{cluster.name}:{id}", _Stages(cluster, f"{cluster.name}:{id}", say)
     name = first.jobs[0].run
@@ -45,7 +52,7 @@ async def follow_to_the_end(
     stages.show(first)
     tail = Tail(cluster, first, Stream.STDOUT, None)
     try:
-        ended = await tail.follow_both(printer, wait, on_output=stages.saw_output)
+        ended = await tail.follow_both(printer, wait, known, on_output=stages.saw_output)
     finally:
         await stages.close()
     run = await RunFolders(cluster.context).find(name) if name else None
@@ -86,7 +93,8 @@ class _Stages:
     def saw_output(self) -> None:
         """Note that a log has text. It may come before the scheduler shows the start."""
         self._has_output = True
-        self._stop_explaining()
+        if not self._has_run:
+            self._stop_explaining()
 
     async def close(self) -> None:
         self._stop_explaining()
@@ -131,6 +139,8 @@ async def _outcome(
     with suppress(JobdashError):
         diagnosis = await diagnose(cluster, ended)
         remedies = [f"{each.label}: {each.command}" for each in diagnosis.remedies[:1]]
+        if job.active and count_tasks(jobs) == 1:  # It is held, or can never start.
+            lines = [f"{ref}: {diagnosis.headline}", *diagnosis.evidence]
         if advice := [*filter(None, [diagnosis.advice]), *remedies]:
             return [*lines, *advice]
     return [*lines, f"See `jobdash why {ref}`."]

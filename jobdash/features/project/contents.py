@@ -38,6 +38,12 @@ class Contents:
         return [self.own, *self.shared]
 
     @property
+    def environment_source(self) -> str | None:
+        """The path in the project of the file that the environment is built from."""
+        source = self.environment.source if self.environment else None
+        return source and posixpath.join(self.package_folder, source)
+
+    @property
     def import_paths(self) -> list[str]:
         """The folders of the project from which Python imports the project's own packages."""
         paths = (posixpath.join(self.package_folder, each) for each in self.package.paths)
@@ -90,10 +96,9 @@ async def read_contents(
     patterns = [*project.settings.exclude, *exclude]
     check_patterns(patterns)
     is_excluded, shared_names = matcher(patterns), shared_paths(project.settings)
-    results = posixpath.normpath(config.results_dir)
 
     def is_apart(name: str) -> bool:
-        is_results = name == results or name.endswith(f"/{results}")
+        is_results = posixpath.basename(name) == ClusterConfig.results_dir
         return is_results or name in shared_names or name in without or bool(is_excluded(name))
 
     def list_files() -> list[FileSet]:
@@ -101,7 +106,7 @@ async def read_contents(
         return [FileSet(project, is_apart), *shared]
 
     def read_status() -> str:
-        return git.read_status(project.root) if project.repository else ""
+        return git.read_status(project.root, every_file=True) if project.repository else ""
 
     sets, status = await asyncio.gather(
         asyncio.to_thread(list_files), asyncio.to_thread(read_status)

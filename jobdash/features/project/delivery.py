@@ -56,7 +56,7 @@ class Delivery:
         at = f" at {contents.code}" if contents.code else ""
         count = plural(total, "file")
         if not sizes:
-            return f"The cluster has all {count}{at}." if total else "The project has no files."
+            return f"Nothing new to send of {count}{at}." if total else "The project has no files."
         if len(sizes) < total:
             count = f"{len(sizes):,} of {count}"
         return f"{verb} {count} ({format_size(sum(sizes.values()))}){at}."
@@ -89,7 +89,7 @@ class Delivery:
             )
         took = format_duration(max(1, time.monotonic() - started))
         how = f"built in {took}" if built else "already built"
-        return f"Environment: {how} from {environment.source}."
+        return f"Environment: {how} from {self.contents.environment_source}."
 
 
 def folders_to_list(stored: ProjectCopy) -> list[str]:

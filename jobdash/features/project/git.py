@@ -15,17 +15,14 @@ _FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1}
 
 
 def repository_of(folders: Sequence[Path]) -> Path | None:
-    """Return the first of a folder and its parents that is the top of a git repository.
-
-    Return None if git is not installed, or if the repository ignores the first folder.
-    """
+    """Return the first of these folders that is the top of a git repository; None with no git."""
     top = next((each for each in folders if (each / ".git").exists()), None)
-    if not top or not shutil.which("git"):
-        return None
-    inside = folders[0].relative_to(top).as_posix()
-    if inside != "." and _run(top, "check-ignore", "-q", "--", f"./{inside}").returncode == 0:
-        return None
-    return top
+    return top if top and shutil.which("git") else None
+
+
+def ignores(repository: Path, folder: Path) -> bool:
+    inside = f"./{folder.relative_to(repository).as_posix()}"
+    return folder != repository and not _run(repository, "check-ignore", "-q", inside).returncode
 
 
 def list_files(folder: Path) -> Iterator[str]:
@@ -37,10 +34,13 @@ def list_files(folder: Path) -> Iterator[str]:
     return (name.rstrip("/") for name in dict.fromkeys(listing.split("\0")) if name)
 
 
-def read_status(folder: Path) -> str:
-    """Return git's list of the changes below a folder, for `to_code`."""
-    options = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-uall", "-z")
-    return _output(folder, "status", *options, "--", ".")
+def read_status(folder: Path, *, every_file: bool) -> str:
+    """Return git's list of the changes below a folder, for `to_code`.
+
+    Without `every_file`, an untracked folder is one change, and is not searched.
+    """
+    options = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-z")
+    return _output(folder, "status", *options, "-uall" if every_file else "-unormal", "--", ".")
 
 
 def to_code(

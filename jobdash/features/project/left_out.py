@@ -24,6 +24,7 @@ _is_secret_name = matcher(
         *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"),
         *("*.p12", "*.pfx", "*.ppk", "*.keytab", "x509up_u*"),
         *("credentials", "credentials.json", "client_secret*.json", "kaggle.json", "rclone.conf"),
+        *(".renviron", ".huggingface", "config.local", ".boto", ".my.cnf", ".cdsapirc"),
         *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml"),
     ]
 )

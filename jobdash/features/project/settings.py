@@ -22,6 +22,8 @@ class Project:
     """Where in the project the user is; empty at the root."""
     repository: Path | None
     """The top folder of the git repository that holds the project, if one does."""
+    ignored_by: Path | None
+    """The repository that ignores the user's folder, which is therefore a project of its own."""
     settings: ProjectConfig
     settings_file: Path | None
 
@@ -36,11 +38,13 @@ def find_project(folder: Path) -> Project:
     Its root is the nearest folder with settings, or else the top of the git repository, or else the
     nearest folder that lists dependencies, or else `folder`.
     """
-    folder, home = folder.resolve(), Path.home().resolve()
-    # A stray file or a repository of dotfiles in the home folder must not make it every project.
-    above = [folder, *(each for each in folder.parents if not home.is_relative_to(each))]
-    repository = git.repository_of(above)
-    if repository:
+    folder = folder.resolve()
+    above = possible_roots(folder)
+    repository, ignored_by = git.repository_of(above), None
+    if repository and git.ignores(repository, folder):
+        above = [each for each in above if repository in each.parents]
+        repository, ignored_by = None, repository
+    elif repository:
         above = [each for each in above if each.is_relative_to(repository)]
     marked = (each for each in above if any((each / name).is_file() for name in _ROOT_MARKS))
     root, file, settings = repository or next(marked, folder), None, ProjectConfig()
@@ -52,9 +56,19 @@ def find_project(folder: Path) -> Project:
         root=root,
         subfolder="/".join(folder.relative_to(root).parts),
         repository=repository,
+        ignored_by=ignored_by,
         settings=settings,
         settings_file=file,
     )
+
+
+def possible_roots(folder: Path) -> list[Path]:
+    """Return a folder, and its parents up to but without the home folder.
+
+    A stray file or a repository of dotfiles in the home folder must not make it every project.
+    """
+    home = Path.home().resolve()
+    return [folder, *(each for each in folder.parents if not home.is_relative_to(each))]
 
 
 def _read_settings(folder: Path) -> tuple[Path, ProjectConfig] | None:

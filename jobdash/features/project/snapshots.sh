@@ -1,9 +1,12 @@
 # shellcheck shell=sh
 
+chmod_folders() { find "$2" -type d -exec chmod "$1" {} +; }
+
 # link_tree FROM TO: make hard links in the folder TO, or copies where the file system has none.
 link_tree() {
   cp -RPl "$1/." "$2" 2>/dev/null && return
   # cp refuses to copy a file onto a link to itself, so any links that were made go first.
+  (cd "$1" && find . -type d -print0) | (cd "$2" && xargs -0 chmod u+w 2>/dev/null)
   (cd "$1" && find . ! -type d -print0) | (cd "$2" && xargs -0 rm -f) && cp -RPp "$1/." "$2"
 }
 
@@ -15,23 +18,25 @@ remove_listed() {
 }
 
 # make_snapshot STAGE BASE SNAPSHOT SHARED: apply the changes in STAGE to links to BASE, if given.
-# The snapshot gets its name only when it is whole. Jobs reach a shared folder's files directly,
-# and those are links that other snapshots have too, so they are made read-only.
+# The snapshot gets its name only when it is whole. Jobs reach a shared folder's snapshot directly,
+# so its files and folders are made read-only: one job's `sed -i` would change every run's data.
 make_snapshot() {
   new=$1/${3##*/}
   mkdir "$new" || return
   [ -z "$4" ] || find "$1/files" -type f -exec chmod a-w {} + || return
   if [ -n "$2" ]; then
     mkdir "$new/files" && link_tree "$2/files" "$new/files" &&
+      { [ -z "$4" ] || chmod_folders u+w "$new"; } &&
       (cd "$new/files" && remove_listed "$1") && link_tree "$1/files" "$new/files" &&
       cat "$2/index" "$1/index" >"$new/index"
   else
     mv "$1/files" "$1/index" "$new"
   fi || return
-  [ -z "$4" ] || : >"$new/shared" || return
-  (umask 077; mkdir -p "${3%/*}") || return
+  [ -z "$4" ] || { : >"$new/shared" && chmod_folders a-w "$new/files"; } || return
+  (umask 077; mkdir -p "${3%/*}") && said=$(mv "$new" "${3%/*}/" 2>&1) && return
   # Another submit may have made the same snapshot meanwhile.
-  said=$(mv "$new" "${3%/*}/" 2>&1) || [ -f "$3/index" ] || { echo "$said" >&2; return 1; }
+  chmod_folders u+w "$new"
+  [ -f "$3/index" ] || { echo "$said" >&2; return 1; }
 }
 
 # copy_snapshot SNAPSHOT WORK MARK LIST: copy the files, which jobs may then change, to the work

@@ -18,7 +18,7 @@ read_needs() {
 is_needed() { case $needs in *"$1"*) ;; *) false ;; esac; }
 
 # has_new_files PATH: true for a shared folder that holds a file which is not read-only, and so
-# was written by a job.
+# was written by a job that runs as root, or has changed the folder's permissions.
 has_new_files() { [ -f "$1/shared" ] && [ -n "$(find "$1/files" -type f -perm -200 | head -n 1)" ]; }
 
 # list_unneeded REMOTE_DIR RUN...: print `new` or `same`, the size in KB, and the path of each.

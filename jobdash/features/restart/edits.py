@@ -10,6 +10,7 @@ from pathlib import Path
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import CodeKind, LocalFiles, Manifest, StoredRun, WorkKind
+from jobdash.config.models import ClusterConfig
 from jobdash.errors import JobdashError, UsageError
 from jobdash.features.matlab.values import read_settings
 from jobdash.features.matlab.work import CallSettings, MatlabFile, MatlabScript
@@ -23,13 +24,24 @@ from jobdash.features.runs.local_work import LocalWork, config_for, gather, read
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.submit import RequestedResources
 from jobdash.features.runs.work.command_line import ClusterScript, Command, ScriptWork
-from jobdash.features.runs.work.program import Work
+from jobdash.features.runs.work.program import Program, Work
 from jobdash.features.runs.work.python import PythonFile
 from jobdash.model.request import resources_for, to_resources
 from jobdash.model.resources import Resources
 from jobdash.model.text import list_some
 
 _NO_INPUTS = Inputs((), "the run")
+_FROM_SESSION = "Its function came from a Python or MATLAB session. Submit it again there."
+
+
+@dataclass(frozen=True, slots=True)
+class _SentFunction:
+    """A Python session's function, which stays as it was sent, while its project may change."""
+
+    file: str | None
+
+    def program(self, config: ClusterConfig) -> Program:
+        return Program(kind=WorkKind.PYTHON, title="", about="", task="", source_file=self.file)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,6 +62,20 @@ class Edits:
     resources: Mapping[str, str | None]
     """The resources that the project's settings or the script now give otherwise, by name."""
 
+    obstacle: str | None
+    """Why these files cannot be sent, if they cannot."""
+
+    @property
+    def keeps_code(self) -> bool:
+        """Whether `code_files` only add to the run's old code, and do not replace it."""
+        return self.local.record.kind is CodeKind.SESSION
+
+    @property
+    def new_options(self) -> tuple[str, ...]:
+        """The options that the user has added to the script's directives."""
+        before, now = (each.own.options if each.own else () for each in (self.old, self.manifest))
+        return tuple(option for option in now if option not in before)
+
     def describe(self) -> str:
         return list_some(self.names, most=4)
 
@@ -57,8 +83,10 @@ class Edits:
         """Return sentences that say what running the edited files involves."""
         at = f", at {self.manifest.code}" if self.manifest.code else ""
         sentences = [f"It gets your files as they are now{at}. Changed: {self.describe()}."]
+        if self.keeps_code:
+            sentences.append("What the Python session itself defined stays as it was sent.")
         if self.delivery and self.delivery.needs_build and self.delivery.contents.environment:
-            source = self.delivery.contents.environment.source
+            source = self.delivery.contents.environment_source
             sentences.append(f"Its environment is built anew from {source}.")
         for name, text in self.resources.items():
             label = resources_for("submit")[name].label
@@ -90,10 +118,8 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
     before = old.local
     if not (before and old.launch):
         raise UsageError("An earlier jobdash submitted it, and noted no files. Submit it again.")
-    if before.kind is CodeKind.SESSION:
-        raise UsageError(
-            "Its function came from a Python or MATLAB session. Submit it again there."
-        )
+    if old.is_session_only:
+        raise UsageError(_FROM_SESSION)
     if not old.has_local_files:
         if old.workdir and not context.config.host:
             return None
@@ -122,6 +148,11 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
     delivery, sent, names = None, Index(), list[str]()
     if contents:
         delivery, sent, names = await _compare_project(context, old, contents)
+    obstacle = None
+    if before.kind is CodeKind.SESSION:
+        local = replace(local, record=replace(local.record, module_paths=before.module_paths))
+        if before.file and local.record.code_digest != before.code_digest:
+            obstacle = f"{Path(before.file).name} has changed. {_FROM_SESSION}"
     now = local.record
     if now.code_digest != before.code_digest and before.file and not names:
         names.append(f"{Path(before.file).name} or the code that it uses")
@@ -131,7 +162,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
     launcher = () if program.launches_itself else old.launch.launcher
     fresh = launch_for(local.program, request, config, launcher, local, project)
     launch = old.launch
-    if before.kind is not CodeKind.NONE:
+    if before.kind not in (CodeKind.NONE, CodeKind.SESSION):
         launch = replace(launch, task=fresh.task, launcher=fresh.launcher)
     if project:
         launch = replace(launch, setup=fresh.setup, activation=fresh.activation)
@@ -163,6 +194,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         delivery=delivery,
         sent=sent,
         names=names,
+        obstacle=obstacle,
         resources=resources,
     )
 
@@ -175,7 +207,7 @@ def _require_here(manifest: Manifest, before: LocalFiles) -> None:
     if missing := [path for path in paths if not os.path.exists(path)]:
         raise UsageError(
             f"Its files are not on this machine: there is no {missing[0]}. "
-            "Use the machine that submitted it, or submit it again from here."
+            "If that was renamed, or is on another machine, submit it anew."
         )
 
 
@@ -189,6 +221,8 @@ def _work(
     if call:
         return MatlabFile(Path(file), _NO_INPUTS, call.outputs, call.licences)
     match before.kind:
+        case CodeKind.SESSION:
+            return _SentFunction(before.file)
         case CodeKind.SCRIPT:
             return ScriptWork(Path(file))
         case CodeKind.CLUSTER_SCRIPT:
@@ -226,6 +260,6 @@ async def _compare_project(
         )
     changed, removed = compare(sent, contents.own.index)
     shared = [k for k in {**old.shared, **new.shared} if old.shared.get(k) != new.shared.get(k)]
-    names = [*changed, *removed, *shared]
+    names = [*(f"{name} (removed)" for name in removed), *changed, *shared]
     _, listings = await folders.survey(None, folders_to_list(new))
     return await plan_delivery(context, contents, new, listings), sent, names

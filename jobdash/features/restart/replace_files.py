@@ -35,8 +35,8 @@ from jobdash.remote.file_stats import parse_entries
 from jobdash.transport.shell import Shell
 from jobdash.transport.shell_file import ShellFile, command
 
-VARIABLES = ShellFile(__file__, "variables.sh")
-_SCRIPT = ShellFile(__file__, "replace_files.sh", uses=[SNAPSHOTS, VARIABLES])
+OLD_CODE = ShellFile(__file__, "old_code.sh")
+_SCRIPT = ShellFile(__file__, "replace_files.sh", uses=[SNAPSHOTS, OLD_CODE])
 _TIMEOUT = 3600
 
 
@@ -59,7 +59,10 @@ class Replacement:
     def caveats(self) -> list[str]:
         sentences = []
         if self.stay:
-            sentences.append(f"The job's own {list_some(self.stay)} stays; yours is not sent.")
+            sentences.append(
+                f"The job has written {list_some(self.stay)}, which yours will not replace. "
+                "`jobdash rerun --edited` starts afresh with yours."
+            )
         if self.backups:
             sentences.append(f"The job has changed {list_some(self.backups)}, so a copy is kept.")
         return sentences
@@ -132,6 +135,8 @@ async def replace_files(
         **files_from_manifest(new),
     }
     steps = [command("unpack_stage", stage)]
+    if edits.keeps_code:
+        steps.append(command("copy_code", run.path))
     if delivery:
         check_size(delivery.sizes, listener)
         steps += [
@@ -164,7 +169,9 @@ async def replace_files(
             raise write_error(f"put the edited files into {run.top_folder}", done)
     except BaseException:
         with suppress(JobdashError):
-            await context.shell.run(command("rm", "-rf", stage), changes=True, timeout=_TIMEOUT)
+            await context.shell.run(
+                _SCRIPT.call("discard_stage", stage), changes=True, timeout=_TIMEOUT
+            )
         raise
     finally:
         if note := uploads.describe_kept():

@@ -8,6 +8,8 @@ describe_own() { [ $# = 0 ] || printf '%s\0' "$@" | describe; }
 # unpack_stage STAGE: unpack stdin into a new staging folder, and go there.
 unpack_stage() { mkdir "$1" "$1/files" && cd "$1" && tar -xmof - && [ -f job.sh ]; }
 
+discard_stage() { chmod_folders u+w "$1" 2>/dev/null; rm -rf "$1"; }
+
 # extract SNAPSHOT: copy the files that `copies` lists from the snapshot to the stage.
 extract() {
   [ -s copies ] || return 0

@@ -25,7 +25,7 @@ from jobdash.features.project.files import folders_above
 from jobdash.features.project.snapshots import nul_list
 from jobdash.features.restart.edits import Edits
 from jobdash.features.restart.kept_files import name_stem
-from jobdash.features.restart.replace_files import VARIABLES
+from jobdash.features.restart.replace_files import OLD_CODE
 from jobdash.features.runs.job_script import SUBFOLDERS, exports, files_from_manifest
 from jobdash.features.runs.listener import Listener
 from jobdash.features.runs.shipment import Shipment, ship
@@ -41,7 +41,7 @@ from jobdash.transport.shell_file import ShellFile, command
 
 JobsByRequest = Mapping[RequestedResources, Sequence[Job]]
 
-_SCRIPT = ShellFile(__file__, "rerun.sh", uses=[FILE_STATS, VARIABLES])
+_SCRIPT = ShellFile(__file__, "rerun.sh", uses=[FILE_STATS, OLD_CODE])
 
 
 def slots_in(jobs: Sequence[Job]) -> list[int]:
@@ -118,7 +118,7 @@ def _with_arguments(manifest: Manifest, arguments: Sequence[str]) -> Manifest:
     launch = manifest.launch
     assert launch
     if manifest.kind is not WorkKind.JOB:
-        raise UsageError("A map takes its arguments from its inputs. Map it anew.")
+        raise UsageError("A map or a sweep takes its arguments from its inputs. Submit it anew.")
     if launch.is_matlab and arguments and not Source(manifest.about).is_function:
         raise UsageError("It is a script, and MATLAB gives a script no arguments. Use --env.")
     program, *target = fixed = list(manifest.command[: launch.fixed_words])
@@ -180,13 +180,20 @@ async def _submit(
         run = StoredRun(await folders.path_of(name), new)
         change = step.amendment.resources
         amended = {each.amended(change, run): jobs for each, jobs in requests.items()}
-        submissions = await plan_resubmission(context, run, amended, new.tag(), anew=True)
+        submissions = await plan_resubmission(
+            context,
+            run,
+            amended,
+            new.tag(),
+            anew=True,
+            new_options=edits.new_options if edits else (),
+        )
         if new.finale:
             submissions.append(collect_job(run))
         calls = [
             command("copy_inputs", old.path, labels.FILE, new.created),
             command("copy_variables", old.path, "_code")
-            if edits
+            if edits and not edits.keeps_code
             else command("copy_code", old.path),
             command("add_variables", exports(step.amendment.env)),
         ]

@@ -7,11 +7,6 @@ copy_inputs() {
   cp -Rp "$1/inputs" . && { [ ! -f "$2" ] || { echo "$3" && tail -n +2 "$1/$2"; } >"$2"; }
 }
 
-# copy_code OLD: add the old run's code, where the new run has no file of the same name.
-copy_code() {
-  mv _code _new && cp -Rp "$1/_code" . && rm -f _code/done && cp -Rp _new/. _code && rm -r _new
-}
-
 add_variables() { printf %s "$1" >>_code/env.sh; }
 
 # copy_uploads OLD_WORK NAMES MARK LIST UPLOAD...: copy the uploads' folders, and those of the paths

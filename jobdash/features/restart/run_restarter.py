@@ -15,10 +15,11 @@ from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import SentBatch, StoredRun, WorkKind
 from jobdash.cluster.run_folders.status import read_statuses, slots_of
-from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError
+from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError, UsageError
 from jobdash.features.restart.edits import Edits, find_edits, overridden
 from jobdash.features.restart.replace_files import plan_replacement, replace_files
 from jobdash.features.restart.rerun import every_slot, plan_copy, slots_in
+from jobdash.features.runs.checks import check_submissions, explain_refusal
 from jobdash.features.runs.job_script import exports
 from jobdash.features.runs.listener import SILENT, Listener
 from jobdash.features.runs.submit import (
@@ -40,6 +41,7 @@ from jobdash.transport.shell_file import ShellFile, command
 
 _SCRIPT = ShellFile(__file__, "run_restarter.sh")
 _DELETED = "The run's folder was deleted. Submit it anew."
+_SESSION_STAYS = "It runs the function and its files as they were sent, without any later edit."
 _OTHERS_ACTIVE = (
     "Other jobs of the run are waiting or running, and their files must not change. Wait for them "
     "or cancel them, or start a new run with `jobdash rerun --edited`."
@@ -69,22 +71,45 @@ class RunRestarter(Restarter):
         except UnreachableError:
             raise
         except JobdashError as error:
+            if run.manifest.is_session_only:
+                steps = [step.with_caveats(_SESSION_STAYS) for step in steps]
             return [replace(step, edited=None, cannot_edit=str(error)) for step in steps]
         if not (edits and edits.names):
             return [replace(step, edited=None, are_files_unchanged=bool(edits)) for step in steps]
         changed = f"It runs the old files, and yours have changed: {edits.describe()}."
-        steps = [
-            replace(s, caveats=(*s.caveats, changed)) for s in steps
-        ]
-        if obstacle := await self._obstacle(run, jobs, amendment, edits):
+        steps = [step.with_caveats(changed) for step in steps]
+        obstacle, warnings = await self._obstacle(run, jobs, amendment, edits), list[str]()
+        try:
+            warnings = [] if obstacle else await self._check(run, jobs, amendment, edits)
+        except UsageError as error:
+            obstacle = str(error)
+        if obstacle:
             return [replace(step, edited=None, cannot_edit=obstacle) for step in steps]
         edited = await self._plan(run, jobs, saved, amendment, edits)
-        return [replace(step, edited=other) for step, other in zip(steps, edited, strict=True)]
+        pairs = zip(steps, edited, strict=True)
+        return [replace(step, edited=other.with_caveats(*warnings)) for step, other in pairs]
+
+    async def _check(
+        self, run: StoredRun, jobs: Sequence[Job], amendment: Amendment, edits: Edits
+    ) -> list[str]:
+        """Check an edited script and request, as for a new run. Raise if no job could start."""
+        if not (edits.resources or edits.manifest.about != run.manifest.about):
+            return []
+        slot = slots_in(jobs)[0]
+        last = [batch.resources for _, batch in run.batches() if slot in batch.indices][-1]
+        request = edits.applied_to(RequestedResources(last, last))
+        asked = request.amended(amendment.resources, run).now
+        new = StoredRun(run.path, edits.manifest)
+        submission = new.submission(new.manifest.tag(), [slot], asked)
+        script = new.manifest.about if edits.local.program.own_file else None
+        return await check_submissions(self._context, [submission], script, new.manifest.summary)
 
     async def _obstacle(
         self, run: StoredRun, jobs: Sequence[Job], amendment: Amendment, edits: Edits
     ) -> str | None:
         """Return why these jobs cannot get the edited files; None if they can."""
+        if edits.obstacle:
+            return edits.obstacle
         before, now = run.manifest.own or UserScript(), edits.manifest.own or UserScript()
         if (before.indices, before.workdir) != (now.indices, now.workdir):
             return "Its file now asks for other tasks, or another folder. Submit it anew."
@@ -161,7 +186,7 @@ class RunRestarter(Restarter):
             caveats = (*edits.caveats(), *replacement.caveats())
             # A variant that the scheduler has planned only lacks its doubt about a changed file.
             steps = [step.edited or step for step in steps]
-            steps = [replace(step, caveats=(*step.caveats, *caveats)) for step in steps]
+            steps = [step.with_caveats(*caveats) for step in steps]
         return steps + [RestartStep.refused(alike, why) for why, alike in refused.items()]
 
     async def _restart(
@@ -191,7 +216,7 @@ class RunRestarter(Restarter):
         not_restarted = step.jobs
         try:
             if request:
-                outcomes = await _submit_from_folder(context, run, request, step, tag)
+                outcomes = await _submit_from_folder(context, run, request, step, tag, edits)
             else:
                 outcomes = await _submit_by_scheduler(context, run, step, tag)
             not_restarted = tuple(each.job for each in outcomes if each.result is Result.REFUSED)
@@ -259,18 +284,25 @@ async def _submit_from_folder(
     request: RequestedResources,
     step: RestartStep,
     tag: Tag,
+    edits: Edits | None,
 ) -> list[Outcome]:
     """Resubmit the step's tasks from the script and inputs in the run's folder."""
     collector = await _new_collector(context, run)
     requests = {request.amended(step.amendment.resources, run): step.jobs}
-    submissions = await plan_resubmission(context, run, requests, tag) + collector
+    added = edits.new_options if edits else ()
+    submissions = (
+        await plan_resubmission(context, run, requests, tag, new_options=added) + collector
+    )
     batches: Sequence[str] = ()
     result, message = Result.SKIPPED, "It has been restarted already."
     try:
         if submissions:
             batches = await submit_batches(context, run, submissions)
     except RefusedError as error:
-        batches, result, message = error.batches, Result.REFUSED, str(error)
+        batches, result = error.batches, Result.REFUSED
+        message = str(await explain_refusal(context, submissions, error))
+        if edits:
+            message += " The run has your edited files now. Mend them, and use --edited again."
     except OutcomeUnknownError as error:
         result, message = Result.UNKNOWN, str(error)
     new_ids = {}

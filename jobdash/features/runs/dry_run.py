@@ -92,7 +92,7 @@ def _what_is_sent(sent: Shipment) -> Iterator[tuple[str, str]]:
         yield "Shared", delivery.describe_shared()
         if contents.environment:
             how = "to be built" if delivery.needs_build else "already built"
-            yield "Environment", f"{how} from {contents.environment.source}"
+            yield "Environment", f"{how} from {contents.environment_source}"
     files = {k: v for root in sent.uploads.values() for k, v in root.items() if v}
     if files:
         size = format_size(sum(path.stat().st_size for path in files.values()))

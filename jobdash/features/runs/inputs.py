@@ -60,6 +60,11 @@ class Inputs:
     """In a grid, the inputs that each column came from. They decide how its numbers are read."""
     _numbers: dict[str | None, Sequence[Any]] = field(default_factory=dict, compare=False)
 
+    @property
+    def grid_names(self) -> list[str]:
+        """The columns that come from `--grid`."""
+        return [name for name, each in self._origins.items() if each.source.startswith("--grid")]
+
     @classmethod
     def from_range(cls, text: str) -> Inputs:
         match = _RANGE.fullmatch(text.strip())

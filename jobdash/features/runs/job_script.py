@@ -58,7 +58,7 @@ def launch_for(
     task = f"./{program.task}" if local and called in local.uploads else program.task
     activation = ""
     if local and local.contents and project:
-        activation = local.contents.activation(project, local.module_paths)
+        activation = local.contents.activation(project, local.record.module_paths)
     return Launch(
         task=f"{program.prelude}exec {' '.join([*map(quote, launcher), task])}",
         arguments=program.task_arguments,

@@ -6,7 +6,7 @@ A new run starts from this, and so does `--edited`, which gathers it all again.
 import os
 import posixpath
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,8 +17,8 @@ from jobdash.config.models import ClusterConfig
 from jobdash.errors import HomeUploadError, LargeUploadError, NeedsConsentError, UsageError, reading
 from jobdash.features.project import git
 from jobdash.features.project.contents import Contents, read_contents
-from jobdash.features.project.files import content_digest, digest_of, folders_above
-from jobdash.features.project.settings import find_project
+from jobdash.features.project.files import Index, content_digest, digest_of, folders_above
+from jobdash.features.project.settings import find_project, possible_roots
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.submit_file import add_inputs
 from jobdash.features.runs.uploads import Entries, Uploads, large_upload
@@ -38,8 +38,6 @@ class LocalWork:
     uploads: Mapping[str, Entries]
     """Each upload and all that it holds, by path from the top of the work folder."""
     contents: Contents | None
-    module_paths: tuple[str, ...] = ()
-    """The folders of the project that hold a Python function's modules."""
     record: LocalFiles
     code: Code | None
     left_out: str | None
@@ -101,7 +99,7 @@ def gather(
     contents: Contents | None,
 ) -> LocalWork:
     """List the uploads, and fit the program to the project. This reads only local files."""
-    uploads, warnings = Uploads(request.exclude, request.folder), []
+    uploads, warnings = Uploads(request.exclude, request.folder), list(program.warnings)
     works_here = not (context.config.host or request.upload or request.workdir or contents)
     for path in request.upload:
         uploads.add(path)
@@ -115,6 +113,16 @@ def gather(
         for each in contents.file_sets:
             uploads.left_out |= {k: v for k, v in each.left_out.items() if k not in roots}
             warnings += each.warnings[:5]
+        if contents.project.ignored_by:
+            warnings.append(
+                f"The repository {contents.project.ignored_by} ignores this folder, so "
+                f"{contents.project.root} is sent as a project of its own."
+            )
+        root = contents.project.root.as_posix()
+        if context.config.host and (
+            paths := [w for w in program.command[bool(program.own_file) :] if f"{root}/" in w]
+        ):
+            warnings.append(f"{paths[0]} names a path on this machine. Make it a relative one.")
         if own and own.description and contents.environment:
             warnings.append("A submit file runs its own program, which the environment misses.")
     defaults = config_for(context.config, contents).defaults
@@ -124,6 +132,7 @@ def gather(
         folder=str(request.folder),
         kind=program.source_kind,
         file=program.source_file,
+        module_paths=module_paths,
         uploads=tuple(map(str, request.upload)),
         exclude=tuple(request.exclude),
         path=tuple(request.path),
@@ -143,7 +152,6 @@ def gather(
         program=program,
         uploads=roots,
         contents=contents,
-        module_paths=module_paths,
         record=record,
         code=contents.code if contents else _commit_of(program, roots),
         left_out=uploads.describe_left_out(),
@@ -162,6 +170,10 @@ def _stat_all(roots: Mapping[str, Mapping[str, Path | None]]) -> dict[str, os.st
 
 
 def _digest_of_code(program: Program) -> str:
+    if program.source_kind is CodeKind.SESSION:
+        with suppress(OSError):
+            return content_digest(Path(program.source_file or "").read_bytes())
+        return ""
     # MATLAB's call.json has a new random seed each time.
     files = {name: content for name, content in program.files.items() if name != "call.json"}
     digests = {name: content_digest(content) for name, content in files.items()}
@@ -180,15 +192,15 @@ def _commit_of(program: Program, uploads: Mapping[str, Entries]) -> Code | None:
     if not sent:
         return None
     folder = sent[0].parent.resolve()
-    if not (repository := git.repository_of([folder, *folder.parents])):
+    repository = git.repository_of(possible_roots(folder))
+    if not repository or git.ignores(repository, folder):
         return None
-    paths = {os.path.abspath(path) for path in sent} | {str(folder / sent[0].name)}
-
-    def is_sent(name: str) -> bool:
-        return str(repository / name) in paths
-
+    folders = {each: each.resolve() for each in {path.parent for path in sent}}
+    paths = {folders[path.parent] / path.name for path in sent}
+    paths |= {above for each in folders.values() for above in (each, *each.parents)}
     with suppress(UsageError):  # The run needs nothing else from git.
-        return git.to_code(git.read_status(repository), repository, repository, is_sent)
+        status = git.read_status(repository, every_file=False)
+        return git.to_code(status, repository, repository, lambda name: repository / name in paths)
     return None
 
 
@@ -215,23 +227,39 @@ def _run_from_project(program: Program, contents: Contents) -> tuple[Program, tu
     file = Path(program.source_file or root)
     inside = file.parent.resolve() / file.name
     name = inside.relative_to(root).as_posix() if root in inside.parents else ""
-
-    def has(path: str, content: bytes) -> bool:
-        return index.get(posixpath.normpath(path), "")[1:] == content_digest(content)
-
+    if name in index and program.source_kind is CodeKind.SCRIPT:
+        # A shell cannot run a script with CRLF or a byte order mark, so that one stays a copy.
+        is_as_saved = index[name][1:] == content_digest(program.files["script"])
+        if is_as_saved or name.endswith(".py"):
+            program = replace(program, task=program.task_at(f'"$jd_top"/{shlex.quote(name)}'))
+    if name in index and program.is_imported:
+        program = replace(program, source_file=None)
     files = dict(program.files) | {f"project/{k}": v for k, v in contents.package.files.items()}
-    is_own_script = program.source_kind is CodeKind.SCRIPT and name in index
-    # A shell cannot run a script with CRLF or a byte order mark, so that one stays a copy.
-    if is_own_script and (name.endswith(".py") or has(name, program.files["script"])):
-        program = replace(program, task=program.task_at(f'"$jd_top"/{shlex.quote(name)}'))
     modules = (each.removeprefix(_MODULES) for each in files if each.startswith(_MODULES))
-    folders = (posixpath.dirname(name), contents.project.subfolder, *contents.import_paths)
+    likely = (posixpath.dirname(name), contents.project.subfolder, *contents.import_paths)
     used = []
     for package in group_by(modules, lambda each: each.partition("/")[0]).values():
-        for folder in folders:
-            if all(has(posixpath.join(folder, each), files[_MODULES + each]) for each in package):
-                used.append(folder)
-                for each in package:
-                    del files[_MODULES + each]
-                break
+        digests = {each: content_digest(files[_MODULES + each]) for each in package}
+        if (folder := _folder_with(digests, index, likely)) is not None:
+            used.append(folder)
+            for each in package:
+                del files[_MODULES + each]
     return replace(program, files=files), tuple(dict.fromkeys(used))
+
+
+def _folder_with(digests: Mapping[str, str], index: Index, likely: Sequence[str]) -> str | None:
+    """Return the folder of the project that holds the package with these files, if one does.
+
+    The project may lack some of them, which git ignores.
+    """
+    ends = tuple(f"/{name}" for name in digests)
+    others = {
+        n.removesuffix(end) for n in index if n.endswith(ends) for end in ends if n.endswith(end)
+    }
+    best, most = None, 0
+    for folder in (*likely, "", *sorted(others)):
+        paths = {posixpath.normpath(posixpath.join(folder, k)): v for k, v in digests.items()}
+        matches = [index[path][1:] == digest for path, digest in paths.items() if path in index]
+        if all(matches) and len(matches) > most:
+            best, most = folder, len(matches)
+    return best

@@ -78,7 +78,13 @@ async def ship(context: ClusterContext, shipment: Shipment, listener: Listener) 
     except (JobdashError, asyncio.CancelledError) as error:
         if submitting and isinstance(error, OutcomeUnknownError | asyncio.CancelledError):
             send_notes()
+            if isinstance(error, asyncio.CancelledError):
+                listener.on_note(
+                    f"{context.name}:{run.name} may have been submitted: see `jobdash runs`."
+                )
             raise
+        if isinstance(error, asyncio.CancelledError):
+            listener.on_note("No job was submitted. Removing what was sent.")
         try:
             await _take_back(context, shipment, uploads, error)
         except JobdashError:

@@ -44,6 +44,7 @@ async def plan_resubmission(
     tag: Tag,
     *,
     anew: bool = False,
+    new_options: Sequence[str] = (),
 ) -> list[Submission]:
     """Return the submissions that run these jobs again, leaving out a separate `--collect` job.
 
@@ -57,7 +58,9 @@ async def plan_resubmission(
         if slots:
             group = run.submission(tag, sorted(slots), resources.now)
             like = (jobs[0], resources.first)
-            groups.append(replace(group, like=like, replaces=() if anew else jobs))
+            groups.append(
+                replace(group, like=like, new_options=new_options, replaces=() if anew else jobs)
+            )
     return await split_batches(context, run, groups)
 
 

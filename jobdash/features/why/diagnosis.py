@@ -11,7 +11,7 @@ from jobdash.cluster.managers.probes import launch_of
 from jobdash.cluster.managers.protocol import Role
 from jobdash.cluster.managers.registry import MANAGERS
 from jobdash.cluster.owner_advice import describe_left_out, describe_retries, how_to_resume
-from jobdash.cluster.run_folders.manifest import CodeKind, Manifest
+from jobdash.cluster.run_folders.manifest import Manifest
 from jobdash.errors import JobdashError
 from jobdash.features.why.error_lines import rule_for
 from jobdash.features.why.findings import (
@@ -340,7 +340,7 @@ async def _with_local_files(
         failures_explained = len(unsent) == max(1, len(diagnosis.buckets))
         if failures_explained and not any(each.restart_helps for each in unsent):
             del remedies[at]
-        elif run.manifest.local.kind is CodeKind.SESSION:
+        elif run.manifest.is_session_only:
             advice.append("A restart runs the function as it was. After a fix, submit it again.")
             remedies[at] = replace(restart, label=f"Restart {which} unchanged")
         elif run.manifest.has_local_files:

@@ -80,6 +80,9 @@ class _Found(NamedTuple):
 async def find_unsent(context: ClusterContext, run: StoredRun, error: LogError) -> Unsent | None:
     """Return advice if the error names a file that this machine has, and the run's folder lacks."""
     local, project = run.manifest.local, run.manifest.project
+    for name in project.shared if project else ():
+        if "permission denied" in error.line.lower() and f"{name}/" in error.line:
+            return Unsent(f"{name} is shared, and so read-only. Write to another folder.", True)
     if not local or error.kind is not ErrorKind.MISSING:
         return None
     found = next(_local_files(run, local, error), None)

@@ -6,7 +6,7 @@ import secrets
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import filterfalse, pairwise
+from itertools import pairwise
 
 from jobdash.errors import UsageError
 from jobdash.model.spans import indices_in
@@ -176,7 +176,8 @@ def sbatch_options(submission: Submission) -> _Options:
     own = submission.user_script or UserScript()
     theirs = merged(_parse([shlex.join(own.options)]), _parse(submission.options))
     if submission.like:
-        theirs = dict(filterfalse(is_spent, theirs.items()))
+        new = _parse([shlex.join(submission.new_options)])
+        theirs = {k: v for k, v in theirs.items() if k in new or not is_spent((k, v))}
     if submission.like and not own.logs:
         theirs = {name: value for name, value in theirs.items() if name not in ("output", "error")}
     ours: _Options = {"job-name": submission.name, "chdir": submission.workdir}

@@ -280,7 +280,7 @@ def _with_edited_choice(
     edited = propose({name: plan.with_edited() for name, plan in plans.items()})
     other = _headed(edited, "This runs your edited files.", "green", "files as submitted")
     # Whether the old files can still be run is for the plan to say: no copy may be left.
-    changed = "Your files have changed since it was submitted."
+    changed = "Your files have changed."
     return replace(_headed(propose(plans), changed, "yellow", "edited files"), other=other)
 
 

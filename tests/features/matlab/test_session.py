@@ -240,3 +240,15 @@ def test_a_run_is_deleted_only_once_the_session_holds_its_values(local, octave, 
     assert place.folder().exists()
     octave("assert(jobdash.results('c:r'), {2})")
     assert not place.folder().exists()
+
+
+def test_a_grid_in_a_project(local, octave, write):
+    local()
+    write({"offset.txt": "100"})
+    octave("""
+      f = @(a, b) load('offset.txt') + 10 * a + b;
+      out = jobdash.map(f, 'grid', struct('a', [1 2], 'b', 1:3), 'project', true, 'per_job', 6);
+      assert(isequal(cell2mat(out), [111 112 113; 121 122 123]));
+      out = jobdash.map(@(x, s) [x s], {'p', 'q'}, 'grid', struct('s', {{'a'}}), 'debug', true);
+      assert(isequal(out, {'pa'; 'qa'}));
+    """)

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -25,7 +27,7 @@ def test_what_the_job_wrote_stays_and_what_the_user_deleted_goes(local, here):
     shutil.rmtree(here / "old")
     write_files(here, {"go.sh": "cat tracked both made\n", "both": "mine\n", "made": "mine\n"})
     done = restart()
-    assert done.stdout == "job\nmine\njob\n" and "The job's own made stays" in done.stderr
+    assert done.stdout == "job\nmine\njob\n" and "has written made, which yours" in done.stderr
     work = place.folder() / "work"
     [backup] = work.glob(".jobdash-kept/*/*")
     assert (backup.name, backup.read_text()) == ("both", "job\n") and not (work / "old").exists()
@@ -85,16 +87,19 @@ def test_a_map_keeps_its_values_and_says_which_code_made_them(local, here):
 
 def test_the_files_of_jobs_that_still_run_are_not_changed(local, here, tmp_path):
     place, gate = local(), tmp_path / "go"
-    write_files(here, {"go.sh": f"[ $1 = 1 ] || exit 1\nuntil [ -e {gate} ]; do sleep 0.1; done\n"})
+    write_files(
+        here,
+        {"go.sh": f"[ $1 = 1 ] || exit 1\nuntil [ -e {gate} ]; do sleep 0.1; done; echo old\n"},
+    )
     cli("run", "-d", "--name=r", "--grid=n=0,1", "go.sh")
     try:
         until(lambda: place.counts() == {"failed": 1, "running": 1})
-        write_files(here, {"go.sh": "true\n"})
+        write_files(here, {"go.sh": "echo new\n"})
         assert "waiting or running" in restart(status=1).stderr
     finally:
         gate.touch()
     cli("wait", "c:r", status=1)
-    restart()
+    assert restart().stdout == "n=0| new\n"
 
 
 def test_edited_is_refused_where_it_cannot_be_honoured(remote, here, monkeypatch, tmp_path):
@@ -128,6 +133,44 @@ def test_edited_settings_and_directives_change_the_request_but_no_flag(remote, h
     write_files(here, {"jobdash.toml": settings, "go.sh": f"#SBATCH -p batch\n{tell}"})
     assert restart(status=1).stdout == "150 2 batch\n"
     assert cli("rerun", "c:r", "--follow", status=1).stdout == "150 2 batch\n"
+
+
+def test_an_edited_script_is_checked_and_its_new_dependency_holds(remote, here):
+    place = remote("slurm")
+    write_files(here, {"go.sh": "exit 1\n"})
+    cli("run", "--name=r", "go.sh", status=1)
+    write_files(here, {"go.sh": "#SBATCH --mem=900G\ntrue\n"})
+    assert "can never start" in restart(status=1).stderr
+    assert (place.folder() / "work/go.sh").read_text() == "exit 1\n"
+    held = place.account.sbatch("true", "--hold")
+    write_files(here, {"go.sh": f"#SBATCH --dependency=afterok:{held}\n#SBTACH -t 1\ntrue\n"})
+    for verb in ("rerun", "restart"):
+        assert "SBTACH" in cli(verb, "c:r", "--edited", "--yes").stderr
+    assert place.account.sh("squeue --me -h -o %E").count(f"afterok:{held}") == 2
+
+
+def test_a_python_session_restarts_with_its_projects_edits_but_not_its_own(local, here):
+    local()
+    session = (
+        "import jobdash, lib.model\n"
+        "cluster = jobdash.connect()\n"
+        "for name, f in (('imported', lib.model.f), ('inline', lambda x: lib.model.f(x))):\n"
+        "    cluster.map(f, [0, 1], project=True, name=name).wait()\n"
+    )
+    write_files(
+        here, {"lib/__init__.py": "", "lib/model.py": "def f(x): return 1 // x", "go.py": session}
+    )
+    commit(here, {".gitignore": "local.py\n", "lib/local.py": ""})
+    subprocess.run([sys.executable, "go.py"], check=True)
+    write_files(here, {"lib/model.py": "def f(x): return 'new'"})
+    with jobdash.connect() as cluster:
+        cli("rerun", "c:inline", "--edited")
+        assert cluster.run("inline-2").results() == ["new", "new"]
+        write_files(here, {"go.py": f"{session}# edited\n"})
+        assert cluster.run("imported").restart(edited=True) == 1
+        assert cluster.run("imported").results() == ["new", 1]
+        with pytest.raises(jobdash.JobdashError, match=r"go\.py has changed"):
+            cluster.run("inline").restart(edited=True)
 
 
 def test_a_submit_files_program_is_sent_again(remote, here):

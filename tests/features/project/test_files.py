@@ -87,7 +87,7 @@ def test_only_changes_travel_and_each_run_has_exactly_its_own_files(local, here)
     assert [(work / name).read_text() for name in ("same", "edit")] == ["1", "bb"]
     assert os.access(work / "run", os.X_OK) and not (work / "gone").exists()
     assert (place.folder("a") / "work/edit").read_text() == "aa"
-    assert "has all 5 files" in sent(place, name="c")[1]
+    assert "Nothing new to send of 5" in sent(place, name="c")[1]
 
 
 def test_a_file_that_changes_on_the_way_spoils_no_snapshot(local, here, monkeypatch):
@@ -101,7 +101,7 @@ def test_a_file_that_changes_on_the_way_spoils_no_snapshot(local, here, monkeypa
 
     with monkeypatch.context() as patch:
         patch.setattr(files.FileSet, "hash", edit_meanwhile)
-        assert "changed while it was being sent" in cli("run", "--", "true", status=1).stderr
+        assert "changed just now" in cli("run", "--", "true", status=1).stderr
     write_files(here, {"a": "one"})
     assert cli("run", "--", "cat", "a").stdout == "one\n"
 
@@ -121,16 +121,43 @@ def test_a_link_goes_as_a_link_and_an_upload_takes_its_place(local, here, tmp_pa
     assert "outer/private" in sent(place, name="d")[0] and (outside / "private").read_text() == "x"
 
 
-def test_a_shared_folder_goes_once_and_what_jobs_add_to_it_is_never_cleaned(local, here):
+@pytest.mark.parametrize("suite", ["trixie", "bookworm"])
+def test_a_shared_folder_goes_once_and_no_job_can_change_it(remote, here, suite):
+    place = remote("slurm", suite)
+    settings = {"jobdash.toml": 'shared = ["in/data/"]', ".gitignore": "data"}
+    commit(here, settings | {"in/data/a": "1\n", "in/data/sub/b": ""})
+    harm = "sed -i s/1/2/ in/data/a; rm in/data/sub/b; echo 3 >in/data/a"
+    assert "in/data is shared" in cli("run", "--", "sh", "-c", harm, status=1).stderr
+    assert (
+        "Nothing new to send" in sent(place)[1] and (place.folder() / "work/in/data").is_symlink()
+    )
+    write_files(here, {"in/data/sub/b": "new\n"})
+    done = cli("run", "--", "cat", "in/data/a", "in/data/sub/b")
+    assert done.stdout == "1\nnew\n" and "Sent 1 of 4" in done.stderr
+    cli("clean", "--older-than=0", "--yes")
+    assert not files_in(place.path(".jobdash/snapshots"))
+
+
+def test_what_a_job_forces_into_a_shared_folder_is_never_cleaned(local, here):
     place = local()
-    commit(here, {"jobdash.toml": 'shared = ["in/data/"]', ".gitignore": "data", "in/data/a": "1"})
-    cli("run", "--", "sh", "-c", "echo x >in/data/cache")
-    assert "has all 3 files" in sent(place)[1]
-    link = place.folder() / "work/in/data"
-    shared = link.resolve()
-    assert link.is_symlink() and not (shared / "a").stat().st_mode & 0o222
+    write_files(here, {"jobdash.toml": 'shared = "data"', "data/a": "1"})
+    cli("run", "--name=r", "--", "sh", "-c", "chmod u+w data/; echo x >data/cache")
+    shared = (place.folder() / "work/data").resolve()
     assert "jobs wrote files" in cli("clean", "--older-than=0", "--yes").stderr
     assert files_in(shared) == {"a", "cache"}
+
+
+def test_likely_slips_in_a_command_are_named(remote, here, monkeypatch):
+    remote("slurm")
+    commit(here, {".gitignore": "scratch", "scratch/a": ""})
+    assert "sh -c 'echo a && ls'" in cli("run", "--", "echo a && ls", status=2).stderr
+    assert "sh -c 'A=1 env'" in cli("run", "--", "A=1", "env", status=2).stderr
+    plan = cli(
+        "run", "--dry-run", "--grid=a=1", "--grid=b=1", "--", "cat", "{a}", here / "x"
+    ).stdout
+    assert "has no {b}" in plan and "a path on this machine" in plan
+    monkeypatch.chdir(here / "scratch")
+    assert "ignores this folder" in cli("run", "--dry-run", "--", "ls").stdout
 
 
 @pytest.mark.parametrize(

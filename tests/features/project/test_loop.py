@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -113,24 +114,40 @@ def test_a_new_dependency_gets_a_new_environment_and_clean_takes_the_old(place_w
     assert cli("run", "--detach", "--", "python", "-V").stdout != "c:python-1\n"
 
 
-def test_output_is_live_and_ctrl_c_leaves_the_job_running(local, here):
-    place, gate = local(), here.parent / "go"
-    code = (
-        f"import os, time\nprint('first')\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.1)"
-    )
-    write_files(here, {"wait.py": code})
-    command = [sys.executable, "-m", "jobdash", "run", "wait.py"]
+@contextmanager
+def following(*words):
+    """Yield `jobdash run` as a process, and end it afterwards. Its job goes on."""
+    command = [sys.executable, "-m", "jobdash", "run", *words]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as run:
         try:
+            yield run
+        finally:
+            run.kill()
+
+
+def test_output_is_live_and_ctrl_c_leaves_the_job_running(local, here):
+    place, gate = local(), here.parent / "go"
+    wait = f"while not os.path.exists({str(gate)!r}): time.sleep(0.1)"
+    write_files(here, {"wait.py": f"import os, time\nprint('first')\n{wait}"})
+    try:
+        with following("wait.py") as run:
             assert run.stdout.readline() == "first\n"
             run.send_signal(signal.SIGINT)
             assert "c:wait-1 goes on" in run.stderr.read() and run.wait() == 130
-            assert place.counts("wait-1") == {"running": 1}
-        finally:
-            gate.touch()
+        assert place.counts("wait-1") == {"running": 1}
+    finally:
+        gate.touch()
     cli("wait", "c:wait-1")
+
+
+def test_a_job_that_is_held_after_its_start_says_so(remote, here):
+    remote("htcondor")
+    with following("--", "sleep", "100") as run:
+        assert any("is running" in line for line in run.stderr)
+        cli("hold", "c:sleep-1", "--yes")
+        assert "hold" in next(line for line in run.stderr if line.startswith("Waiting: "))
 
 
 def test_an_edit_is_queued_in_two_round_trips_after_the_login(remote, here, monkeypatch):
@@ -154,10 +171,8 @@ def test_a_waiting_job_says_why_and_never_sees_later_edits(remote, here):
     write_files(
         here, {"jobdash.toml": 'shared = "data"', "data/a": "old data\n", "a": "old code\n"}
     )
-    command = [sys.executable, "-m", "jobdash", "run", "--option=--begin=now+1hour", "--", "cat"]
-    with subprocess.Popen([*command, "a", "data/a"], stderr=subprocess.PIPE, text=True) as run:
+    with following("--option=--begin=now+1hour", "--", "cat", "a", "data/a") as run:
         assert any(line.startswith("Waiting: ") for line in run.stderr)
-        run.send_signal(signal.SIGINT)
     write_files(here, {"data/a": "new data\n", "a": "new code\n"})
     assert cli("run", "--", "cat", "a", "data/a").stdout == "new code\nnew data\n"
     place.account.sh(f"scontrol update JobId={shown('c:cat-1')['id']} StartTime=now")

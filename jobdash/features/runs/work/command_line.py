@@ -40,6 +40,12 @@ class Command:
     def program(self, config: ClusterConfig) -> Program:
         if not self.words:
             raise UsageError("There is no command to run. Put it after `--`.")
+        if re.match(r"\w+=|[^/\s]+\s", self.words[0]):
+            line = self.words[0] if len(self.words) == 1 else shlex.join(self.words)
+            raise UsageError(
+                f"{self.words[0]!r} is shell code, and no program. Give it to a shell: "
+                f"-- sh -c {shlex.quote(line)}"
+            )
         about = shlex.join(self.words)
         fixed, arguments = split_command(self.words)
         once = Program(
@@ -64,7 +70,18 @@ def _for_each_input(once: Program, words: Sequence[str], inputs: Inputs) -> Prog
     template = _Template(inputs)
     filled = template.fill(words)
     lines = within_limit(map(_encode_input, zip(*template.fields.values(), strict=True)))
-    return replace(once, kind=WorkKind.COMMAND, task_arguments=filled, lines=lines, inputs=inputs)
+    unused = [name for name in inputs.grid_names if name not in template.fields]
+    warnings = [
+        f"The command has no {{{n}}}, so jobs that differ in {n} do the same." for n in unused
+    ]
+    return replace(
+        once,
+        kind=WorkKind.COMMAND,
+        task_arguments=filled,
+        lines=lines,
+        inputs=inputs,
+        warnings=warnings,
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,8 +67,14 @@ class LiveFunction:
     """A function object and its calls' arguments, pickled now so that later changes are ignored."""
 
     def __init__(
-        self, function: Callable[..., Any], calls: Sequence[Call], there: Version | None
+        self,
+        function: Callable[..., Any],
+        calls: Sequence[Call],
+        there: Version | None,
+        *,
+        in_project: bool = False,
     ) -> None:
+        """`in_project` has a module's function imported on the node, so that edits can reach it."""
         if there and there < _OLDEST:
             raise UsageError(
                 f"The cluster's Python is {_dotted(there)}, and jobdash needs {_dotted(_OLDEST)}. "
@@ -84,7 +90,11 @@ class LiveFunction:
             inner = inner.func
         self._name = getattr(inner, "__name__", type(inner).__name__)
         self._packer = _Packer(there)
-        with _by_value(sys.modules.get(getattr(inner, "__module__", None) or "")):
+        module = sys.modules.get(getattr(inner, "__module__", None) or "")
+        self._file = getattr(module, "__file__", None)
+        is_global = getattr(module, self._name, None) is inner
+        self._is_imported = in_project and is_global and inner.__module__ != "__main__"
+        with _by_value(None if self._is_imported else module):
             self._function = self._packer.dumps(function)
             self._lines = within_limit(map(self._line, calls))
         self._arguments = [args or named for args, named in calls]
@@ -98,6 +108,8 @@ class LiveFunction:
             task=runner_task(config, "function.pkl"),
             lines=self._lines,
             arguments=self._arguments,
+            source_file=self._file if self._file and _is_own(Path(self._file)) else None,
+            is_imported=self._is_imported,
             files={
                 "runner.py": node_file("runner.py"),
                 "function.pkl": self._function,

@@ -43,6 +43,9 @@ class Program:
     source_kind: CodeKind = CodeKind.SESSION
     source_file: str | None = None
     """The absolute path of the file that the code was read from, if one holds it."""
+    is_imported: bool = False
+    """Whether the node imports a session's function from its module, and does not unpickle it."""
+    warnings: Sequence[str] = ()
     lines: Sequence[bytes] = ()
     """Each input of a map, encoded for the node. Empty for `jobdash submit`."""
     files: Mapping[str, bytes] = field(default_factory=dict)

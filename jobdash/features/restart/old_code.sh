@@ -6,3 +6,8 @@ copy_variables() {
     [ ! -f "$file" ] || cp -p "$file" "$2" || return
   done
 }
+
+# copy_code RUN: add a run's code to _code here, except where that has a file of the same name.
+copy_code() {
+  mv _code _new && cp -Rp "$1/_code" . && rm -f _code/done && cp -Rp _new/. _code && rm -r _new
+}
