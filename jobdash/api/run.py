@@ -127,11 +127,16 @@ class Run:
             env=environment(env),
         )
         plan = self._loop.call(
-            plan_restart(self._cluster, [self._select()], change, cancelled=True, listener=WARNINGS)
+            plan_restart(
+                self._cluster,
+                [self._select()],
+                change,
+                cancelled=True,
+                listener=WARNINGS,
+                edited=edited,
+            )
         )
-        if edited:
-            plan = plan.with_edited()
-        elif plan.has_edited:
+        if plan.has_edited:
             warn(f"Your files have changed, and {self.ref} runs the old ones. See `edited=True`.")
         return _count_done("restart", self._loop.call(carry_out(self._cluster, plan)))
 

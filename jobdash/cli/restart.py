@@ -75,6 +75,7 @@ async def restart(
             cancelled=cancelled,
             override=override,
             listener=shown.listener,
+            edited=edited,
         )
         for cluster, selections in chosen.items()
     }
@@ -83,8 +84,6 @@ async def restart(
         if jobs or not status:
             err.print(_nothing_to_restart(jobs, " or ".join(only)))
         return status
-    if edited:
-        plans = {cluster: plan.with_edited() for cluster, plan in plans.items()}
     _show(plans.values(), dry_run=dry_run)
     count = sum(plan.count for plan in plans.values())
     if dry_run or not count:
@@ -143,9 +142,8 @@ async def rerun(
     override = Override.ALL if trust else Override.NOTHING
     shown = Sending(yes=yes)
     plan = await plan_rerun(
-        cluster, selection, change, words, override=override, listener=shown.listener
+        cluster, selection, change, words, override=override, listener=shown.listener, edited=edited
     )
-    plan = plan.with_edited() if edited else plan
     _show([plan], dry_run=dry_run)
     if dry_run or not plan.count:
         return 0 if plan.count else 1

@@ -25,6 +25,8 @@ class Amendment:
 
     False for a restart, which replaces a failed job.
     """
+    wants_edits: bool = False
+    """True if the user has asked for the files as they are now, so that a step needs `edited`."""
     outgrown: bool = False
     """True if the resources are over the limits of the jobs' partition, but fit another."""
 
@@ -65,8 +67,6 @@ class RestartStep:
     """If the job's files were edited after submission, the variant that runs the edited files."""
     cannot_edit: str | None = None
     """Why the jobs cannot get the user's files as they are now, should the user ask for that."""
-    are_files_unchanged: bool = False
-    """True if the user's files were compared with those that were sent, and are the same."""
 
     @classmethod
     def refused(cls, jobs: Sequence[Job], why: str) -> RestartStep:
@@ -92,8 +92,6 @@ class RestartStep:
         """Return the step to take if the user asks for the files as they are now."""
         if self.cannot_edit and not self.refusal:
             return RestartStep.refused(self.jobs, self.cannot_edit)
-        if self.are_files_unchanged:
-            return self.with_caveats("Your files have not changed.")
         return self.edited or self
 
     def with_jobs(self, jobs: Sequence[Job]) -> RestartStep:

@@ -4,8 +4,10 @@ import re
 import shlex
 from dataclasses import replace
 
-from jobdash.cluster.run_folders.manifest import FORMAT, Launch, Manifest, WorkKind
+from jobdash.cluster.run_folders.manifest import FORMAT, Launch, Manifest, StoredRun, WorkKind
 from jobdash.model.command import split_command
+from jobdash.remote.files import LARGEST_SCRIPT, read_files
+from jobdash.transport.shell import Shell
 
 _WORD = r"""((?:'[^']*'|"'"|[^\s'"])+)"""
 _SETUP = re.compile(rf"^(?:jd_setup=|eval ){_WORD}", re.MULTILINE)
@@ -17,8 +19,16 @@ _FUNCTIONS = re.compile(
 _OWN_SCRIPT = '"$jd_run/_code/script"'
 
 
-def upgraded(manifest: Manifest, job_script: str) -> Manifest | None:
-    """Return the manifest with `launch` and `command` filled in; None if job.sh is not ours."""
+async def current_manifest(shell: Shell, run: StoredRun) -> Manifest | None:
+    """Return a run's manifest with `launch` and `command`; None if its job.sh is unusable."""
+    if run.manifest.launch:
+        return run.manifest
+    path = f"{run.path}/job.sh"
+    file = (await read_files(shell, {path: LARGEST_SCRIPT}, "surrogateescape")).get(path)
+    return _upgraded(run.manifest, file.text) if file else None
+
+
+def _upgraded(manifest: Manifest, job_script: str) -> Manifest | None:
     if not (parts := _FUNCTIONS.search(job_script)):
         return None
     task, arguments = parts["task"], list[str]()

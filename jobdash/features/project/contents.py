@@ -22,7 +22,7 @@ class Contents:
     """A project's files as they are now, and what follows from them."""
 
     project: Project
-    own: FileSet
+    files: FileSet
     """The project's code: all its files but the shared folders."""
     shared: Sequence[FileSet]
     code: Code | None
@@ -35,7 +35,7 @@ class Contents:
 
     @property
     def file_sets(self) -> list[FileSet]:
-        return [self.own, *self.shared]
+        return [self.files, *self.shared]
 
     @property
     def environment_source(self) -> str | None:
@@ -56,7 +56,7 @@ class Contents:
         return ProjectCopy(
             root=str(self.project.root),
             subfolder=self.project.subfolder,
-            snapshot=snapshot_path(remote_dir, self.own),
+            snapshot=snapshot_path(remote_dir, self.files),
             shared={str(each.shared): snapshot_path(remote_dir, each) for each in self.shared},
             environment=f"{remote_dir}/environments/{environment.name}" if environment else None,
             top_level=tuple(sorted({name.partition("/")[0] for name in names})),
@@ -116,7 +116,7 @@ async def read_contents(
 
 
 def _hashed(project: Project, config: ClusterConfig, sets: list[FileSet], status: str) -> Contents:
-    own, *shared = sets
+    files, *shared = sets
     for each in sets:
         each.hash()
     for each in shared:
@@ -127,14 +127,14 @@ def _hashed(project: Project, config: ClusterConfig, sets: list[FileSet], status
             )
     code = None
     if project.repository:
-        sent = {*own.index, *own.folders}
+        sent = {*files.index, *files.folders}
         code = git.to_code(status, project.repository, project.root, sent.__contains__)
     setups = [each for each in (config.job_setup, project.settings.job_setup) if each]
     setup = " && ".join(f"eval {quote(each)}" for each in setups) if setups[1:] else "".join(setups)
-    folder, digests, environment = _find_environment(project, own, setup)
+    folder, digests, environment = _find_environment(project, files, setup)
     return Contents(
         project=project,
-        own=own,
+        files=files,
         shared=shared,
         code=code,
         job_setup=setup,
@@ -145,7 +145,7 @@ def _hashed(project: Project, config: ClusterConfig, sets: list[FileSet], status
 
 
 def _find_environment(
-    project: Project, own: FileSet, job_setup: str
+    project: Project, files: FileSet, job_setup: str
 ) -> tuple[str, Mapping[str, str], Environment | None]:
     """Return (the folder that lists the dependencies, the digests of its files, the environment).
 
@@ -153,11 +153,11 @@ def _find_environment(
     root. A uv.lock at the root covers them all.
     """
     setting = project.settings.environment
-    below = [] if "uv.lock" in own.index else list(folders_above(f"{project.subfolder}/"))
+    below = [] if "uv.lock" in files.index else list(folders_above(f"{project.subfolder}/"))
     for folder in filter(None, reversed(below)):
         start = len(folder) + 1
-        digests = {k[start:]: v for k, v in own.index.items() if k.startswith(f"{folder}/")}
+        digests = {k[start:]: v for k, v in files.index.items() if k.startswith(f"{folder}/")}
         found = choose_environment(project.root / folder, digests, None, job_setup)
         if found and setting in (None, found.tool):
             return folder, digests, found
-    return "", own.index, choose_environment(project.root, own.index, setting, job_setup)
+    return "", files.index, choose_environment(project.root, files.index, setting, job_setup)

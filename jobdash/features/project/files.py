@@ -6,14 +6,19 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from jobdash.atomic_file import write_atomically
 from jobdash.errors import UsageError, reading
 from jobdash.features.project import git
-from jobdash.features.project.left_out import NEVER_SENT, Reason, reason_to_leave_out
+from jobdash.features.project.left_out import (
+    NEVER_SENT,
+    Reason,
+    has_secret_name,
+    reason_to_leave_out,
+)
 from jobdash.features.project.settings import Project
 from jobdash.options import cache_dir
 from jobdash.remote import archive
@@ -185,7 +190,11 @@ class FileSet:
     def _leads_to_own_file(self, name: str) -> bool:
         """Tell whether a link leads to a file in the project, as those of DVC and git-annex do."""
         real = Path(os.path.realpath(self._root / name))
-        return real.is_relative_to(self._root) and real.is_file()
+        if not (real.is_relative_to(self._root) and real.is_file()):
+            return False
+        target = real.relative_to(self._root).as_posix()
+        is_gits = ".git" in target.split("/") and ".git/annex/objects/" not in target
+        return not (is_gits or has_secret_name(target))
 
     def _may_send_folder(self, name: str) -> bool:
         if name not in self._folders:
@@ -227,3 +236,8 @@ def compare(old: Index, new: Index) -> tuple[list[str], list[str]]:
 def folders_above(name: str) -> Iterator[str]:
     """Yield the folders that a relative path lies in, the outermost first."""
     return (name[: slash.start()] for slash in re.finditer("/", name))
+
+
+def is_within(name: str, paths: Container[str]) -> bool:
+    """Tell whether a relative path is one of `paths`, or lies below one."""
+    return name in paths or any(folder in paths for folder in folders_above(name))

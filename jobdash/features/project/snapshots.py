@@ -40,7 +40,10 @@ class Transfer:
     changed: Sequence[str] = ()
     removed: Sequence[str] = ()
     replaced: Sequence[str] = ()
-    """Those of `changed` that `base` has. Any other path might lead through one of its links."""
+    """The changed files that `base` has, which are deleted first.
+
+    A new file's path is not deleted, as in `base` it might lead through a link to the outside.
+    """
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -2,8 +2,12 @@
 # Each function takes REMOTE_DIR first. The paths of snapshots and environments are relative to it,
 # and have only letters, digits and dashes in their parts.
 
+# With the closing quote, it cannot match a part of REMOTE_DIR.
+path_in_json='(snapshots/[[:alnum:]-]+|environments)/[[:alnum:]-]+"'
+
 # read_needs RUN...: set `needs` to the paths that the manifests name, but for those of these runs.
 # A manifest in _incoming-* is that of a restart with edited files that is under way.
+# shellcheck disable=SC2016 # The inner shell expands them.
 read_needs() {
   skipped=" $* "
   needs=$(
@@ -11,7 +15,7 @@ read_needs() {
       name=${file#runs/}
       case $skipped in *" ${name%%/*} "*) continue ;; esac
       [ ! -e "$file" ] || printf '%s\0' "$file"
-    done | xargs -0 sh -c 'grep -hoE "(snapshots/[[:alnum:]-]+|environments)/[[:alnum:]-]+" "$@" /dev/null; [ $? -le 1 ]' sh
+    done | xargs -0 sh -c 'grep -hoE "$0" "$@" /dev/null; [ $? -le 1 ]' "$path_in_json"
   )
 }
 

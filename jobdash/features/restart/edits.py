@@ -55,7 +55,7 @@ class Edits:
     code_files: Mapping[str, bytes]
     """The new contents of the run's `_code` folder, by path."""
     delivery: Delivery | None
-    sent: Index
+    old_index: Index
     """The project's files as they were sent."""
     names: Sequence[str]
     """What has changed, for the user. It is empty if nothing has."""
@@ -67,7 +67,7 @@ class Edits:
 
     @property
     def keeps_code(self) -> bool:
-        """Whether `code_files` only add to the run's old code, and do not replace it."""
+        """Whether the run keeps its pickled function, so that `code_files` only add to `_code`."""
         return self.local.record.kind is CodeKind.SESSION
 
     @property
@@ -82,7 +82,8 @@ class Edits:
     def caveats(self) -> list[str]:
         """Return sentences that say what running the edited files involves."""
         at = f", at {self.manifest.code}" if self.manifest.code else ""
-        sentences = [f"It gets your files as they are now{at}. Changed: {self.describe()}."]
+        changes = f"Changed: {self.describe()}" if self.names else "They have not changed"
+        sentences = [f"It gets your files as they are now{at}. {changes}."]
         if self.keeps_code:
             sentences.append("What the Python session itself defined stays as it was sent.")
         if self.delivery and self.delivery.needs_build and self.delivery.contents.environment:
@@ -174,6 +175,8 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         for name in resources_for("submit")
         if now.defaults.get(name) != before.defaults.get(name)
     }
+    if not names and (resources or launch.setup != old.launch.setup):
+        names.append("the settings")
     last_submit = max((record.number for record in run.submits), default=0)
     return Edits(
         old=old,
@@ -192,7 +195,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         local=local,
         code_files=code_files,
         delivery=delivery,
-        sent=sent,
+        old_index=sent,
         names=names,
         obstacle=obstacle,
         resources=resources,
@@ -247,7 +250,7 @@ async def _compare_project(
     old, folders = manifest.project, RunFolders(context)
     assert old
     new = contents.as_stored(await folders.remote_dir())
-    sent = contents.own.index
+    sent = contents.files.index
     if new.snapshot != old.snapshot:
         sent = await read_index(context.shell, old.snapshot)
         if not sent and old.top_level:
@@ -258,7 +261,7 @@ async def _compare_project(
             f"Its files are not on this machine: {old.root} is no longer that project. "
             "Use the machine that submitted it, or submit it again from here."
         )
-    changed, removed = compare(sent, contents.own.index)
+    changed, removed = compare(sent, contents.files.index)
     shared = [k for k in {**old.shared, **new.shared} if old.shared.get(k) != new.shared.get(k)]
     names = [*(f"{name} (removed)" for name in removed), *changed, *shared]
     _, listings = await folders.survey(None, folders_to_list(new))

@@ -9,5 +9,6 @@ copy_variables() {
 
 # copy_code RUN: add a run's code to _code here, except where that has a file of the same name.
 copy_code() {
-  mv _code _new && cp -Rp "$1/_code" . && rm -f _code/done && cp -Rp _new/. _code && rm -r _new
+  mv _code _new && cp -Rp "$1/_code" . && rm -f _code/done _code/half-edited &&
+    cp -Rp _new/. _code && rm -r _new
 }

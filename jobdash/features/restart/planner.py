@@ -113,10 +113,12 @@ async def plan_restart(
     cancelled: bool = False,
     override: Override = Override.NOTHING,
     listener: Listener | None = SILENT,
+    edited: bool = False,
 ) -> RestartPlan:
     """Plan new attempts at the `restartable` jobs, or only at those that failed by one of `causes`.
 
     With `propose`, jobs that ran out of memory or time get more, unless `change` sets the amount.
+    With `edited`, they get the user's files as they are now.
     `listener` follows the sending of a run's edited files. With None, they are not looked for.
     """
     cluster.context.require_writable("restart")
@@ -137,7 +139,7 @@ async def plan_restart(
     )
     steps = []
     for (_, resources), alike in requests.items():
-        amendment = Amendment(resources=resources, env=change.env)
+        amendment = Amendment(resources=resources, env=change.env, wants_edits=edited)
         steps += await planner.steps_within_limits(alike, amendment)
 
     lost = {job.nodes for job in jobs if job.nodes and cause_of[job.id] is Cause.NODE_FAILURE}
@@ -147,7 +149,7 @@ async def plan_restart(
     plan = RestartPlan(
         tuple(steps), override, notes=tuple(notes), suspect_nodes=suspects, listener=listener
     )
-    return await _with_missing_folders(cluster, plan)
+    return await _with_missing_folders(cluster, plan.with_edited() if edited else plan)
 
 
 async def plan_rerun(
@@ -158,6 +160,7 @@ async def plan_rerun(
     *,
     override: Override = Override.NOTHING,
     listener: Listener = SILENT,
+    edited: bool = False,
 ) -> RestartPlan:
     """Plan a new job like an earlier one.
 
@@ -173,10 +176,12 @@ async def plan_rerun(
         env=change.env,
         arguments=None if arguments is None else tuple(arguments),
         is_rerun=True,
+        wants_edits=edited,
     )
     planner = StepPlanner(cluster, override, listener)
     steps = await planner.steps_within_limits(jobs, amendment)
-    plan = await _with_missing_folders(cluster, RestartPlan(tuple(steps), override, is_rerun=True))
+    plan = RestartPlan(tuple(steps), override, is_rerun=True)
+    plan = await _with_missing_folders(cluster, plan.with_edited() if edited else plan)
     if plan.count and not all(step.own_folder for step in steps):
         return await _with_old_results(cluster, plan, selection)
     return plan

@@ -5,6 +5,7 @@ a backup. A file that a job has made is never replaced.
 """
 
 import secrets
+import stat
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,9 +19,10 @@ from jobdash.cluster.run_folders.folders import (
     write_error,
 )
 from jobdash.cluster.run_folders.manifest import StoredRun
-from jobdash.errors import JobdashError
+from jobdash.errors import JobdashError, UsageError
 from jobdash.features.project.delivery import STAGE
-from jobdash.features.project.files import LINK, compare, folders_above
+from jobdash.features.project.files import folders_above
+from jobdash.features.project.left_out import KEPT_FOLDER
 from jobdash.features.project.snapshots import SNAPSHOTS, link_script, nul_list, removal_lists
 from jobdash.features.restart.edits import Edits
 from jobdash.features.runs.job_script import files_from_manifest
@@ -31,12 +33,14 @@ from jobdash.features.runs.shipment import build_environment, check_size
 from jobdash.features.runs.uploads import new_kept_folder
 from jobdash.model.text import list_some
 from jobdash.remote import archive
-from jobdash.remote.file_stats import parse_entries
+from jobdash.remote.file_stats import Entry, parse_entries
 from jobdash.transport.shell import Shell
 from jobdash.transport.shell_file import ShellFile, command
 
 OLD_CODE = ShellFile(__file__, "old_code.sh")
 _SCRIPT = ShellFile(__file__, "replace_files.sh", uses=[SNAPSHOTS, OLD_CODE])
+_HALF_EDITED = "_code/half-edited"
+"""A file that exists while a run has only some of its edits. No job starts then."""
 _TIMEOUT = 3600
 
 
@@ -55,6 +59,8 @@ class Replacement:
     """What is moved to the backup folder."""
     stay: list[str]
     """The files that jobs have made, although the user now has some of the same names."""
+    newly_shared: list[str]
+    """The folders that make way for a link to a shared folder."""
 
     def caveats(self) -> list[str]:
         sentences = []
@@ -65,47 +71,105 @@ class Replacement:
             )
         if self.backups:
             sentences.append(f"The job has changed {list_some(self.backups)}, so a copy is kept.")
+        if self.newly_shared:
+            sentences.append(
+                f"{list_some(self.newly_shared)} is shared now, so whatever the job wrote there "
+                f"moves to {KEPT_FOLDER}."
+            )
         return sentences
 
 
+class _WorkFolder:
+    """Tells which files in a run's work folder are jobdash's, and which the jobs have written."""
+
+    def __init__(self, run: StoredRun, arrivals: Collection[Entry]) -> None:
+        self._top, self._arrivals = f"{run.top_folder}/", arrivals
+        self.ever_sent = {each.path.removeprefix(self._top) for each in arrivals}
+        self.found: dict[str, Entry] = {}
+
+    async def look_at(self, shell: Shell, names: Iterable[str]) -> None:
+        script = _SCRIPT.call("describe_own", *(self._top + name for name in names))
+        entries = parse_entries((await shell.run(script, timeout=600)).stdout)
+        self.found = {each.path.removeprefix(self._top): each for each in entries}
+
+    def is_folder(self, name: str) -> bool:
+        return name in self.found and stat.S_ISDIR(self.found[name].mode)
+
+    def is_untouched(self, name: str) -> bool:
+        return self.found.get(name) in self._arrivals and not self.is_folder(name)
+
+    def is_changed_by_job(self, name: str) -> bool:
+        return name in self.found and name in self.ever_sent and not self.is_untouched(name)
+
+    def is_made_by_job(self, name: str) -> bool:
+        return name in self.found and name not in self.ever_sent
+
+
 async def plan_replacement(shell: Shell, run: StoredRun, edits: Edits) -> Replacement:
-    """Look at the run's work folder, and decide what the edits do to it. This changes nothing."""
-    old, top = run.manifest, f"{run.top_folder}/"
+    """Look at the run's work folder, and decide what the edits do to it. This changes nothing.
+
+    Raise UsageError if the job has put a file or a link where the edits need a folder.
+    """
+    old, delivery = run.manifest, edits.delivery
+    work = _WorkFolder(run, await read_uploads(shell, run) if old.carried else ())
     uploads = {name: path for root in edits.local.uploads.values() for name, path in root.items()}
-    arrivals = await read_uploads(shell, run) if old.carried else set()
-    was_sent = {entry.path.removeprefix(top) for entry in arrivals}
-    index = edits.delivery.contents.own.index if edits.delivery else {}
-    changed, removed = compare(edits.sent, index)
-    if not old.workdir:  # In a folder of the user's, nothing is deleted.
-        were_uploads = (n for n in was_sent if not {n, *folders_above(n)}.isdisjoint(old.uploads))
-        removed += [name for name in were_uploads if name not in index and name not in removed]
-    changed, removed = ([n for n in names if n not in uploads] for names in (changed, removed))
+    index = delivery.contents.files.index if delivery else {}
+    is_half_edited = (await shell.run(command("test", "-f", f"{run.path}/{_HALF_EDITED}"))).ok
+    old_index = {} if is_half_edited else edits.old_index
+    changed = [
+        name
+        for name, entry in index.items()
+        if name not in uploads and (old_index.get(name) != entry or name not in work.ever_sent)
+    ]
     old_shared = set(old.project.shared if old.project else ())
-    new_shared = set(edits.delivery.stored.shared if edits.delivery else ())
-    # These links go, so whatever lies behind them is not in the way.
-    links = old_shared | {n for n in (*changed, *removed) if edits.sent.get(n, "")[:1] == LINK}
-    wanted = [*changed, *removed, *filter(uploads.get, uploads)]
-    listed = (n for n in wanted if n not in old_shared and links.isdisjoint(folders_above(n)))
-    done = await shell.run(_SCRIPT.call("describe_own", *(top + n for n in listed)), timeout=600)
-    there = {entry.path.removeprefix(top): entry for entry in parse_entries(done.stdout)}
-    untouched = {name for name, entry in there.items() if entry in arrivals}
-    # A folder that holds nothing but removed files makes way for a file of its name.
-    written = there.keys() - untouched - {up for name in removed for up in folders_above(name)}
-    stay = set() if old.workdir else written - was_sent
+    new_shared = set(delivery.stored.shared if delivery else ())
+    # In a folder of the user's nothing is deleted, and `WorkdirMirror` deals with what is there.
+    removed = (
+        set() if old.workdir else work.ever_sent - {*index, *uploads, *new_shared & old_shared}
+    )
+    wanted = [*changed, *filter(uploads.get, uploads)]
+    folders = {folder for name in (*wanted, *removed) for folder in folders_above(name)}
+    await work.look_at(shell, {*wanted, *removed, *folders, *new_shared})
 
-    def is_wanted(name: str, path: Path | None) -> bool:
-        if not path or name not in written or name not in was_sent:
-            return name not in stay
-        return old.local is None or changed_at(path.stat()) > old.local.last_change_ns
+    # A path below a link or a file is not in the work folder, and must be left alone.
+    dead_ends = (
+        set() if old.workdir else {f for f in folders if f in work.found and not work.is_folder(f)}
+    )
+    work.found = {k: v for k, v in work.found.items() if dead_ends.isdisjoint(folders_above(k))}
+    deletes = [name for name in (*changed, *removed) if work.is_untouched(name)]
+    blocking = dead_ends.difference(deletes)
+    if blocked := [name for name in wanted if not blocking.isdisjoint(folders_above(name))]:
+        raise UsageError(
+            f"The job has made a file or a link where {blocked[0]} needs a folder. "
+            "Use `jobdash rerun --edited`."
+        )
+    # A folder whose files are deleted makes way for a file of its name.
+    emptied = {folder for name in deletes for folder in folders_above(name)}
+    stay = {n for n in wanted if work.is_made_by_job(n) and n not in emptied and not old.workdir}
 
+    def is_edited(path: Path) -> bool:
+        return not old.local or changed_at(path.stat()) > old.local.last_change_ns
+
+    # What the job has changed stays, unless the user has edited it too.
+    jobs_own = {
+        n
+        for n, path in uploads.items()
+        if path and work.is_changed_by_job(n) and not is_edited(path)
+    }
     return Replacement(
         copies=[name for name in changed if name not in stay],
-        uploads={name: path for name, path in uploads.items() if is_wanted(name, path)},
-        untouched=untouched,
-        deletes=[n for n in (*changed, *removed) if n in untouched]
-        + sorted(old_shared - new_shared),
-        backups=[name for name in changed if name in written and name not in stay],
-        stay=sorted(stay - set(removed)),
+        uploads={
+            name: path
+            for name, path in uploads.items()
+            if name not in stay and name not in jobs_own
+        },
+        untouched=set(filter(work.is_untouched, uploads)),
+        deletes=deletes,
+        backups=[
+            n for n in changed if work.is_changed_by_job(n) or (n in emptied and n in work.found)
+        ],
+        stay=sorted(stay),
+        newly_shared=[name for name in new_shared - old_shared if name in work.found],
     )
 
 
@@ -122,15 +186,13 @@ async def replace_files(
     part = f"{STAGE}-{secrets.token_hex(4)}"
     stage = f"{run.path}/{part}"
     mirrored = {k: v for root in edits.local.program.mirrored.values() for k, v in root.items()}
-    old_shared = run.manifest.project.shared if run.manifest.project else {}
-    newly_shared = [n for n in delivery.stored.shared if n not in old_shared] if delivery else []
     files: dict[str, archive.Content] = {
         **(delivery.members("snapshots") if delivery else {}),
         **{f"_code/{name}": path for name, path in mirrored.items()},
         **{f"_code/{name}": content for name, content in edits.code_files.items()},
-        **removal_lists(".", [*plan.deletes], plan.deletes),
+        **removal_lists(".", plan.deletes, plan.deletes),
         "copies": nul_list(plan.copies),
-        "backups": nul_list([*plan.backups, *newly_shared]),
+        "backups": nul_list([*plan.backups, *plan.newly_shared]),
         "caches": nul_list(_python_caches([*plan.copies, *plan.deletes, *plan.uploads])),
         **files_from_manifest(new),
     }
@@ -158,6 +220,8 @@ async def replace_files(
         if plan.uploads:
             await uploads.compare()
             check_size(uploads.sizes_to_send, listener)
+        await shell.write_file(f"{run.path}/{_HALF_EDITED}", "")
+        if plan.uploads:
             await uploads.send(listener.on_upload)
             await uploads.finish()
         kept, listing = new_kept_folder(run.name), f"{run.path}/{UPLOADS_LIST}"

@@ -32,8 +32,8 @@ replace_work() (
 )
 
 # replace_code STAGE RUN: replace what the jobs run, but keep the run's variables.
-# The manifest goes last, so that it never names files that are not there.
+# The old _code has the mark of a half-edited run, so it goes only after the manifest has changed.
 replace_code() {
-  copy_variables "$2" "$1/_code" && mv "$2/_code" "$1/old" && mv "$1/_code" "$1/job.sh" "$2" &&
-    mv "$1/manifest.json" "$2" && rm -rf "$1"
+  copy_variables "$2" "$1/_code" && mv "$1/manifest.json" "$1/job.sh" "$2" &&
+    mv "$2/_code" "$1/old" && mv "$1/_code" "$2" && rm -rf "$1"
 }

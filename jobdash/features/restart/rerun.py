@@ -21,7 +21,7 @@ from jobdash.features.matlab.code import Source
 from jobdash.features.matlab.values import read_settings
 from jobdash.features.matlab.work import CallSettings
 from jobdash.features.project.delivery import STAGE
-from jobdash.features.project.files import folders_above
+from jobdash.features.project.files import is_within
 from jobdash.features.project.snapshots import nul_list
 from jobdash.features.restart.edits import Edits
 from jobdash.features.restart.kept_files import name_stem
@@ -34,7 +34,6 @@ from jobdash.model.actions import Outcome, Result
 from jobdash.model.job import Job
 from jobdash.model.tag import Tag
 from jobdash.remote.file_stats import FILE_STATS
-from jobdash.remote.files import LARGEST_SCRIPT, read_files
 from jobdash.schedulers.restart import Amendment, RestartStep
 from jobdash.transport.shell import Shell
 from jobdash.transport.shell_file import ShellFile, command
@@ -64,7 +63,9 @@ async def plan_copy(
     """Plan a new run like these jobs of an old one, with its files or with `edits`."""
     jobs = tuple(job for alike in requests.values() for job in alike)
     try:
-        manifest = edits.manifest if edits else await _with_launch(context, old)
+        manifest = edits.manifest if edits else await format_1.current_manifest(context.shell, old)
+        if not manifest:
+            raise UsageError(f"{old.path}/job.sh is gone or damaged. Submit it anew.")
         call = None
         if manifest.launch and manifest.launch.is_matlab and manifest.kind is WorkKind.JOB:
             call = await read_settings(context, old)
@@ -101,16 +102,6 @@ async def plan_copy(
         command=shlex.join(manifest.command),
         arguments=arguments if manifest.kind is WorkKind.JOB else (),
     )
-
-
-async def _with_launch(context: ClusterContext, run: StoredRun) -> Manifest:
-    if run.manifest.launch:
-        return run.manifest
-    path = f"{run.path}/job.sh"
-    file = (await read_files(context.shell, {path: LARGEST_SCRIPT}, "surrogateescape")).get(path)
-    if not (file and (manifest := format_1.upgraded(run.manifest, file.text))):
-        raise UsageError(f"{path} is gone or damaged. Submit it anew.")
-    return manifest
 
 
 def _with_arguments(manifest: Manifest, arguments: Sequence[str]) -> Manifest:
@@ -195,7 +186,7 @@ async def _submit(
             command("copy_variables", old.path, "_code")
             if edits and not edits.keeps_code
             else command("copy_code", old.path),
-            command("add_variables", exports(step.amendment.env)),
+            command("append_exports", exports(step.amendment.env)),
         ]
         if copied:
             listing = f"{run.path}/{UPLOADS_LIST}"
@@ -241,4 +232,4 @@ async def _uploaded_files(shell: Shell, run: StoredRun) -> list[str]:
     names = {
         each.path.removeprefix(f"{run.top_folder}/") for each in await read_uploads(shell, run)
     }
-    return sorted(n for n in names if not {n, *folders_above(n)}.isdisjoint(roots)) or list(roots)
+    return sorted(n for n in names if is_within(n, roots)) or list(roots)

@@ -74,18 +74,20 @@ class RunRestarter(Restarter):
             if run.manifest.is_session_only:
                 steps = [step.with_caveats(_SESSION_STAYS) for step in steps]
             return [replace(step, edited=None, cannot_edit=str(error)) for step in steps]
-        if not (edits and edits.names):
-            return [replace(step, edited=None, are_files_unchanged=bool(edits)) for step in steps]
-        changed = f"It runs the old files, and yours have changed: {edits.describe()}."
-        steps = [step.with_caveats(changed) for step in steps]
-        obstacle, warnings = await self._obstacle(run, jobs, amendment, edits), list[str]()
-        try:
-            warnings = [] if obstacle else await self._check(run, jobs, amendment, edits)
-        except UsageError as error:
-            obstacle = str(error)
-        if obstacle:
+        if not edits or not (edits.names or amendment.wants_edits):
+            return [replace(step, edited=None) for step in steps]
+        if edits.names:
+            changed = f"It runs the old files, and yours have changed: {edits.describe()}."
+            steps = [step.with_caveats(changed) for step in steps]
+        if obstacle := await self._obstacle(run, jobs, amendment, edits):
+            # With nothing to change, the files that the run has will do.
+            obstacle = obstacle if edits.names else None
             return [replace(step, edited=None, cannot_edit=obstacle) for step in steps]
-        edited = await self._plan(run, jobs, saved, amendment, edits)
+        try:
+            warnings = await self._check(run, jobs, amendment, edits)
+            edited = await self._plan(run, jobs, saved, amendment, edits)
+        except UsageError as error:
+            return [replace(step, edited=None, cannot_edit=str(error)) for step in steps]
         pairs = zip(steps, edited, strict=True)
         return [replace(step, edited=other.with_caveats(*warnings)) for step, other in pairs]
 
@@ -184,7 +186,7 @@ class RunRestarter(Restarter):
         if edits and is_restart:
             replacement = await plan_replacement(context.shell, run, edits)
             caveats = (*edits.caveats(), *replacement.caveats())
-            # A variant that the scheduler has planned only lacks its doubt about a changed file.
+            # The scheduler's `edited` variant is the same step, without a warning of the change.
             steps = [step.edited or step for step in steps]
             steps = [step.with_caveats(*caveats) for step in steps]
         return steps + [RestartStep.refused(alike, why) for why, alike in refused.items()]
@@ -373,7 +375,7 @@ def _can_copy_submit_file(run: StoredRun, jobs: Sequence[Job], amendment: Amendm
         path.startswith("/") or ".." in path.split("/") for path in (*own.logs, *own.needs)
     )
     is_unchanged = not amendment.env and amendment.arguments is None
-    # Without a count in its `queue` line, only several jobs show that it was named as a whole.
+    # If its `queue` line has no count, a single job may be just one of the run's many.
     is_whole = set(slots_in(jobs)).issuperset(every_slot(run.manifest)) and bool(
         own.indices or jobs[1:]
     )

@@ -5,12 +5,13 @@ import difflib
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from rich.text import Text
 
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.run_folders.format_1 import current_manifest
 from jobdash.cluster.run_folders.manifest import StoredRun, WorkKind
 from jobdash.errors import JobdashError
 from jobdash.features.project.files import LINK, Index, content_digest
@@ -62,7 +63,9 @@ async def compare_runs(first: tuple[Cluster, StoredRun], second: tuple[Cluster, 
 
 
 async def _read_side(cluster: Cluster, run: StoredRun) -> _Side:
-    shell, manifest, project = cluster.context.shell, run.manifest, run.manifest.project
+    shell, project = cluster.context.shell, run.manifest.project
+    manifest = await current_manifest(shell, run) or run.manifest
+    run = replace(run, manifest=manifest)
     index, paths = Index(), dict[str, str]()
     if project:
         index = await read_index(shell, project.snapshot)

@@ -17,11 +17,18 @@ from jobdash.config.models import ClusterConfig
 from jobdash.errors import HomeUploadError, LargeUploadError, NeedsConsentError, UsageError, reading
 from jobdash.features.project import git
 from jobdash.features.project.contents import Contents, read_contents
-from jobdash.features.project.files import Index, content_digest, digest_of, folders_above
+from jobdash.features.project.files import (
+    LINK,
+    Index,
+    content_digest,
+    digest_of,
+    folders_above,
+    is_within,
+)
 from jobdash.features.project.settings import find_project, possible_roots
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.submit_file import add_inputs
-from jobdash.features.runs.uploads import Entries, Uploads, large_upload
+from jobdash.features.runs.uploads import Entries, Uploads, destination_of, large_upload
 from jobdash.features.runs.work.program import Program
 from jobdash.model.grouping import group_by
 from jobdash.model.request import resources_for
@@ -60,13 +67,12 @@ async def read_project(
     if project.holds_home:
         ask(HomeUploadError(project.root))
     # An upload takes the place of a link, and must not be written through it.
-    named = (Path(os.path.normpath(project.root / project.subfolder / p)) for p in request.upload)
-    links = {
-        each.relative_to(project.root).as_posix()
-        for path in named
-        for each in (path, *path.parents)
-        if each.is_relative_to(project.root) and each.is_symlink()
-    }
+    names = {destination_of(path.expanduser(), request.folder) for path in request.upload}
+    if "." in names:
+        names.update(os.listdir(request.folder))
+    placed = (posixpath.join(project.subfolder, name) for name in names)
+    paths = {each for name in placed for each in (name, *folders_above(name))}
+    links = {each for each in paths if (project.root / each).is_symlink()}
 
     def check_sizes(sizes: Mapping[str, int]) -> None:
         if fact := large_upload(sizes):
@@ -181,7 +187,9 @@ def _digest_of_code(program: Program) -> str:
 
 
 def _digest_of_stats(stats: Mapping[str, os.stat_result]) -> str:
-    return digest_of({name: (each.st_size, each.st_mtime_ns) for name, each in stats.items()})
+    return digest_of(
+        {name: (each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in stats.items()}
+    )
 
 
 def _commit_of(program: Program, uploads: Mapping[str, Entries]) -> Code | None:
@@ -206,16 +214,21 @@ def _commit_of(program: Program, uploads: Mapping[str, Entries]) -> Code | None:
 
 def _placed_in_project(roots: Mapping[str, Entries], contents: Contents) -> dict[str, Entries]:
     """Move the uploads to the folder where the jobs start. Drop those that `shared` brings."""
-    shared = {each.shared for each in contents.shared}
-
-    def placed(entries: Mapping[str, object]) -> dict[str, str]:
-        names = {name: posixpath.join(contents.project.subfolder, name) for name in entries}
-        return {k: v for k, v in names.items() if shared.isdisjoint((v, *folders_above(v)))}
-
-    return {
-        root: {new: roots[name][old] for old, new in placed(roots[name]).items()}
-        for name, root in placed(roots).items()
-    }
+    shared = {str(each.shared) for each in contents.shared}
+    links = {name for name, entry in contents.files.index.items() if entry.startswith(LINK)}
+    placed: dict[str, Entries] = {}
+    for root, entries in roots.items():
+        for old, path in entries.items():
+            name = posixpath.join(contents.project.subfolder, old)
+            if path and is_within(name, links):
+                raise UsageError(
+                    f"{name} would be written through a link of the project. "
+                    "Name that link with --upload, which sends what it points to."
+                )
+            if not (is_within(name, shared) or is_within(name, links)):
+                top = posixpath.join(contents.project.subfolder, root)
+                placed.setdefault(top, {})[name] = path
+    return placed
 
 
 def _run_from_project(program: Program, contents: Contents) -> tuple[Program, tuple[str, ...]]:
@@ -223,7 +236,7 @@ def _run_from_project(program: Program, contents: Contents) -> tuple[Program, tu
 
     Code finds the files beside it only there, and not in the run's `_code` folder.
     """
-    index, root = contents.own.index, contents.project.root
+    index, root = contents.files.index, contents.project.root
     file = Path(program.source_file or root)
     inside = file.parent.resolve() / file.name
     name = inside.relative_to(root).as_posix() if root in inside.parents else ""

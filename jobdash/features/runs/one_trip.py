@@ -28,7 +28,8 @@ class _CreateFirst:
 
     def wrap(self, script: str, timeout: int) -> str:
         creation, self._creation = self._creation, ""
-        if not creation:  # If that never ran or failed, the folder may be another run's.
+        if not creation:
+            # A later script runs only if the creation worked. Else the folder may be another run's.
             return f"[ -f {quote(self._record)} ] || exit 1\n{script}"
         return f"{creation} || {{ set -- $?; echo {quote(_FAILED)} >&2; exit $1; }}\n{script}"
 

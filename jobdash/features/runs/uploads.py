@@ -27,6 +27,16 @@ def new_kept_folder(name: str) -> str:
     return f"{KEPT_FOLDER}/{name}-{secrets.token_hex(3)}"
 
 
+def destination_of(path: Path, folder: Path) -> str:
+    """Return an upload's path in the destination, for a user who is in `folder`.
+
+    A relative path inside that folder stays as it is, and any other is cut to its last part.
+    """
+    absolute = Path(os.path.abspath(folder / path))
+    is_inside = not path.is_absolute() and absolute.is_relative_to(folder)
+    return absolute.relative_to(folder).as_posix() if is_inside else absolute.name
+
+
 def large_upload(files: Mapping[str, int]) -> str | None:
     """Say what is large, if the files, given as sizes by path, are too large to send unasked."""
     sizes: Counter[str] = Counter()
@@ -56,14 +66,10 @@ class Uploads:
     def add(self, path: Path, name: str | None = None) -> None:
         """Add a file or folder that the user named, even a secret file or a virtual environment.
 
-        `name` is its path in the destination. By default, a relative path inside the current folder
-        stays as it is, and any other path is cut to its last part.
+        `name` is its path in the destination, if not the usual `destination_of`.
         """
         path = path.expanduser()
-        if name is None:
-            absolute = Path(os.path.abspath(self._folder / path))
-            inside = not path.is_absolute() and absolute.is_relative_to(self._folder)
-            name = absolute.relative_to(self._folder).as_posix() if inside else absolute.name
+        name = destination_of(path, self._folder) if name is None else name
         with reading(path):
             path = self._folder / path
             if name == ".":

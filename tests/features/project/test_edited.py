@@ -25,12 +25,55 @@ def test_what_the_job_wrote_stays_and_what_the_user_deleted_goes(local, here):
     write_files(here, {"go.sh": go, "tracked": "a\n", "both": "a\n", "old/stale.py": "", "ln": ""})
     cli("run", "--name=r", "go.sh", status=1)
     shutil.rmtree(here / "old")
-    write_files(here, {"go.sh": "cat tracked both made\n", "both": "mine\n", "made": "mine\n"})
-    done = restart()
+    write_files(
+        here, {"go.sh": "cat tracked both made; exit 1\n", "both": "mine\n", "made": "mine\n"}
+    )
+    done = restart(status=1)
     assert done.stdout == "job\nmine\njob\n" and "has written made, which yours" in done.stderr
+    assert "has written made" in cli("restart", "c:r", "--edited", "--dry-run").stdout
     work = place.folder() / "work"
     [backup] = work.glob(".jobdash-kept/*/*")
     assert (backup.name, backup.read_text()) == ("both", "job\n") and not (work / "old").exists()
+
+
+def test_edits_never_reach_through_what_the_job_made(local, here, tmp_path):
+    place, outside = local(), write_files(tmp_path / "outside", {"conf": "theirs"})
+    write_files(
+        here, {"out/conf": "1", "go.sh": f"rm -r out; ln -s {outside} out; touch f; exit 1"}
+    )
+    cli("run", "--name=r", "go.sh", status=1)
+    for name in ("out/conf", "f/new"):
+        write_files(here, {name: "2", "go.sh": "echo new"})
+        assert f"where {name} needs a folder" in restart(status=1).stderr
+        shutil.rmtree(here / name.partition("/")[0])
+    assert "exit 1" in (place.folder() / "work/go.sh").read_text()
+    assert restart().stdout == "new\n" and (outside / "conf").read_text() == "theirs"
+
+
+def test_no_job_starts_on_half_an_edit(local, here, monkeypatch):
+    local()
+    write_files(here, {"v": "1\n"})
+    cli("run", "--name=r", "--", "sh", "-c", "cat v; exit 1", status=1)
+    write_files(here, {"v": "2\n"})
+    with monkeypatch.context() as patch:
+        patch.setattr("jobdash.features.restart.replace_files.link_script", lambda run: "false")
+        assert "Not restarted" in restart(status=1).stderr
+    assert "only some of your edits" in cli("restart", "c:r", "-y", "-f", status=1).stderr
+    write_files(here, {"v": "1\n"})
+    assert restart(status=1).stdout == "1\n"
+
+
+def test_a_run_bit_or_an_ignored_setting_is_an_edit(local, here):
+    place = local()
+    commit(here, {".gitignore": "jobdash.toml", "tool": "#!/bin/sh\necho ran\n"})
+    place.submit("--upload=tool", "--wait", "--", "./tool", status=1)
+    cli("run", "--name=p", "--", "printenv", "NEW", status=1)
+    write_files(here, {"jobdash.toml": 'job_setup = "export NEW=yes"'})
+    assert "the settings" in cli("restart", "c:p", "--dry-run").stdout
+    assert restart(name="p").stdout == "yes\n"
+    (here / "tool").chmod(0o755)
+    assert "have changed" in cli("restart", "c:r", "--dry-run").stdout
+    assert restart().stdout == "ran\n"
 
 
 def test_a_folder_can_become_shared_and_back_without_touching_the_snapshot(local, here):
@@ -54,6 +97,8 @@ def test_a_script_and_its_uploads_are_sent_again(local, here, tmp_path, workdir)
         "--upload=src", *([f"--workdir={work}"] if workdir else []), "--wait", "e.sh", status=1
     )
     assert "have not changed" in cli("restart", "c:r", "--edited", "--dry-run").stdout
+    if not workdir:
+        assert cli("rerun", "c:r", "--edited", "-f", status=1).stdout == "old\nfirst\n"
     (here / "src/gone").unlink()
     write_files(here, {"e.sh": "echo NEW; cat src/a src/state\n", "src/a": "new\n"})
     if not workdir:
@@ -225,6 +270,8 @@ def test_a_run_of_format_1_reruns_from_its_job_script(local):
     assert "earlier jobdash" in cli("rerun", "c:command", "--edited", status=1).stderr
     done = cli("rerun", "c:command", "--follow", "--", "b c")
     assert done.stdout == "['b c'] it's set command-2\n"
+    differences = cli("diff", "c:command", "c:command-2").stdout.splitlines()[2:]
+    assert differences == ["Command", "- python3 -B -m show a", "+ python3 -B -m show 'b c'"]
 
 
 def test_a_run_of_format_2_opens_and_reruns(local):

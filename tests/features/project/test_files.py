@@ -1,6 +1,7 @@
 """Which files of a project are sent, and what its settings may say."""
 
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -115,6 +116,8 @@ def test_a_link_goes_as_a_link_and_an_upload_takes_its_place(local, here, tmp_pa
     assert names == {"real/a", "inner", "outer"} and "outer is a link to" in said
     assert os.readlink(place.folder() / "work/inner") == "real"
     assert sent(place, "--upload=outer", name="b")[0] == {"real/a", "inner", "outer/private"}
+    other = write_files(tmp_path / "other/outer", {"private": "other"})
+    assert "outer/private" in sent(place, f"--upload={other}", name="b2")[0]
     sent(place, name="c")
     (here / "outer").unlink()
     write_files(here, {"outer/private": "mine"})
@@ -136,6 +139,32 @@ def test_a_shared_folder_goes_once_and_no_job_can_change_it(remote, here, suite)
     assert done.stdout == "1\nnew\n" and "Sent 1 of 4" in done.stderr
     cli("clean", "--older-than=0", "--yes")
     assert not files_in(place.path(".jobdash/snapshots"))
+
+
+def test_links_in_a_shared_folder_bring_data_but_no_secret(local, here):
+    local()
+    commit(here, {"jobdash.toml": 'shared = "data"', "cache/x": "x\n", ".secrets/hf": "token"})
+    (here / "data").mkdir()
+    for name, target in {"a": "cache/x", "b": ".secrets/hf", "c": ".git/config"}.items():
+        (here / "data" / name).symlink_to(f"../{target}")
+    assert cli("run", "--", "cat", "data/a", "data/b", "data/c", status=1).stdout == "x\n"
+
+
+def test_clean_keeps_what_a_run_needs_whatever_remote_dir_is_called(local, here, tmp_path):
+    local(remote_dir=str(tmp_path / "snapshots/environments"))
+    write_files(here, {"a": "kept\n"})
+    cli("run", "--", "cat", "a")
+    assert not cli("clean", "--yes").stdout
+    assert cli("rerun", "c:cat-1", "--follow").stdout == "kept\n"
+
+
+def test_a_job_on_a_copy_leaves_the_runs_links_alone(local, here, tmp_path):
+    """Other jobs may be reading through them, or copying theirs back."""
+    place = local(node_temp_dir=str(tmp_path / "node"))
+    write_files(here, {"jobdash.toml": 'shared = "data"', "data/a": ""})
+    done = cli("run", "--name=r", "--", "sh", "-c", 'stat -c %z "$JOBDASH_WORKDIR/data"')
+    link = place.folder() / "work/data"
+    assert done.stdout == subprocess.check_output(["stat", "-c", "%z", link], text=True)
 
 
 def test_what_a_job_forces_into_a_shared_folder_is_never_cleaned(local, here):

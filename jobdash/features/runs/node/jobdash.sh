@@ -68,8 +68,11 @@ jd_backdate() {
 jd_copy_back() {
   for jd_file; do
     [ -h "$jd_file" ] || { [ ! -d "$jd_file" ] && [ "$jd_file" -nt ../stamp ]; } || continue
-    # cp would put a link inside the folder that the old link leads to.
-    [ ! -h "$jd_file" ] || [ ! -h "$jd_work/$jd_file" ] || rm "$jd_work/$jd_file" || return
+    if [ -h "$jd_file" ] && [ -h "$jd_work/$jd_file" ]; then
+      # Other jobs may be using the link. cp would put a new one inside the folder that it leads to.
+      [ "$(readlink "$jd_file")" != "$(readlink "$jd_work/$jd_file")" ] || continue
+      rm -f "$jd_work/$jd_file"
+    fi
     mkdir -p "$jd_work/${jd_file%/*}" && cp -Pp "$jd_file" "$jd_work/$jd_file" || return
   done
 }
@@ -229,6 +232,8 @@ jd_await_others() {
 }
 
 mkdir -p "$jd_results" "$jd_run/_state" "$jd_work" && cd "$jd_work" || exit 1
+[ ! -f "$jd_run/_code/half-edited" ] ||
+  jd_die "not run: only some of your edits have arrived; restart it with --edited again"
 [ ! -f "$jd_run/_state/stop" ] || jd_die "not run: an input failed, and this run stops on errors"
 if [ "$jd_ranks" != 1 ] && [ "$jd_suffix" = json ]; then
   # A function's ranks, on whichever node, hand in their values here.
