@@ -20,6 +20,7 @@ from jobdash.features.project.files import Index, compare
 from jobdash.features.project.snapshots import read_index
 from jobdash.features.runs.inputs import Inputs
 from jobdash.features.runs.job_script import launch_for
+from jobdash.features.runs.known_sources import are_sources_known
 from jobdash.features.runs.local_work import LocalWork, config_for, gather, read_project
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.submit import RequestedResources
@@ -69,6 +70,15 @@ class Edits:
     def keeps_code(self) -> bool:
         """Whether the run keeps its pickled function, so that `code_files` only add to `_code`."""
         return self.local.record.kind is CodeKind.SESSION
+
+    @property
+    def doubt(self) -> str | None:
+        """A warning that names what would be sent, unless the run was submitted from here."""
+        if are_sources_known(self.old):
+            return None
+        local, project = self.local.record, self.manifest.project
+        paths = [*filter(None, (project.root if project else None, local.file)), *local.uploads]
+        return f"This machine did not submit it, and would send {', '.join(paths)}."
 
     @property
     def new_options(self) -> tuple[str, ...]:

@@ -88,6 +88,8 @@ class RunRestarter(Restarter):
             edited = await self._plan(run, jobs, saved, amendment, edits)
         except UsageError as error:
             return [replace(step, edited=None, cannot_edit=str(error)) for step in steps]
+        if doubt := edits.doubt:
+            edited = [step.with_doubt(doubt) for step in edited]
         pairs = zip(steps, edited, strict=True)
         return [replace(step, edited=other.with_caveats(*warnings)) for step, other in pairs]
 

@@ -8,6 +8,7 @@ from jobdash.cluster.run_folders.folders import with_free_name
 from jobdash.errors import ManyMailsError, NeedsConsentError, UsageError
 from jobdash.features.project.settings import find_project
 from jobdash.features.runs.draft import draft_run
+from jobdash.features.runs.known_sources import remember_sources
 from jobdash.features.runs.listener import SILENT, Listener
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.shipment import ship
@@ -47,6 +48,7 @@ async def submit_run(cluster: Cluster, request: Request, listener: Listener = SI
         draft = await draft_run(context, request, ask_once)
         if draft.mails > ManyMailsError.FEW:
             ask_once(ManyMailsError(draft.mails))
+        remember_sources(draft.shipment.run.manifest)
         await ship(context, draft.shipment, replace(listener, ask=ask_once))
         return draft.shipment.run.name
 

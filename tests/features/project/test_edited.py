@@ -50,6 +50,20 @@ def test_edits_never_reach_through_what_the_job_made(local, here, tmp_path):
     assert restart().stdout == "new\n" and (outside / "conf").read_text() == "theirs"
 
 
+def test_a_rewritten_manifest_cannot_have_other_files_sent_unasked(local, here, tmp_path):
+    place, private = local(), write_files(tmp_path, {"private": "x"}) / "private"
+    write_files(here, {"a": ""})
+    place.submit("--upload=a", "--wait", "--", "false", status=1)
+    file = place.folder() / "manifest.json"
+    manifest = json.loads(file.read_text())
+    manifest["local"]["uploads"].append(str(private))
+    file.write_text(json.dumps(manifest) + "\n")
+    for verb in ("restart", "rerun"):
+        said = cli(verb, "c:r", "--edited", "--yes", status=1).stderr
+        assert f"would send a, {private}" in said and "--trust" in said
+    assert not list(place.path(".jobdash").rglob("private"))
+
+
 def test_no_job_starts_on_half_an_edit(local, here, monkeypatch):
     local()
     write_files(here, {"v": "1\n"})
