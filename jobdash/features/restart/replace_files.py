@@ -29,8 +29,8 @@ from jobdash.features.runs.job_script import files_from_manifest
 from jobdash.features.runs.listener import Listener
 from jobdash.features.runs.local_work import changed_at
 from jobdash.features.runs.mirror import WorkdirMirror
-from jobdash.features.runs.shipment import build_environment, check_size
-from jobdash.features.runs.uploads import new_kept_folder
+from jobdash.features.runs.shipment import build_environment
+from jobdash.features.runs.uploads import ask_if_large, new_kept_folder
 from jobdash.model.text import list_some
 from jobdash.remote import archive
 from jobdash.remote.file_stats import Entry, parse_entries
@@ -200,7 +200,7 @@ async def replace_files(
     if edits.keeps_code:
         steps.append(command("copy_code", run.path))
     if delivery:
-        check_size(delivery.sizes, listener)
+        ask_if_large(delivery.sizes, listener.ask)
         steps += [
             delivery.script(f"{stage}/snapshots"),
             command("extract", delivery.stored.snapshot),
@@ -219,7 +219,7 @@ async def replace_files(
             await build_environment(context, delivery, listener)
         if plan.uploads:
             await uploads.compare()
-            check_size(uploads.sizes_to_send, listener)
+            ask_if_large(uploads.sizes_to_send, listener.ask)
         await shell.write_file(f"{run.path}/{_HALF_EDITED}", "")
         if plan.uploads:
             await uploads.send(listener.on_upload)

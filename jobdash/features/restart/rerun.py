@@ -72,7 +72,7 @@ async def plan_copy(
             manifest = replace(manifest, command=(manifest.command[0], *call.arguments))
         if amendment.arguments is not None:
             manifest = _with_arguments(manifest, amendment.arguments)
-        manifest = _with_slots(manifest, old.manifest, slots_in(jobs))
+        manifest = _with_slots(manifest, slots_in(jobs))
     except UsageError as error:
         return RestartStep.refused(jobs, str(error))
     assert manifest.launch
@@ -112,7 +112,8 @@ def _with_arguments(manifest: Manifest, arguments: Sequence[str]) -> Manifest:
         raise UsageError("A map or a sweep takes its arguments from its inputs. Submit it anew.")
     if launch.is_matlab and arguments and not Source(manifest.about).is_function:
         raise UsageError("It is a script, and MATLAB gives a script no arguments. Use --env.")
-    program, *target = fixed = list(manifest.command[: launch.fixed_words])
+    fixed = list(manifest.command[: launch.fixed_words])
+    target = fixed[1:]  # What an interpreter runs, such as `-m mlp.train`.
     task, words = launch.task, list(arguments)
     if target and words[: len(target)] == target:  # The user has typed `-m mlp.train` again.
         del words[: len(target)]
@@ -124,16 +125,14 @@ def _with_arguments(manifest: Manifest, arguments: Sequence[str]) -> Manifest:
         manifest = replace(manifest, about=shown, summary=shown[:200])
     text = "" if launch.is_matlab else shlex.join(words)
     launch = replace(launch, task=task, arguments=text)
-    return replace(manifest, command=(program, *fixed[1:], *words), launch=launch)
+    return replace(manifest, command=(*fixed, *words), launch=launch)
 
 
-def _with_slots(manifest: Manifest, old: Manifest, slots: Sequence[int]) -> Manifest:
+def _with_slots(manifest: Manifest, slots: Sequence[int]) -> Manifest:
     """Return the manifest of a run of only these jobs, which then has nothing to collect."""
-    if set(slots).issuperset(every_slot(old)):
-        if indices := manifest.own and manifest.own.indices:
-            return replace(manifest, count=len(indices))
+    if set(slots).issuperset(every_slot(manifest)):
         return manifest
-    if not (only := tuple(slot for slot in slots if slot in every_slot(old))):
+    if not (only := tuple(slot for slot in slots if slot in every_slot(manifest))):
         raise UsageError("It only collects the run's values. Name the run, or one of its tasks.")
     return replace(manifest, only=only, collects=False, finale=False)
 

@@ -35,6 +35,7 @@ class Draft:
 
     shipment: Shipment
     mails: int
+    """How many mails the scheduler would send."""
 
 
 async def draft_run(
@@ -137,6 +138,7 @@ async def draft_run(
 async def _read_project_while_connecting(
     context: ClusterContext, request: Request, ask: Callable[[NeedsConsentError], None]
 ) -> Contents | None:
+    """Call `read_project` during the login. If it has a question, call it again afterwards."""
     if not request.project:
         return None
     login = asyncio.create_task(context.shell.account())

@@ -9,12 +9,13 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.manifest import Code, CodeKind, LocalFiles
 from jobdash.config.models import ClusterConfig
-from jobdash.errors import HomeUploadError, LargeUploadError, NeedsConsentError, UsageError, reading
+from jobdash.errors import HomeUploadError, NeedsConsentError, UsageError, reading
 from jobdash.features.project import git
 from jobdash.features.project.contents import Contents, read_contents
 from jobdash.features.project.files import (
@@ -28,7 +29,7 @@ from jobdash.features.project.files import (
 from jobdash.features.project.settings import find_project, possible_roots
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.submit_file import add_inputs
-from jobdash.features.runs.uploads import Entries, Uploads, destination_of, large_upload
+from jobdash.features.runs.uploads import Entries, Uploads, ask_if_large, destination_of
 from jobdash.features.runs.work.program import Program
 from jobdash.model.grouping import group_by
 from jobdash.model.request import resources_for
@@ -73,11 +74,7 @@ async def read_project(
     placed = (posixpath.join(project.subfolder, name) for name in names)
     paths = {each for name in placed for each in (name, *folders_above(name))}
     links = {each for each in paths if (project.root / each).is_symlink()}
-
-    def check_sizes(sizes: Mapping[str, int]) -> None:
-        if fact := large_upload(sizes):
-            ask(LargeUploadError(fact))
-
+    check_sizes = partial(ask_if_large, ask=ask)
     return await read_contents(
         project, config, exclude=request.exclude, without=links, check_sizes=check_sizes
     )
@@ -176,9 +173,12 @@ def _stat_all(roots: Mapping[str, Mapping[str, Path | None]]) -> dict[str, os.st
 
 
 def _digest_of_code(program: Program) -> str:
+    """Return a digest that changes when the user edits the program's files."""
     if program.source_kind is CodeKind.SESSION:
-        with suppress(OSError):
-            return content_digest(Path(program.source_file or "").read_bytes())
+        # A pickle cannot be made again later, so use the file that defines the function.
+        if program.source_file:
+            with suppress(OSError):
+                return content_digest(Path(program.source_file).read_bytes())
         return ""
     # MATLAB's call.json has a new random seed each time.
     files = {name: content for name, content in program.files.items() if name != "call.json"}

@@ -9,7 +9,7 @@ from pathlib import Path
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import DiskFullError, NameTakenError, RunFolders
 from jobdash.cluster.run_folders.manifest import StoredRun
-from jobdash.errors import JobdashError, LargeUploadError, OutcomeUnknownError
+from jobdash.errors import JobdashError, OutcomeUnknownError
 from jobdash.features.project.delivery import STAGE, Delivery
 from jobdash.features.project.environments import MissingUvError
 from jobdash.features.project.snapshots import SNAPSHOTS, fill_script
@@ -19,13 +19,14 @@ from jobdash.features.runs.listener import Listener
 from jobdash.features.runs.mirror import Mirror, mirror_for
 from jobdash.features.runs.one_trip import in_one_trip
 from jobdash.features.runs.submit import submit_batches
-from jobdash.features.runs.uploads import Entries, large_upload
+from jobdash.features.runs.uploads import Entries, ask_if_large
 from jobdash.model.actions import Action
 from jobdash.remote import archive
 from jobdash.schedulers.submission import RefusedError, Submission
 from jobdash.transport.shell_file import command
 
 _FEW_FILES = 5000
+"""The most files that may be copied on the cluster within the time limit of a submit."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -115,12 +116,6 @@ async def build_environment(
         listener.on_stage(said)
 
 
-def check_size(sizes: Mapping[str, int], listener: Listener) -> None:
-    """Ask the user if the files to send, given as sizes by path, are large."""
-    if fact := large_upload(sizes):
-        listener.ask(LargeUploadError(fact))
-
-
 def _is_quick(shipment: Shipment) -> bool:
     """Tell whether the run is ready soon after its folder is made, within a submit's time limit."""
     delivery = shipment.delivery
@@ -153,7 +148,7 @@ async def _upload(
         listener.on_upload(earlier + sent, earlier + total)
 
     if delivery:
-        check_size(delivery.sizes, listener)
+        ask_if_large(delivery.sizes, listener.ask)
     files, script = _folder_of(shipment)
     await RunFolders(context).create(
         run, files, report if delivery or not mirrors else None, script
@@ -163,7 +158,7 @@ async def _upload(
         listener.on_stage(delivery.describe())
     for each in mirrors:
         await each.compare()
-    check_size(uploads.sizes_to_send, listener)
+    ask_if_large(uploads.sizes_to_send, listener.ask)
     for each in mirrors:
         await each.send(report)
         earlier += sum(each.sizes_to_send.values())

@@ -3,10 +3,10 @@
 import os
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from jobdash.errors import LargeUploadError, UsageError, reading
+from jobdash.errors import LargeUploadError, NeedsConsentError, UsageError, reading
 from jobdash.features.project.left_out import (
     KEPT_FOLDER,
     NEVER_SENT,
@@ -37,18 +37,18 @@ def destination_of(path: Path, folder: Path) -> str:
     return absolute.relative_to(folder).as_posix() if is_inside else absolute.name
 
 
-def large_upload(files: Mapping[str, int]) -> str | None:
-    """Say what is large, if the files, given as sizes by path, are too large to send unasked."""
+def ask_if_large(files: Mapping[str, int], ask: Callable[[NeedsConsentError], None]) -> None:
+    """Ask the user if the files to send, given as sizes by path, are large."""
     sizes: Counter[str] = Counter()
     for name, size in files.items():
         sizes[name.partition("/")[0]] += size
-    if sizes.total() <= LargeUploadError.LIMIT_BYTES:
-        return None
-    largest = [f"{name} ({format_size(size)})" for name, size in sizes.most_common()]
-    return (
-        f"That would upload {format_size(sizes.total())}: {list_some(largest)}. "
-        "--exclude leaves files out."
-    )
+    if sizes.total() > LargeUploadError.LIMIT_BYTES:
+        largest = [f"{name} ({format_size(size)})" for name, size in sizes.most_common()]
+        fact = (
+            f"That would upload {format_size(sizes.total())}: {list_some(largest)}. "
+            "--exclude leaves files out."
+        )
+        ask(LargeUploadError(fact))
 
 
 class Uploads:
