@@ -123,6 +123,12 @@ class Job:
     last_event: str | None = None
     requeues: int = 0
     """How often it went back to the queue under this id: requeued, preempted or evicted."""
+    earlier_seconds: float = 0
+    """How long it ran under this id before this attempt, as far as that is known."""
+    after: tuple[str, ...] = ()
+    """The scheduler's ids of the jobs and arrays that it still waits for."""
+    max_running: int | None = None
+    """How many tasks of its array may run at once, if that is limited."""
     queued: bool = False
     """Whether the live queue lists it. An ended job may stay there for a while."""
 

@@ -148,6 +148,10 @@ class Control(Protocol):
         """Change the resources that waiting or held jobs ask for."""
         return [Outcome(job, Result.REFUSED, "its requests cannot be changed") for job in jobs]
 
+    async def set_max_running(self, jobs: Sequence[Job], most: int) -> list[Outcome]:
+        """Let at most so many tasks of these jobs' array run at once. They share one `batch`."""
+        return [Outcome(job, Result.REFUSED, "its limit cannot be changed") for job in jobs]
+
 
 class JobDetails:
     """Finds what belongs to a job: its logs, script, results and usage."""

@@ -94,6 +94,8 @@ def _shared(text: str, cluster: str) -> Job:
         record["cause"] = Cause(record["cause"])
     if "spans" in record:
         record["spans"] = tuple(range(*span) for span in record["spans"])
+    if "after" in record:
+        record["after"] = tuple(record["after"])
     if "tag" in record:
         record["tag"] = find_tag(record["tag"])
     return changed(BLANK, cluster=cluster, **record)
