@@ -238,6 +238,13 @@ class Job:
         end = now if self.state in (State.RUNNING, State.SUSPENDED) else self.ended
         return None if end is None else max(0.0, end - self.started)
 
+    def total_elapsed(self, now: float) -> float | None:
+        """Return how long it has run under this id, in all attempts; None if it never ran."""
+        current = self.elapsed(now)
+        if current is None:
+            return self.earlier_seconds or None
+        return self.earlier_seconds + current
+
     @property
     def attempt(self) -> Attempt:
         return Attempt(self.id, self.submitted, self.started)
