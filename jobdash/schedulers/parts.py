@@ -152,6 +152,11 @@ class Control(Protocol):
         """Let at most so many tasks of these jobs' array run at once. They share one `batch`."""
         return [Outcome(job, Result.REFUSED, "its limit cannot be changed") for job in jobs]
 
+    async def wait_for(self, jobs: Sequence[Job], awaited: Sequence[Job]) -> list[Outcome]:
+        """Make waiting jobs start only after these others have succeeded, and after no others."""
+        why = "this scheduler cannot make it wait for another job"
+        return [Outcome(job, Result.REFUSED, why) for job in jobs]
+
 
 class JobDetails:
     """Finds what belongs to a job: its logs, script, results and usage."""
