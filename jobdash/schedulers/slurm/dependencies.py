@@ -1,16 +1,19 @@
-"""Finding the failed job at the start of a chain of dependencies.
+"""Reading Slurm's dependencies: what each job waits for, and which can never start.
 
 Slurm marks only the first job behind a failure. The jobs behind that one merely seem to wait.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
+from jobdash.model.copying import changed
 from jobdash.model.job import Cause, Job, State
 
+SINGLETON = "singleton(unfulfilled)"
 _CONDITION = re.compile(r"(after\w*):(\d+)(?:_(\*|\d+))?(?:\+\d+)?\((failed|unfulfilled)\)")
 
 
@@ -33,6 +36,11 @@ class _Condition(NamedTuple):
     kind: str
     id: str
     failed: bool
+
+    def id_for(self, task: int | None) -> str:
+        """Return the id that an array's `task` waits for. Under aftercorr, each has its own."""
+        paired = self.kind == "aftercorr" and task is not None and "_" not in self.id
+        return f"{self.id}_{task}" if paired else self.id
 
 
 def roots(queue: Sequence[Job]) -> dict[str, Root]:
@@ -71,9 +79,50 @@ def awaited(job: Job) -> list[str]:
     return list(dict.fromkeys(each.id for each in _conditions(job)))
 
 
-def _conditions(job: Job) -> Iterator[_Condition]:
-    for kind, batch, task, state in _CONDITION.findall(job.extra.get("dependency", "")):
-        yield _Condition(kind, f"{batch}_{task}" if task.isdecimal() else batch, state == "failed")
+@lru_cache(maxsize=1024)
+def ids_in(dependency: str, task: int | None) -> tuple[str, ...]:
+    """Return `Job.after` for a job, or an array's `task`, with a dependency as squeue prints it."""
+    return tuple(dict.fromkeys(each.id_for(task) for each in _parse(dependency)))
+
+
+def with_singletons(queue: list[Job], known: Mapping[str, Job]) -> list[Job]:
+    """Make each `singleton` job wait for the job of its name that is ahead of it.
+
+    Slurm does not say which that is. It starts such jobs in the order of their ids.
+    """
+    namesakes: dict[tuple[str, str], dict[str, list[Job]]] = {
+        (job.user, job.name): {} for job in queue if _is_singleton(job)
+    }
+    for job in queue:
+        if job.active and (batches := namesakes.get((job.user, job.name))) is not None:
+            batches.setdefault(job.batch, []).append(job)
+    ahead: dict[str, str] = {}
+    for batches in namesakes.values():
+        started = {id for id, jobs in batches.items() if any(job.started for job in jobs)}
+        order = sorted(batches, key=lambda id: (id not in started, int(id)))
+        ahead.update(zip(order[1:], order, strict=False))
+    return [
+        changed(job, after=(*job.after, id)).or_equal_in(known)
+        if (id := ahead.get(job.batch)) and _is_singleton(job) and id not in job.after
+        else job
+        for job in queue
+    ]
+
+
+def _is_singleton(job: Job) -> bool:
+    return job.active and SINGLETON in job.extra.get("dependency", "")
+
+
+def _conditions(job: Job) -> tuple[_Condition, ...]:
+    return _parse(job.extra.get("dependency", ""))
+
+
+@lru_cache(maxsize=1024)
+def _parse(dependency: str) -> tuple[_Condition, ...]:
+    return tuple(
+        _Condition(kind, f"{batch}_{task}" if task.isdecimal() else batch, state == "failed")
+        for kind, batch, task, state in _CONDITION.findall(dependency)
+    )
 
 
 def _is_stranded(job: Job, blocking: dict[str, Root]) -> bool:

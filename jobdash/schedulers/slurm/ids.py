@@ -52,6 +52,12 @@ def parse_spans(text: str) -> Spans:
     return tuple(spans) if all(spans) else ()
 
 
+def throttle_in(text: str) -> int | None:
+    """Return the 4 of `7_[1-9%4]`. squeue leaves it out once it folds a task into the range."""
+    limit = text.rpartition("%")[2].removesuffix("]")
+    return int(limit) or None if "%" in text and limit.isdecimal() else None
+
+
 def parse_id(text: str) -> JobId | None:
     match = _ID.fullmatch(text)
     if not match:

@@ -12,9 +12,9 @@ from jobdash.model.copying import changed
 from jobdash.model.job import ENDED, NO_JOBS, Job, State
 from jobdash.model.tag import find_tag
 from jobdash.schedulers.queue_cache import QueueCache
-from jobdash.schedulers.slurm import filenames, formats, request
+from jobdash.schedulers.slurm import dependencies, filenames, formats, request
 from jobdash.schedulers.slurm.commands import QUERIES, SlurmCommands
-from jobdash.schedulers.slurm.ids import JobId, identity, parse_id, without_tasks_of
+from jobdash.schedulers.slurm.ids import JobId, identity, parse_id, throttle_in, without_tasks_of
 from jobdash.schedulers.slurm.states import REVOKED, is_held, verdict
 
 # None of these changes while a job merely runs, so an unchanged job prints the same bytes.
@@ -106,6 +106,10 @@ def _job(cluster: str, row: list[str]) -> Job:
         expected_start=formats.number(start) if waiting else None,
         comment=formats.text(comment),
         requeues=requeues,
+        after=dependencies.ids_in(dependency, job_id.task)
+        if waiting and extra["dependency"]
+        else (),
+        max_running=throttle_in(row[0]) if job_id.spans else None,
         nodes=None if waiting else formats.text(nodes) or node,
         workdir=workdir or None,
         stdout=stdout,
@@ -163,7 +167,7 @@ class Controller:
 
     async def queue(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
         """Return all jobs of the configured users."""
-        jobs = await self._list(self._commands.squeue_users, partial(self._cache.jobs, known=known))
+        jobs = await self._list(self._commands.squeue_users, partial(self._parse, known=known))
         folded = self._ranges_to_unfold(jobs)
         if not folded:
             return jobs
@@ -186,6 +190,11 @@ class Controller:
         """Return every user's active jobs that ask for GPUs, as far as the site shows them."""
         script = join(command([], self._mark, "RUNNING,PENDING"))
         return [job for job in await self._run(script) if job.gpus]
+
+    def _parse(self, output: bytes, known: Mapping[str, Job]) -> list[Job]:
+        jobs = self._cache.jobs(output, known)
+        has_singletons = dependencies.SINGLETON.encode() in output
+        return dependencies.with_singletons(jobs, known) if has_singletons else jobs
 
     def _selection(self, ids: Collection[str]) -> list[str]:
         """Return the options of squeue that select these jobs.
