@@ -13,7 +13,8 @@ from functools import lru_cache
 from urllib.parse import quote, unquote
 
 _TAG = re.compile(
-    r"jobdash1:([0-9a-f]+):(?:of:([\w.+~%-]+)|run:([\w.-]+):(\d+)|new):(\d+)", re.ASCII
+    r"jobdash1:([0-9a-f]+):(?:of:([\w.+~%-]+)|run:([\w.-]+):(\d+)|new):(\d+)(?::more(\d+))?",
+    re.ASCII,
 )
 
 
@@ -30,13 +31,16 @@ class Tag:
     """When the run was created, to distinguish it from a deleted run of the same name."""
     offset: int = 0
     """Added to the scheduler's own task number to give `Job.index`."""
+    continuations: int | None = None
+    """For a run with `--continue`, how often a job may go on. It is 0 for `--signal` alone."""
 
     def __str__(self) -> str:
         # An id may hold anything, such as the brackets of `123[].pbs01`.
         subject = f"of:{quote(self.replaces, safe='+')}" if self.replaces else "new"
         if self.run:
             subject = f"run:{self.run}:{self.created}"
-        return f"jobdash1:{self.token}:{subject}:{self.offset}"
+        more = "" if self.continuations is None else f":more{self.continuations}"
+        return f"jobdash1:{self.token}:{subject}:{self.offset}{more}"
 
     def run_origin(self, index: int) -> str:
         """Return the `Job.origin` of this run's task `index`: an id that survives its restarts."""
@@ -49,13 +53,14 @@ def find_tag(text: str) -> Tag | None:
     matches = _TAG.findall(text)
     if not matches:
         return None
-    token, replaces, run, created, offset = matches[-1]
+    token, replaces, run, created, offset, more = matches[-1]
     return Tag(
         token=token,
         replaces=unquote(replaces) or None,
         run=run or None,
         created=int(created or 0),
         offset=int(offset),
+        continuations=int(more) if more else None,
     )
 
 
