@@ -44,6 +44,10 @@ class UserScript:
     """Relative glob patterns for the files that the job reads."""
     logs: tuple[str, ...] = ()
     """The log paths that the script names. With none, logs go to the run's folder."""
+    dag: str | None = None
+    """A DAG file's path, from `dag_folder`. `description` is then the command that submits it."""
+    dag_folder: str = "."
+    """The folder that the DAG's relative paths start in, from the run's work folder."""
 
 
 @dataclass(frozen=True, slots=True)
