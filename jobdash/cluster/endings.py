@@ -201,7 +201,10 @@ class Waiter:
         return selection
 
     async def _doubt_about(self, selection: Selection, noticed: float = math.inf) -> Doubt | None:
-        if active_families(selection.jobs):
+        # Even a user's own hold is the end, if the job's rule for releases does not cover it.
+        if active_families(
+            [job for job in selection.jobs if job.broken or job.releases_itself is not False]
+        ):
             return Doubt.ACTIVE
         if selection.id.startswith("@"):
             [doubt] = await self._series_check.doubts(self._poller, [selection.jobs])

@@ -129,6 +129,8 @@ class Job:
     """The scheduler's ids of the jobs and arrays that it still waits for."""
     max_running: int | None = None
     """How many tasks of its array may run at once, if that is limited."""
+    releases_itself: bool | None = None
+    """For a held job under a rule that lifts holds, whether the rule will lift this one."""
     queued: bool = False
     """Whether the live queue lists it. An ended job may stay there for a while."""
 
@@ -136,6 +138,8 @@ class Job:
     started: float | None = None
     """When this attempt started. It is None until then, and never an estimate."""
     ended: float | None = None
+    stopped: float | None = None
+    """When it stopped running, if it then waited or was held until it `ended`."""
     expected_start: float | None = None
     vanished: float | None = None
     """When it was found gone from the queue with no record of its end."""
@@ -212,8 +216,10 @@ class Job:
 
     @property
     def broken(self) -> bool:
-        """Whether it has failed, or is held because something went wrong."""
-        return self.state is State.FAILED or (self.state is State.HELD and self.cause is not None)
+        """Whether it has failed, or will stay held because something went wrong."""
+        if self.state is State.HELD:
+            return self.cause is not None and not self.releases_itself
+        return self.state is State.FAILED
 
     @property
     def unsettled(self) -> bool:
@@ -235,7 +241,7 @@ class Job:
     def elapsed(self, now: float) -> float | None:
         if self.started is None:
             return None
-        end = now if self.state in (State.RUNNING, State.SUSPENDED) else self.ended
+        end = now if self.state in (State.RUNNING, State.SUSPENDED) else self.stopped or self.ended
         return None if end is None else max(0.0, end - self.started)
 
     def total_elapsed(self, now: float) -> float | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from jobdash.cluster.attempts import describe_requeues, runs_before
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.endings import never_starts
 from jobdash.cluster.limits import flag_for_more
 from jobdash.cluster.managers.probes import launch_of
 from jobdash.cluster.managers.protocol import Role
@@ -248,6 +249,8 @@ def _evidence(job: Job, now: float = 0) -> tuple[str, ...]:
     said = [job.native_state, describe_end(job), job.reason]
     if any(said):
         lines.append(f"Scheduler: {', '.join(filter(None, said))}")
+    if job.broken and job.releases_itself is False:
+        lines.append("No release rule will lift this hold.")
     if job.broken and (step := failed_step(job)):
         lines.append(step[0].upper() + step[1:])
     if job.memory_bytes:
@@ -305,13 +308,17 @@ async def _diagnose_group(
         doubts = (*doubts, f"In {visited[0].ref}, {failed_step(visited[0])}.")
         advice.insert(0, _VISITS_COUNT)
     never_ran = sum(job.count for job in jobs if job.broken) - sum(job.count for job in broken)
-    knock_on = (f"{never_ran:,} never ran because of these failures.",) if never_ran > 0 else ()
+    knock_on = [f"{never_ran:,} never ran because of these failures."] if never_ran > 0 else []
+    if blocked := [job for job in jobs if never_starts(job)]:
+        why = blocked[0].summary or blocked[0].reason
+        knock_on.append(f"{count_tasks(blocked):,} will not start without your help: {why}.")
     diagnosis = Diagnosis(
         headline=headline if headline.endswith((".", "…")) else f"{headline}.",
         evidence=(f"Tasks: {counts}", *knock_on, *doubts),
         buckets=buckets,
         advice=" ".join(list(dict.fromkeys(advice))[:3]) or None,
         remedies=_group_remedies(ref, findings),
+        starts_by_itself=False if blocked else None,
     )
     for each in examples:
         if each.own_error and each.own_error.excerpt:

@@ -121,6 +121,7 @@ def _runs(job: Job, log: Iterable[Event]) -> list[Job]:
     """Replay a job's events, and return each run that ended before the current one."""
     runs: list[Job] = []
     current = replace(job, state=State.PENDING, started=None, requeues=0, queued=False)
+    current = replace(current, stopped=None, earlier_seconds=0)
     for event in log:
         after = events.apply_event(current, event)
         if current.state is State.RUNNING and after.state is not State.RUNNING:
@@ -141,11 +142,11 @@ def _is_hold_of(run: Job, held: Job, event: Event) -> bool:
 
 def _stopped(run: Job, after: Job, event: Event) -> Job:
     """Return `run`, one execution of a job, as ended by `event`. `after` is the job afterwards."""
-    cause, summary = events.STOP_CAUSES.get(event.code), after.last_event
+    cause, summary = None, after.last_event
     if event.code == events.HELD:
         cause, summary = after.cause, after.summary
-    elif "to be retried" in (summary or ""):
-        cause = Cause.EXIT_CODE
+    elif event.code in events.REQUEUED:
+        cause, summary = events.requeue_cause(run, event)
     return replace(
         run,
         state=State.FAILED if cause else State.CANCELLED,

@@ -8,13 +8,16 @@ from datetime import UTC, datetime, timedelta, timezone
 from jobdash.model.job import Cause, Job, State
 from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import gpus, reasons
-from jobdash.schedulers.htcondor.parse import exited
+from jobdash.schedulers.htcondor.parse import exited, is_job_script
 
 SUBMITTED, STARTED, EVICTED, EXITED, REMOVED, HELD, RELEASED = 0, 1, 4, 5, 9, 12, 13
 _SHADOW_FAILED, _SUSPENDED, _RESUMED, _LOST, _TRANSFER = 7, 10, 11, 24, 40
-_REQUEUED = {EVICTED: "evicted", _SHADOW_FAILED: "its shadow failed", _LOST: "lost its machine"}
-STOP_CAUSES = {EVICTED: Cause.PREEMPTED, _SHADOW_FAILED: Cause.OTHER, _LOST: Cause.NODE_FAILURE}
-STOPS = frozenset({EXITED, REMOVED, HELD, *_REQUEUED})
+REQUEUED = {
+    EVICTED: (Cause.PREEMPTED, "evicted"),
+    _SHADOW_FAILED: (Cause.OTHER, "its shadow failed"),
+    _LOST: (Cause.NODE_FAILURE, "lost its machine"),
+}
+STOPS = frozenset({EXITED, REMOVED, HELD, *REQUEUED})
 _NOTED = {21: "error on its machine", 22: "disconnected", 23: "reconnected"}
 
 _END = b"\n...\n"
@@ -78,16 +81,16 @@ def apply_event(job: Job, event: Event) -> Job:
     if event.code == EXITED:
         return _exited(job, event)
     if event.code == REMOVED:
-        gone = replace(job, ended=event.time, queued=False, last_event=f"removed: {event.reason}")
+        # A held job's `ended` is when the hold stopped it.
+        gone = replace(job, stopped=job.ended, ended=event.time, queued=False)
+        gone = replace(gone, last_event=f"removed: {event.reason}")
         return reasons.removed(gone, event.reason)
     if event.code == HELD:
         return _held(job, event)
     if event.code == RELEASED and job.state is not State.RUNNING:
         return _waiting(job, "released", event)
-    if event.code in _REQUEUED and running:
-        retried = _CODE.search(event.body)
-        note = f"exited with code {retried[1]}; to be retried" if retried else None
-        return _waiting(job, note or _REQUEUED[event.code], event)
+    if event.code in REQUEUED and running:
+        return _waiting(job, requeue_cause(job, event)[1], event)
     if event.code == _SUSPENDED and running:
         return replace(job, state=State.SUSPENDED, native_state="Suspended", last_event="suspended")
     if event.code == _RESUMED and running:
@@ -98,13 +101,27 @@ def apply_event(job: Job, event: Event) -> Job:
     return replace(job, last_event=note) if note else job
 
 
+def requeue_cause(job: Job, event: Event) -> tuple[Cause | None, str]:
+    """Return why this event sent a running job back to the queue, and a note that says so."""
+    code, signal = _CODE.search(event.body), _SIGNAL.search(event.body)
+    if signal:
+        return Cause.SIGNAL, f"killed by signal {signal[1]}; to be retried"
+    if not code:
+        return REQUEUED[event.code]
+    if is_job_script(job.extra.get("line", ""), job.tag) and "JobMaxRetries" not in event.body:
+        return None, "continues in a new piece"
+    return Cause.EXIT_CODE if int(code[1]) else None, f"exited with code {code[1]}; to be retried"
+
+
 def _without_outcome(job: Job) -> Job:
-    return replace(job, cause=None, reason=None, summary=None, exit_code=None, signal=None)
+    job = replace(job, cause=None, reason=None, summary=None, releases_itself=None)
+    return replace(job, exit_code=None, signal=None)
 
 
 def _waiting(job: Job, note: str, event: Event) -> Job:
     if job.started and event.time > int(job.extra.get("requeues_as_of", 0)):
-        job = replace(job, requeues=job.requeues + 1)
+        total = job.total_elapsed(event.time) or 0
+        job = replace(job, requeues=job.requeues + 1, earlier_seconds=total)
     job = replace(_without_outcome(job), started=None, ended=None, nodes=None, last_event=note)
     return replace(job, state=State.PENDING, native_state="Idle")
 
@@ -133,8 +150,8 @@ def _exited(job: Job, event: Event) -> Job:
 
 def _held(job: Job, event: Event) -> Job:
     codes = _HOLD.search(event.body)
-    ended = event.time if job.started else None
-    job = replace(job, ended=ended, last_event=f"held: {event.reason}")
+    ended = (job.ended or event.time) if job.started else None
+    job = replace(job, ended=ended, releases_itself=None, last_event=f"held: {event.reason}")
     code, subcode = map(int, codes.groups()) if codes else (None, None)
     return reasons.held(job, code, subcode, event.reason)
 

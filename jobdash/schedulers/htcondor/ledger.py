@@ -7,16 +7,15 @@ from functools import partial
 from jobdash.model.resources import Allowance, Charge
 from jobdash.schedulers.htcondor.ads import GPU_ATTRIBUTES, Ad, parse_ads
 from jobdash.schedulers.htcondor.commands import HTCondorCommands
-from jobdash.schedulers.htcondor.parse import ATTRIBUTES, job_from_ad
+from jobdash.schedulers.htcondor.parse import ATTRIBUTES, is_job_script, job_from_ad
 from jobdash.schedulers.htcondor.queue import HTCondorQueue
 from jobdash.schedulers.parts import Ledger
 
 _ATTRIBUTES = (
-    *(*ATTRIBUTES, *GPU_ATTRIBUTES, "CpusProvisioned", "JobStartDate", "RemoteWallClockTime"),
-    *("RemoteUserCpu", "RemoteSysCpu"),
+    *(*ATTRIBUTES, *GPU_ATTRIBUTES, "CpusProvisioned", "JobStartDate", "OnExitRemove"),
+    *("RemoteUserCpu", "RemoteSysCpu", "JobMaxRetries"),
 )
 _UNIVERSES_ON_SUBMIT_HOST = (7, 12)
-_LEAST_LOST_SECONDS = 5
 
 
 class HTCondorLedger(Ledger):
@@ -43,7 +42,8 @@ class HTCondorLedger(Ledger):
 def _charges(ad: Ad, *, queued: bool) -> Iterator[Charge]:
     """Yield the time that a job used: one charge for its last run, one for all earlier runs.
 
-    The earlier runs count as one failed run, as HTCondor does not keep their dates.
+    The earlier runs count as one run, as HTCondor does not keep their dates. It counts as failed,
+    unless they were pieces of a job that continues.
     """
     if ad.get("JobUniverse") in _UNIVERSES_ON_SUBMIT_HOST:
         return
@@ -52,20 +52,26 @@ def _charges(ad: Ad, *, queued: bool) -> Iterator[Charge]:
     charge = partial(
         Charge, name=job.name, account=job.account or "", cpus=cpus, gpus=gpus, final=not queued
     )
-    lost = ad.real("RemoteWallClockTime") or 0
     if job.started:
-        seconds = job.ended - job.started if job.ended else 0
+        ended = job.stopped or job.ended
+        seconds = ended - job.started if ended else 0
         worked, load = ad.cpu_seconds, ad.gpu_load
-        lost -= seconds
         yield charge(
             started=job.started,
-            ended=job.ended,
+            ended=ended,
             failed=job.broken,
             cpu_use=worked / (cpus * seconds) if worked is not None and seconds else None,
             gpu_use=load / 100 / gpus if load is not None and gpus and seconds else None,
         )
-    if lost > _LEAST_LOST_SECONDS and (first := ad.number("JobStartDate")):
-        yield charge(started=first, ended=first + lost, failed=True, repeat=bool(job.started))
+    if job.earlier_seconds and (first := ad.number("JobStartDate")):
+        requeues_itself = isinstance(ad.get("OnExitRemove"), str) and "JobMaxRetries" not in ad
+        continues = requeues_itself and is_job_script(ad.text("Cmd"), job.tag)
+        yield charge(
+            started=first,
+            ended=first + job.earlier_seconds,
+            failed=job.broken or not continues,
+            repeat=bool(job.started),
+        )
 
 
 def _parse_priorities(output: str, user: str) -> list[Allowance]:

@@ -14,7 +14,7 @@ from jobdash.model.job import LONGEST_LABEL, Cause, Job, State
 from jobdash.model.tag import Tag, find_tag, lineage
 from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import gpus, reasons
-from jobdash.schedulers.htcondor.ads import MEMORY_ATTRIBUTES, Ad, split
+from jobdash.schedulers.htcondor.ads import MEMORY_ATTRIBUTES, Ad, expression, split
 
 # jobdash sets the first two: HTCondor's own limit, and CERN's. Release 23.9 enforces the third
 # only on jobs that transfer files.
@@ -30,6 +30,8 @@ ATTRIBUTES = (
     *("ExitCode", "ExitBySignal", "ExitSignal", "OutputDestination", *gpus.ATTRIBUTES),
     *("NumJobStarts", "NumShadowStarts", "NumJobReconnects", "LastJobStatus"),
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RemoveReason", "TerminationPending"),
+    *("RemoteWallClockTime", "LastRemoteWallClockTime", "ShadowBday", "PeriodicRelease"),
+    *("JobMaterializeLimit", "JobMaterializeMaxIdle"),
     *("JobMaterializeNextProcId", "JobMaterializePaused", "JobMaterializePauseReason"),
     *("DAGManJobId", "DAGNodeName", "DAGManNodesLog", "DAG_NodesTotal", "DAG_AdUpdateTime"),
     *("JobdashTag", "JobdashIndex", "JobdashIndices", *TIME_LIMITS, *_UNSUBMITTED),
@@ -59,12 +61,17 @@ def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
     tag = find_tag(ad.text("JobdashTag"))
     origin, group, index = _lineage(ad, batch, tag)
     manages = _is_dagman(ad)
-    started = None if state is State.PENDING else ad.number("JobCurrentStartDate")
-    requeues = _requeues(ad, state)
+    # A job that is held or removed while it waits again has not begun its new attempt.
+    waits = state is State.PENDING or (
+        status in (_HELD, _REMOVED) and ad.get("LastJobStatus") == _IDLE
+    )
+    started = None if waits else ad.number("JobCurrentStartDate")
+    requeues = _requeues(ad, waits=waits)
+    procs, limit = ad.number("TotalSubmitProcs") or 1, ad.number("JobMaterializeLimit")
     host = ad.text("RemoteHost") or ad.text("LastRemoteHost")
     event_log = _path(ad, "UserLog")
     # A run's job.sh takes only a task's number. A user's submit file runs its own program instead.
-    ours = manages or (tag and tag.run and ad.text("Cmd").endswith(f"/runs/{tag.run}/job.sh"))
+    ours = manages or is_job_script(ad.text("Cmd"), tag)
     arguments = None if ours else _arguments(ad)
     peak, counts_cache = ad.peak_memory if started else (None, False)
     job = Job(
@@ -79,10 +86,14 @@ def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
         group=group,
         index=index,
         tag=tag,
+        # A run does not know how many jobs a user's submit file queues.
+        is_whole_run=False if tag and tag.run and index == 0 and procs > 1 else None,
         arguments=arguments,
         label=arguments[:LONGEST_LABEL] if arguments and group else None,
         summary="its shared input is being staged" if word == "Staging" else None,
         requeues=requeues,
+        earlier_seconds=_earlier_seconds(ad, bool(started)) if requeues else 0,
+        max_running=limit if limit and limit < procs else None,
         queued=queued,
         submitted=ad.number("QDate"),
         started=started,
@@ -116,6 +127,11 @@ def exited(job: Job, code: int | None, signal: int | None) -> Job:
     return replace(
         job, state=state, native_state="Completed", cause=cause, exit_code=code, signal=signal
     )
+
+
+def is_job_script(program: str, tag: Tag | None) -> bool:
+    """Tell whether a job's program is the script that jobdash wrote for its run."""
+    return bool(tag and tag.run and program.endswith(f"/runs/{tag.run}/job.sh"))
 
 
 def submit_file_paths(ad: Ad) -> list[str]:
@@ -156,6 +172,8 @@ def _stopped(job: Job, ad: Ad, status: int) -> Job:
     by_signal = ad.get("ExitBySignal") is True
     code = None if by_signal else ad.number("ExitCode")
     signal = ad.number("ExitSignal") if by_signal else None
+    if status == _REMOVED and ad.get("LastJobStatus") in (_HELD, _EXITED, _REMOVED):
+        job = replace(job, stopped=_end_of_last_run(job, ad, ended))
     # A failed DAG removes its nodes, and can catch one between its exit and leaving the queue.
     if status == _EXITED or (status == _REMOVED and ad.get("TerminationPending") is True):
         return exited(replace(job, ended=ended), code, signal)
@@ -167,15 +185,38 @@ def _stopped(job: Job, ad: Ad, status: int) -> Job:
     return reasons.held(job, *hold)
 
 
-def _requeues(ad: Ad, state: State) -> int:
+def _end_of_last_run(job: Job, ad: Ad, removed: int | None) -> float | None:
+    """Return when a job stopped running, if that was before it was `removed`."""
+    seconds = _last_run_seconds(ad)
+    if not job.started or not removed or seconds is None or "ShadowBday" in ad:
+        return None
+    return job.started + seconds if job.started + seconds < removed else None
+
+
+def _last_run_seconds(ad: Ad) -> float | None:
+    """Return the length of the last run that has ended. Older releases keep only the sum of all."""
+    seconds = ad.real("LastRemoteWallClockTime")
+    return ad.real("RemoteWallClockTime") if seconds is None else seconds
+
+
+def _earlier_seconds(ad: Ad, has_started: bool) -> float:
+    """Return how long the job ran before this attempt."""
+    total = ad.real("RemoteWallClockTime") or 0
+    # A run is added to the total once its shadow has gone.
+    is_running = ad.get("JobStatus") in _STATES or "ShadowBday" in ad
+    if is_running or not has_started:
+        return total
+    return max(0, total - (_last_run_seconds(ad) or 0))
+
+
+def _requeues(ad: Ad, *, waits: bool) -> int:
     """Count how often the job went back to the queue.
 
     NumJobStarts lags by minutes. NumShadowStarts does not, but it also counts reconnections.
     """
     shadows = (ad.number("NumShadowStarts") or 0) - (ad.number("NumJobReconnects") or 0)
     runs = max(shadows, ad.number("NumJobStarts") or 0, 0)
-    stopped_idle = ad.get("JobStatus") in (_HELD, _REMOVED) and ad.get("LastJobStatus") == _IDLE
-    return runs if state is State.PENDING or stopped_idle else max(runs - 1, 0)
+    return runs if waits else max(runs - 1, 0)
 
 
 def _lineage(ad: Ad, batch: str, tag: Tag | None) -> tuple[str, str | None, int | None]:
@@ -234,9 +275,11 @@ def _extra(ad: Ad, manages: bool, requeues: int) -> dict[str, str]:
         "spooled": "yes" if "SUBMIT_Iwd" in ad else "",
         "destination": ad.text("OutputDestination"),
     }
-    if requeues:
-        # So that the events behind this count are not counted again.
+    if requeues or (ad.get("JobStatus") == _HELD and "JobCurrentStartDate" in ad):
+        # So that the events behind this count, or this hold, do not count as a new requeue.
         extra["requeues_as_of"] = str(ad.number("EnteredCurrentStatus") or 0)
+    if rule := ad.get("PeriodicRelease"):
+        extra["release"] = expression(str(rule)) or str(rule)
     if ad.number("DAGManJobId"):
         extra["parent_log"] = _path(ad, "DAGManNodesLog") or ""
         extra["parent"] = str(ad.number("DAGManJobId"))
@@ -246,6 +289,7 @@ def _extra(ad: Ad, manages: bool, requeues: int) -> dict[str, str]:
         extra["nodes_counted_at"] = str(ad.number("DAG_AdUpdateTime") or 0)
     if (made := ad.number("JobMaterializeNextProcId")) is not None:
         extra["procs_made"] = str(made)
+        extra["max_idle"] = str(ad.number("JobMaterializeMaxIdle") or "")
         extra["indices"] = ad.text("JobdashIndices")
         paused = ad.number("JobMaterializePaused") == 1
         extra["paused"] = (ad.text("JobMaterializePauseReason") or "paused") if paused else "no"

@@ -21,7 +21,8 @@ from jobdash.schedulers.htcondor.commands import (
 )
 from jobdash.schedulers.htcondor.parse import ATTRIBUTES, job_from_ad
 from jobdash.schedulers.htcondor.ranges import Dags, manages_dag
-from jobdash.schedulers.htcondor.watcher import Watcher
+from jobdash.schedulers.htcondor.releases import Releases
+from jobdash.schedulers.htcondor.watcher import Watcher, is_same_status
 from jobdash.schedulers.parts import News, Queue
 from jobdash.schedulers.queue_cache import QueueCache
 
@@ -35,6 +36,7 @@ class HTCondorQueue(Queue):
     def __init__(self, cluster: str, commands: HTCondorCommands, config: ClusterConfig) -> None:
         self._dags = Dags()
         self._watcher = Watcher(commands.shell, self._dags)
+        self._releases = Releases(commands)
         self._cluster = cluster
         self._shell = commands.shell
         self._commands = commands
@@ -57,16 +59,19 @@ class HTCondorQueue(Queue):
         asked_at = self._shell.now()
         output = await self._commands.queue(await self.owned(), ATTRIBUTES)
         jobs, managers, factories = await asyncio.to_thread(self._read_queue, output, known)
+        jobs = await self._releases.foresee(jobs, is_whole_queue=True)
         # A paused factory may have no job in the queue.
         factories |= await self._ask_factories(self._factories - factories.keys())
-        computed = _factory_ranges(factories)
+        computed = ranges.with_blocked(_factory_ranges(factories), jobs)
         self._factories = {rest.batch for rest in computed}
         if uncounted := [job for job in managers if job.family not in self._dags_counted]:
             await self._ended_nodes(uncounted)
         self._dags_counted = {job.family for job in managers}
         computed += [record for job in managers for record in self._dags.records(job, jobs)]
         self._computed = {job.id: job.or_equal_in(self._computed) for job in computed}
-        return self._watcher.overlay([*jobs, *self._computed.values()], asked_at)
+        jobs += self._computed.values()
+        logged = await self._without_doubtful_causes(self._watcher.stopped_since(jobs, asked_at))
+        return [logged.get(job.id, job) for job in jobs] if logged else jobs
 
     async def history(self, since: float) -> list[Job]:
         wanted = f"{await self.owned()} && EnteredCurrentStatus >= {int(since)}"
@@ -108,7 +113,10 @@ class HTCondorQueue(Queue):
         return Invocation(job.extra.get("line", ""), job.arguments or "")
 
     async def watch(self, jobs: Sequence[Job]) -> News:
-        return await self._watcher.watch(jobs)
+        news = await self._watcher.watch(jobs)
+        if not news.jobs:
+            return news
+        return await self._with_consequences(news, {job.id: job for job in jobs})
 
     async def earlier_runs(self, jobs: Sequence[Job]) -> list[Job]:
         return await event_logs.earlier_runs(self._shell, jobs)
@@ -149,6 +157,21 @@ class HTCondorQueue(Queue):
         """Return the job's whole ad, or an empty one if HTCondor has forgotten the job."""
         return (await self.ads([job])).get(job.id, Ad())
 
+    async def _with_consequences(self, news: News, before: dict[str, Job]) -> News:
+        """Put off the verdict on new holds, and say which factories the holds block."""
+        new = [job for job in news.jobs if not is_same_status(before.get(job.id), job)]
+        changed = {job.id: job for job in news.jobs} | await self._without_doubtful_causes(new)
+        in_doubt = any(changed[job.id] is not job for job in new)
+        now = before | changed
+        rests = [job for job in now.values() if job.spans and "procs_made" in job.extra]
+        changed |= {j.id: j for j in ranges.with_blocked(rests, now.values()) if j != now[j.id]}
+        return News(list(changed.values()), news.worth_a_poll or in_doubt)
+
+    async def _without_doubtful_causes(self, logged: Sequence[Job]) -> dict[str, Job]:
+        """Return by id the jobs that events changed. A hold in doubt is no failure until a poll."""
+        doubtful = await self._releases.in_doubt(logged)
+        return {job.id: job for job in (*logged, *(replace(j, cause=None) for j in doubtful))}
+
     async def _lookup_few(self, named: Sequence[re.Match[str]]) -> dict[str, Job]:
         """Look up a few single jobs directly, without reading their whole clusters."""
         if not 0 < len(named) <= _FEW_IDS or not all((match[2] or "").isdigit() for match in named):
@@ -169,7 +192,7 @@ class HTCondorQueue(Queue):
         sizes |= {batch: ranges.procs_made(job) for batch, job in live.items()}
         incomplete = [batch for batch in clusters if present[batch] != sizes.get(batch)]
         if not incomplete:
-            return jobs + _factory_ranges(live)
+            return jobs + ranges.with_blocked(_factory_ranges(live), jobs)
         ended = await self._read(await self._commands.history_of(incomplete, ATTRIBUTES))
         stopped = {b: job for b, job in _unfinished_factories(ended).items() if b not in live}
         # A factory's first job appears a moment after its submission.
@@ -177,7 +200,7 @@ class HTCondorQueue(Queue):
         live |= await self._ask_factories(stopped.keys() | unknown)
         made = ranges.furthest_of_factories([*live.values(), *ended])
         rests = _factory_ranges({batch: made[batch] for batch in live})
-        return jobs + ended + rests + _never_made(stopped, live)
+        return jobs + ended + ranges.with_blocked(rests, jobs) + _never_made(stopped, live)
 
     async def _ended_nodes(self, managers: Sequence[Job]) -> list[Job]:
         """Read from the history the ended nodes of these DAGMan jobs' DAGs."""
@@ -196,7 +219,8 @@ class HTCondorQueue(Queue):
         return ranges.furthest_of_factories(await self._read(output, queued=True))
 
     async def _queued(self, constraint: str) -> list[Job]:
-        return await self._read(await self._commands.queue(constraint, ATTRIBUTES), queued=True)
+        output = await self._commands.queue(constraint, ATTRIBUTES)
+        return await self._releases.foresee(await self._read(output, queued=True))
 
     async def _read(self, output: bytes, *, queued: bool = False) -> list[Job]:
         jobs = (self._job(text, queued=queued) for text in split_ads(output))

@@ -5,6 +5,7 @@ the rest, stands for all the jobs still to come. Its id is `CLUSTER.rest`.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -18,10 +19,12 @@ from jobdash.model.text import plural
 from jobdash.schedulers.htcondor.parse import dag_file, node_origin, proc_lineage
 
 REST = "rest"
+_IN_TURN = "made as earlier jobs end"
 _SPAN = re.compile(r"(\d+)(?:-(\d+))?")
+_OWN_EXTRA = ("polled", "requeues_as_of")
 _SHARED_IN_CLUSTER = (
     *("tag", "cpus", "gpus", "memory_bytes", "time_limit_seconds"),
-    *("account", "workdir", "event_log"),
+    *("account", "workdir", "event_log", "max_running"),
 )
 
 
@@ -45,7 +48,7 @@ def _waiting_beside(other: Job, id: str) -> Job:
 def waiting_like(like: Job, id: str) -> Job:
     """Return a pending job with this id. Fields common to a whole cluster come from `like`."""
     shared = {name: getattr(like, name) for name in _SHARED_IN_CLUSTER}
-    extra = {name: value for name, value in like.extra.items() if name != "polled"}
+    extra = {name: value for name, value in like.extra.items() if name not in _OWN_EXTRA}
     return changed(_waiting_beside(like, id), extra=extra, **shared)
 
 
@@ -74,11 +77,39 @@ def factory_rest(like: Job, made: int) -> Job | None:
         state=State.PENDING if paused == "no" else State.HELD,
         native_state="Unmaterialized",
         reason=None if paused == "no" else paused,
-        summary="made as earlier jobs end" if paused == "no" else "held with its cluster",
+        summary=_IN_TURN if paused == "no" else "held with its cluster",
         spans=spans,
         count=sum(map(len, spans)),
         extra={**like.extra, "procs_made": str(made)},
     )
+
+
+def with_blocked(rests: Sequence[Job], jobs: Iterable[Job]) -> list[Job]:
+    """Return the factories' placeholders, with a cause if held `jobs` keep them from being made.
+
+    A held job counts towards both `max_materialize` and `max_idle`.
+    """
+    if not rests:
+        return []
+    held = Counter(
+        job.batch
+        for job in jobs
+        if job.state is State.HELD
+        and not job.spans
+        and (job.broken or job.releases_itself is False)
+    )
+    return [_blocked(rest, held[rest.batch]) for rest in rests]
+
+
+def _blocked(rest: Job, held: int) -> Job:
+    if rest.state is not State.PENDING:
+        return rest
+    limits = {"max_materialize": rest.max_running, "max_idle": int(rest.extra.get("max_idle", 0))}
+    for name, limit in limits.items():
+        if limit and held >= limit:
+            summary = f"blocked by {plural(held, 'held job')} ({name} = {limit})"
+            return replace(rest, cause=Cause.DEPENDENCY, summary=summary)
+    return replace(rest, cause=None, summary=_IN_TURN)
 
 
 def factory_job(rest: Job, proc: int) -> Job | None:
@@ -101,7 +132,7 @@ def part_of(rest: Job, spans: Spans) -> Job:
         indices = enumerate(chain.from_iterable(_all_indices(rest)))
         proc = next((proc for proc, index in indices if index == spans[0].start), None)
         if proc is not None and (job := factory_job(rest, proc)):
-            shared = ("state", "native_state", "reason", "summary", "queued", "ended")
+            shared = ("state", "native_state", "cause", "reason", "summary", "queued", "ended")
             return replace(job, **{name: getattr(rest, name) for name in shared})
     return replace(rest, spans=spans, count=count)
 

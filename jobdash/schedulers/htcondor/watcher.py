@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from jobdash.model.job import Cause, Job, State
 from jobdash.schedulers.htcondor import events, ranges
@@ -14,6 +15,7 @@ from jobdash.transport.shell import Shell
 
 # The shadow logs a job's end a moment before it tells the schedd.
 _LAG_SECONDS = 30
+_status = attrgetter("state", "reason", "requeues")
 
 
 class Watcher:
@@ -28,16 +30,15 @@ class Watcher:
         self._stops: dict[str, Event] = {}
         """By job id, the recent log event that stopped the job. condor_q may not show it yet."""
 
-    def overlay(self, queue: list[Job], asked_at: float) -> list[Job]:
-        """Return the polled jobs, correcting any listed as running whose log shows it stopped."""
+    def stopped_since(self, queue: list[Job], asked_at: float) -> list[Job]:
+        """Return new records for the polled jobs that are listed as running, but have stopped."""
         self._polled_at = asked_at
         stops = {id: e for id, e in self._stops.items() if e.time > asked_at - _LAG_SECONDS}
         self._stops = stops
         return [
             events.apply_event(job, stops[job.id])
-            if job.id in stops and job.state is State.RUNNING and not manages_dag(job)
-            else job
             for job in queue
+            if job.id in stops and job.state is State.RUNNING and not manages_dag(job)
         ]
 
     async def watch(self, jobs: Sequence[Job]) -> News:
@@ -81,7 +82,7 @@ class Watcher:
         changed = {}
         for id, job in updated.items():
             old = before.get(id)
-            if old and _status(old) == _status(job):
+            if old and is_same_status(old, job):
                 # The poll's record knows more.
                 peak = (job if old.state is State.RUNNING else old).peak_memory_bytes
                 job = replace(
@@ -125,8 +126,9 @@ class Watcher:
         return records
 
 
-def _status(job: Job) -> tuple[State, str | None, int]:
-    return job.state, job.reason, job.requeues
+def is_same_status(old: Job | None, new: Job) -> bool:
+    """Tell whether the events have only led the job back to where it was known to be."""
+    return old is not None and _status(old) == _status(new)
 
 
 def _factory_rests(before: dict[str, Job], changed: dict[str, Job]) -> dict[str, Job]:

@@ -133,4 +133,4 @@ async def test_a_poll_does_not_revive_a_job_that_the_log_has_ended(shell, tmp_pa
     )
     (news,) = (await watcher.watch([running])).jobs
     assert news.state is State.FAILED
-    assert watcher.overlay([running], news.ended)[0].exit_code == 3
+    assert watcher.stopped_since([running], news.ended)[0].exit_code == 3
