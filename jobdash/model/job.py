@@ -123,7 +123,7 @@ class Job:
     last_event: str | None = None
     requeues: int = 0
     """How often it went back to the queue under this id: requeued, preempted or evicted."""
-    earlier_seconds: float = 0
+    earlier_seconds: float | None = None
     """How long it ran under this id before this attempt, as far as that is known."""
     after: tuple[str, ...] = ()
     """The scheduler's ids of the jobs and arrays that it still waits for."""
@@ -211,6 +211,16 @@ class Job:
         return self.tag.run if self.tag else None
 
     @property
+    def continuations(self) -> int:
+        """How often it may go on past its time limit, by `--continue`."""
+        return (self.tag and self.tag.continuations) or 0
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether it has `--continue`, and is past its first piece."""
+        return bool(self.continuations and self.requeues)
+
+    @property
     def active(self) -> bool:
         return self.state in ACTIVE
 
@@ -249,7 +259,7 @@ class Job:
         current = self.elapsed(now)
         if current is None:
             return self.earlier_seconds or None
-        return self.earlier_seconds + current
+        return (self.earlier_seconds or 0) + current
 
     @property
     def attempt(self) -> Attempt:
@@ -301,6 +311,7 @@ _LASTING = (
     "label",
     "notes",
     "last_event",
+    "earlier_seconds",
     "cpus",
     "gpus",
     "gpu_model",
