@@ -76,7 +76,7 @@ def build_report(selection: Selection, usage: Mapping[str, Usage], now: float) -
         (use.cpu_seconds, (use.elapsed_seconds or 0) * (job.cpus or 0)) for job, use in ran
     )
     # The scheduler's own sum also covers a job with no record of each run.
-    before = sum(job.earlier_seconds for job in selection.jobs) or _total(
+    before = _total(job.earlier_seconds for job in selection.jobs) or _total(
         run.elapsed(now) for run in runs_before(selection)
     )
     counted = (job for job in selection.jobs if job.count and (job.broken or job.started))

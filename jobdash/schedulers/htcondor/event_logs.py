@@ -121,7 +121,7 @@ def _runs(job: Job, log: Iterable[Event]) -> list[Job]:
     """Replay a job's events, and return each run that ended before the current one."""
     runs: list[Job] = []
     current = replace(job, state=State.PENDING, started=None, requeues=0, queued=False)
-    current = replace(current, stopped=None, earlier_seconds=0)
+    current = replace(current, stopped=None, earlier_seconds=None)
     for event in log:
         after = events.apply_event(current, event)
         if current.state is State.RUNNING and after.state is not State.RUNNING:

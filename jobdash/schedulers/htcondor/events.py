@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from jobdash.model.job import Cause, Job, State
 from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import gpus, reasons
-from jobdash.schedulers.htcondor.parse import exited, is_job_script
+from jobdash.schedulers.htcondor.parse import exited
 
 SUBMITTED, STARTED, EVICTED, EXITED, REMOVED, HELD, RELEASED = 0, 1, 4, 5, 9, 12, 13
 _SHADOW_FAILED, _SUSPENDED, _RESUMED, _LOST, _TRANSFER = 7, 10, 11, 24, 40
@@ -108,7 +108,7 @@ def requeue_cause(job: Job, event: Event) -> tuple[Cause | None, str]:
         return Cause.SIGNAL, f"killed by signal {signal[1]}; to be retried"
     if not code:
         return REQUEUED[event.code]
-    if is_job_script(job.extra.get("line", ""), job.tag) and "JobMaxRetries" not in event.body:
+    if job.continuations:
         return None, "continues in a new piece"
     return Cause.EXIT_CODE if int(code[1]) else None, f"exited with code {code[1]}; to be retried"
 
@@ -120,7 +120,7 @@ def _without_outcome(job: Job) -> Job:
 
 def _waiting(job: Job, note: str, event: Event) -> Job:
     if job.started and event.time > int(job.extra.get("requeues_as_of", 0)):
-        total = job.total_elapsed(event.time) or 0
+        total = job.total_elapsed(event.time)
         job = replace(job, requeues=job.requeues + 1, earlier_seconds=total)
     job = replace(_without_outcome(job), started=None, ended=None, nodes=None, last_event=note)
     return replace(job, state=State.PENDING, native_state="Idle")

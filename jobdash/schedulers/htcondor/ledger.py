@@ -7,13 +7,13 @@ from functools import partial
 from jobdash.model.resources import Allowance, Charge
 from jobdash.schedulers.htcondor.ads import GPU_ATTRIBUTES, Ad, parse_ads
 from jobdash.schedulers.htcondor.commands import HTCondorCommands
-from jobdash.schedulers.htcondor.parse import ATTRIBUTES, is_job_script, job_from_ad
+from jobdash.schedulers.htcondor.parse import ATTRIBUTES, job_from_ad
 from jobdash.schedulers.htcondor.queue import HTCondorQueue
 from jobdash.schedulers.parts import Ledger
 
 _ATTRIBUTES = (
-    *(*ATTRIBUTES, *GPU_ATTRIBUTES, "CpusProvisioned", "JobStartDate", "OnExitRemove"),
-    *("RemoteUserCpu", "RemoteSysCpu", "JobMaxRetries"),
+    *(*ATTRIBUTES, *GPU_ATTRIBUTES, "CpusProvisioned", "JobStartDate"),
+    *("RemoteUserCpu", "RemoteSysCpu"),
 )
 _UNIVERSES_ON_SUBMIT_HOST = (7, 12)
 
@@ -64,12 +64,10 @@ def _charges(ad: Ad, *, queued: bool) -> Iterator[Charge]:
             gpu_use=load / 100 / gpus if load is not None and gpus and seconds else None,
         )
     if job.earlier_seconds and (first := ad.number("JobStartDate")):
-        requeues_itself = isinstance(ad.get("OnExitRemove"), str) and "JobMaxRetries" not in ad
-        continues = requeues_itself and is_job_script(ad.text("Cmd"), job.tag)
         yield charge(
             started=first,
             ended=first + job.earlier_seconds,
-            failed=job.broken or not continues,
+            failed=job.broken or not job.continuations,
             repeat=bool(job.started),
         )
 

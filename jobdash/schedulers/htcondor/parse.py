@@ -71,7 +71,7 @@ def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
     host = ad.text("RemoteHost") or ad.text("LastRemoteHost")
     event_log = _path(ad, "UserLog")
     # A run's job.sh takes only a task's number. A user's submit file runs its own program instead.
-    ours = manages or is_job_script(ad.text("Cmd"), tag)
+    ours = manages or (tag and tag.run and ad.text("Cmd").endswith(f"/runs/{tag.run}/job.sh"))
     arguments = None if ours else _arguments(ad)
     peak, counts_cache = ad.peak_memory if started else (None, False)
     job = Job(
@@ -92,7 +92,7 @@ def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
         label=arguments[:LONGEST_LABEL] if arguments and group else None,
         summary="its shared input is being staged" if word == "Staging" else None,
         requeues=requeues,
-        earlier_seconds=_earlier_seconds(ad, bool(started)) if requeues else 0,
+        earlier_seconds=_earlier_seconds(ad, bool(started)) if requeues else None,
         max_running=limit if limit and limit < procs else None,
         queued=queued,
         submitted=ad.number("QDate"),
@@ -127,11 +127,6 @@ def exited(job: Job, code: int | None, signal: int | None) -> Job:
     return replace(
         job, state=state, native_state="Completed", cause=cause, exit_code=code, signal=signal
     )
-
-
-def is_job_script(program: str, tag: Tag | None) -> bool:
-    """Tell whether a job's program is the script that jobdash wrote for its run."""
-    return bool(tag and tag.run and program.endswith(f"/runs/{tag.run}/job.sh"))
 
 
 def submit_file_paths(ad: Ad) -> list[str]:

@@ -160,7 +160,7 @@ async def test_pieces_add_up_and_the_last_one_times_out(account, pool):
     assert (last.cause, last.requeues) == (Cause.TIMEOUT, 1)
     assert last.earlier_seconds >= 1
     tag = find_tag("jobdash1:f71dfe9dafeb:run:train:1798921110:0")
-    ours = replace(job, tag=tag, extra={"line": "/runs/train/job.sh"})
+    ours = replace(job, tag=replace(tag, continuations=1))
     [requeue] = [event for event in events if event.code == 4]
     assert requeue_cause(ours, requeue) == (None, "continues in a new piece")
 
