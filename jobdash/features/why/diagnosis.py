@@ -310,8 +310,8 @@ async def _diagnose_group(
     never_ran = sum(job.count for job in jobs if job.broken) - sum(job.count for job in broken)
     knock_on = [f"{never_ran:,} never ran because of these failures."] if never_ran > 0 else []
     if blocked := [job for job in jobs if never_starts(job)]:
-        why = blocked[0].summary or blocked[0].reason
-        knock_on.append(f"{count_tasks(blocked):,} will not start without your help: {why}.")
+        note = blocked[0].summary or blocked[0].reason
+        knock_on.append(f"{count_tasks(blocked):,} will not start without your help: {note}.")
     diagnosis = Diagnosis(
         headline=headline if headline.endswith((".", "…")) else f"{headline}.",
         evidence=(f"Tasks: {counts}", *knock_on, *doubts),

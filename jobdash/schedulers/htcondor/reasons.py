@@ -100,7 +100,7 @@ def removed(job: Job, reason: str) -> Job:
 
 
 def explain_hold(job: Job, code: int | None, disk_kib: int = 0) -> Explanation:
-    evidence = (f"HTCondor says: {job.reason}",) if job.reason else ()
+    evidence: tuple[str, ...] = (f"HTCondor says: {job.reason}",) if job.reason else ()
     if rule := job.extra.get("release"):
         evidence += (f"Its periodic_release: {rule}",)
     if job.releases_itself:

@@ -60,11 +60,11 @@ class Releases:
     async def in_doubt(self, jobs: Iterable[Job]) -> list[Job]:
         """Return those that were logged as held, and whose ads may tell another story.
 
-        A rule may lift the hold, or a crash may be why the output was not sent.
+        A rule may lift the hold, or a crash may be behind it.
         """
         broken = [job for job in jobs if job.state is State.HELD and job.broken]
-        unsent = [job for job in broken if job.cause is Cause.TRANSFER]
-        return [*unsent, *await self._under_a_rule(broken)]
+        vague = [job for job in broken if job.cause in (Cause.TRANSFER, Cause.OTHER)]
+        return [*vague, *await self._under_a_rule(broken)]
 
     async def _under_a_rule(self, jobs: Iterable[Job]) -> list[Job]:
         """Return the held jobs that have a rule of their own, or that the pool's rules may free."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from jobdash.model.job import Cause, Job, State
+from jobdash.model.job import Job, State
 from jobdash.schedulers.htcondor import events, ranges
 from jobdash.schedulers.htcondor.event_logs import EventLogs, NewEvents
 from jobdash.schedulers.htcondor.events import Event
@@ -88,8 +88,6 @@ class Watcher:
                 job = replace(
                     old, last_event=job.last_event, peak_memory_bytes=peak, gpu_model=job.gpu_model
                 )
-            else:
-                poll |= job.state is State.HELD and job.cause in (Cause.TRANSFER, Cause.OTHER)
             if job != old:
                 changed[id] = job
         changed |= _factory_rests(before, changed)
