@@ -22,6 +22,7 @@ test: $(VENV)/.dev testbed
 	$(BIN)/pytest -m "disruptive and not vm"
 
 test-long: $(VENV)/.dev testbed
+	PYTHON=$(BIN)/python tests/cluster/install-tools --long
 	REQUIRE_TESTBED=1 $(BIN)/pytest -n $(WORKERS) --maxschedchunk 1 -m long
 
 test-restarts: $(VENV)/.dev testbed
