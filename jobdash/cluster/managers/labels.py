@@ -1,6 +1,7 @@
-"""Labels a job by the arguments in which it differs from similar jobs, its siblings."""
+"""Labels a job by the arguments or folder in which it differs from similar jobs, its siblings."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 
 from jobdash.model.job import LONGEST_LABEL, Invocation
 from jobdash.model.text import is_secret_name
@@ -50,3 +51,14 @@ def label_from(terms: Iterable[str], shared: Shared) -> str | None:
     if shared and "".join(own).count("'") % 2:  # The other quote went with a shared term.
         own = [term.strip("'") for term in own]
     return " ".join(own)[:LONGEST_LABEL] or None
+
+
+def own_parts(paths: Collection[tuple[str, ...]], separator: str) -> dict[tuple[str, ...], str]:
+    """Return each of these distinct paths as text, without the start and end that all share."""
+    start = _shared_length(paths)
+    end = -_shared_length(path[start:][::-1] for path in paths) or None
+    return {path: separator.join(path[start:end]) for path in paths}
+
+
+def _shared_length(paths: Iterable[Sequence[str]]) -> int:
+    return sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))

@@ -7,26 +7,93 @@ probe() (
   "$@"
 ) 2>/dev/null
 
-# nextflow_task FOLDER: if the task's folder exists, print a word and its script's header.
-nextflow_task() {
-  [ -d "$1" ] || return
-  echo there
-  head -c 2048 "$1/.command.run"
+# first_line FILE: print the start of the file's first line.
+first_line() {
+  read -r line <"$1"
+  printf %.80s "$line"
 }
 
-# nextflow_array_task FOLDER NUMBER: print the folder and header of the array's NUMBERth task.
-nextflow_array_task() {
-  task=$(head -c 1048576 "$1/.command.run" |
-    sed -n '/^### *work-dirs:/,$s/^### *- *//p' | sed -n "$2p")
+# is_recent FILE: succeed if the file was written in the last half hour.
+is_recent() {
+  [ -n "$(find "$1" -mmin -30)" ]
+}
+
+# find_log TEXT LOG...: set $log to the first of these logs that has the text, or fail.
+find_log() {
+  text=$1
+  shift
+  for log; do
+    head -c 268435456 "$log" | grep -qF -e "$text" && return
+  done
+  return 1
+}
+
+# cromwell_launch LOG SCRIPT: print whether the workflow that wrote a call's script is running.
+# Cromwell deletes a workflow's log at its end, which makes the folder newer than the script.
+# A log that it is set to keep marks only a success.
+cromwell_launch() {
+  # shellcheck disable=SC3013 # dash, bash and BusyBox all have -nt.
+  if [ ! -f "$1" ]; then
+    [ -f "$2" ] && [ "${1%/*}" -nt "$2" ] && echo ended
+  elif tail -c 1048576 "$1" | grep -q ' - WorkflowExecutionActor-.* complete. Final Outputs'; then
+    echo ended
+  else
+    echo running
+  fi
+}
+
+# parsl_launch LOG WORKER_FILE: print the log's age, and its lines on how the workflow ended.
+parsl_launch() {
+  # Without the worker's file, the log is that of a later launch.
+  [ -f "$1" ] && [ -f "$2" ] || return
+  if is_recent "$1"; then echo recent; else echo old; fi
+  tail -c 1048576 "$1" | grep -aE 'Tasks in state |End of summary' | tail -n 30
+  tail -c 65536 "$1" | grep -a 'Python is exiting with a DFK' || return
+  head -c 268435456 "$1" | grep -a 'failed after [0-9]* retry attempts' | head -n 1
+}
+
+# nextflow_task FOLDER NUMBER FAILED LAUNCH_FOLDER TEXT: print facts on a task, and its header.
+# NUMBER is empty, or the task's place in the array that FOLDER belongs to.
+nextflow_task() {
+  task=$1
+  if [ -n "$2" ]; then
+    task=$(head -c 1048576 "$1/.command.run" |
+      sed -n '/^### *work-dirs:/,$s/^### *- *//p' | sed -n "$2p")
+    [ -d "$task" ] && printf 'task %s\n' "$task"
+  fi
+  if find_log "$5" "$4"/.nextflow.log "$4"/.nextflow.log.[1-9]; then
+    # The log's name changes with each launch. Its first line has the time at which it began.
+    printf 'launch %s\n' "$(first_line "$log")"
+    [ -z "$3" ] || nextflow_fate "$task" "$log"
+  fi
   [ -d "$task" ] || return
-  printf 'task %s\n' "$task"
+  printf 'inputs %s\n' "$(head -c 1048576 "$task/.command.run" |
+    sed -nE '/^nxf_stage\(\)/,/^}/s/^ *(ln|cp) //p' | sort | cksum)"
+  echo '-- header'
   head -c 2048 "$task/.command.run"
 }
 
-# nextflow_launch FOLDER TASK: if the folder's log names the task, print the folder and its last run.
+# nextflow_fate TASK LOG: print whether Nextflow has ignored the task's failure, or may yet do so.
+nextflow_fate() {
+  hash=$(printf %.9s "${1#"${1%/*/*}"/}")
+  case $(head -c 268435456 "$2" | grep -aF -e "[$hash] NOTE: " -e 'Execution complete -- Goodbye') in
+    *'Error is ignored'*) echo fate ignored ;;
+    '') ! is_recent "$2" || echo fate undecided ;;
+  esac
+}
+
+# nextflow_launch FOLDER TEXT: if a log there has the text, print the folder and that log's run.
 nextflow_launch() {
-  cd "$1" && tail -c 33554432 .nextflow.log | grep -qF -e "$2" && pwd &&
-    tail -c 16384 .nextflow/history | tail -n 1
+  cd "$1" && find_log "$2" .nextflow.log .nextflow.log.[1-9] && pwd || return
+  name=$(head -c 1048576 "$log" | sed -n 's/.* - Run name: //p' | head -n 1)
+  tail -c 1048576 .nextflow/history | grep -aF "$(printf '\t%s\t' "$name")" | tail -n 1
+}
+
+# snakemake_job FOLDER TEXT JOB_LOG: print the name of the launch's log, which has the text, and
+# then the paths of the failed rule's logs. Either part is skipped if its argument is empty.
+snakemake_job() {
+  [ -z "$2" ] || (find_snakemake_log "$1" "$2" && printf 'launch %s\n' "$log")
+  [ -z "$3" ] || snakemake_rule_logs "$1" "$3"
 }
 
 # snakemake_rule_logs FOLDER JOB_LOG: print the paths of the failed rule's `log:` files.
@@ -34,23 +101,25 @@ nextflow_launch() {
 snakemake_rule_logs() {
   cd "$1" || return
   tail -c 32768 "$2" | sed -n 's/^ *log: \(.*\) (check log file.*/\1/p' |
-    tail -n 1 | tr , '\n' | head -n 20 | while read -r log; do
+    tail -n 1 | tr , '\n' | head -n 20 | while read -r file; do
     # shellcheck disable=SC3013 # dash, bash and BusyBox all have -nt.
-    [ -f "$log" ] && [ -s "$log" ] && ! [ "$log" -nt "$2" ] && printf '%s\n' "$log"
+    [ -f "$file" ] && [ -s "$file" ] && ! [ "$file" -nt "$2" ] && printf '%s\n' "$file"
   done
 }
 
-# snakemake_launch FOLDER [NAME]: print the command line and the end of the newest log with NAME.
-snakemake_launch() {
+# find_snakemake_log FOLDER TEXT: go to the logs, and set $log to the newest that has the text.
+find_snakemake_log() {
   cd "$1/.snakemake/log" || return
-  # shellcheck disable=SC2012 # The logs are named by date, and a glob cannot sort in reverse.
-  ls -r | head -n 50 | while read -r log; do
-    [ -z "$2" ] || head -c 16384 "$log" | grep -qF -e "$2" || continue
-    head -c 16384 "$log" | grep -a '^ *Command: '
-    echo
-    tail -c 2048 "$log"
-    break
-  done
+  # shellcheck disable=SC2012,SC2046 # The logs are named by date, and a glob cannot sort in reverse.
+  find_log "$2" $(ls -r | head -n 50)
+}
+
+# snakemake_launch FOLDER TEXT: print the command line and the end of the newest log with the text.
+snakemake_launch() {
+  find_snakemake_log "$1" "$2" || return
+  head -c 16384 "$log" | grep -a '^ *Command: '
+  echo
+  tail -c 2048 "$log"
 }
 
 # find_stem STEM...: set and print $stem, the first of these that has a submitit log, or exit.

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import NamedTuple, Protocol
 
-from jobdash.model.job import Invocation, Job, Notes
+from jobdash.model.job import Cause, Invocation, Job, Notes, State
 
 Probe = tuple[object, ...]
 """The name of a function in `probes.sh`, and its arguments."""
+
+PROVISIONAL = "provisional"
+"""A key of `Notes`: the files have more to say later, so they are read again at each poll."""
 
 
 class Role(Enum):
@@ -24,14 +27,39 @@ class Role(Enum):
 class Claim(NamedTuple):
     """What a manager knows about a job that it submitted."""
 
+    place: str | None = None
+    """A key shared by all jobs of a launch, such as its folder. None if each job is independent.
+
+    Several launches (runs of the manager) may share a place. They are told apart by `launch` or
+    `serial` or, with neither, by gaps in time.
+    """
     launch: str | None = None
-    """A key shared by the jobs of one run of the manager. None if each job is independent."""
+    """A key that no other launch in this place has."""
+    serial: tuple[str, int] | None = None
+    """A counter's name, and its value for this job. Each launch counts from the start."""
     stage: str | None = None
     """The pipeline's rule or process that the job runs."""
+    scope: tuple[str, ...] = ()
+    """The subworkflows around the stage. They are shown only if it has a namesake in another."""
     label: str | None = None
-    """The name shown for the job. A pipeline step's retries must all get the same label."""
+    """The name shown for the job."""
+    step: str | None = None
+    """A key shared by all attempts at one step. None if they cannot be matched."""
+    given_up: bool = False
+    """Whether the manager is known not to have retried this attempt."""
+    inputs: str | None = None
+    """What the step works on, if that is known. It tells apart steps with the same key."""
     stderr: str | None = None
     """The file with the task's own errors, if that is not the scheduler's log."""
+
+
+class Verdict(NamedTuple):
+    """How a job really ended, where the scheduler's record misleads. These are `Job`'s fields."""
+
+    state: State
+    cause: Cause | None = None
+    summary: str | None = None
+    exit_code: int | None = None
 
 
 class Launch(NamedTuple):
@@ -55,8 +83,10 @@ class Manager(Protocol):
     """The manager's id, such as `dask`, which its jobs get as `Job.owner`."""
     title: str
     role: Role
-    names_its_launches: bool = False
-    """Whether `Claim.launch` differs between runs. If not, runs are told apart by gaps in time."""
+    hides_failures: bool = False
+    """Whether its jobs complete even if their work fails, so that only `read` can tell."""
+    replaces_workers: bool = False
+    """Whether it submits new workers after its last has ended, as long as `read_launch` says so."""
     advice: str = ""
     """What the user should do instead of a restart, when no resume command is known."""
 
@@ -74,7 +104,13 @@ class Manager(Protocol):
         """Parse the output of `probe` into facts for `job.notes`, such as the job's error."""
         return {}
 
-    def launch_probe(self, job: Job) -> Probe | None:
+    def verdict(self, job: Job) -> Verdict | None:
+        """Return how the job ended, if the manager's habits or `job.notes` correct its record."""
+        if self.role is Role.WORKERS and job.state is State.CANCELLED:
+            return Verdict(State.COMPLETED, summary="no longer needed")
+        return None
+
+    def launch_probe(self, job: Job, invocation: Invocation) -> Probe | None:
         """Return the shell call that reads the main log of the workflow that submitted the job."""
         return None
 

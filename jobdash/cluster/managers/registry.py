@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from jobdash.cluster.managers.cromwell import Cromwell
 from jobdash.cluster.managers.nextflow import Nextflow
+from jobdash.cluster.managers.parsl import Parsl
 from jobdash.cluster.managers.protocol import Claim, Manager
-from jobdash.cluster.managers.simple import POOLS, Cromwell, OnDemand
+from jobdash.cluster.managers.simple import POOLS, OnDemand
 from jobdash.cluster.managers.snakemake import Snakemake
 from jobdash.cluster.managers.submitit import Hydra, Submitit
 from jobdash.model.job import Invocation, Job
@@ -18,7 +20,7 @@ class Owner(NamedTuple):
 
 
 # The first to claim a job owns it: Hydra's jobs are submitit's too.
-_ALL = (Snakemake(), Nextflow(), Cromwell(), Hydra(), Submitit(), OnDemand(), *POOLS)
+_ALL = (Snakemake(), Nextflow(), Cromwell(), Hydra(), Submitit(), OnDemand(), Parsl(), *POOLS)
 MANAGERS: dict[str, Manager] = {manager.name: manager for manager in _ALL}
 
 

@@ -1,24 +1,26 @@
 """Labels jobs, finds their workflow manager, and groups them into series. Reads no file.
 
 A series is the jobs submitted by one run of a workflow manager (a launch), or by one shell loop.
-Only similar jobs (siblings) can form one: those with the same manager, or script and folder.
+Only similar jobs (siblings) can form one: those with the same manager, or the same script.
 """
 
+import posixpath
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from jobdash.cluster.managers.labels import Shared, label_from, shared_terms, terms_of
-from jobdash.cluster.managers.probes import needs_notes
+from jobdash.cluster.managers.labels import Shared, label_from, own_parts, shared_terms, terms_of
+from jobdash.cluster.managers.probes import awaits_result, needs_notes
 from jobdash.cluster.managers.protocol import Claim, Manager, Role
 from jobdash.cluster.managers.registry import Owner, find_owner
 from jobdash.model.copying import changed
 from jobdash.model.grouping import group_by
-from jobdash.model.job import ENDED, LONGEST_LABEL, Cause, Invocation, Job, State
+from jobdash.model.job import ENDED, LONGEST_LABEL, Invocation, Job, State
 
 LOOP_GAP_SECONDS = 30
 _LAUNCH_GAP_SECONDS = 900
@@ -27,6 +29,7 @@ _SMALLEST_LOOP_OF_UNLIKE_NAMES = 8
 # A requeue resets the time of submission, so jobs with ids this close may still be one loop.
 _NEAR_IDS = 50
 _UNSUCCESSFUL = ENDED - {State.COMPLETED}
+_NO_CLAIM = Claim()
 
 
 class _Placement(NamedTuple):
@@ -35,65 +38,83 @@ class _Placement(NamedTuple):
     series: str | None
     shared_terms: Shared = frozenset()
     names_differ: bool = False
+    prefix: str = ""
+    """The folder, or the subworkflow, that its label starts with."""
 
 
 class _Member:
     """A job to be grouped with similar ones, and a cached copy with `label` and `series` set."""
 
-    __slots__ = ("described", "first", "job", "key", "number", "owner", "placement", "terms")
+    __slots__ = (
+        *("claim", "described", "first", "job", "key"),
+        *("manager", "number", "placement", "program", "terms"),
+    )
 
     def __init__(self, job: Job, owner: Owner | None, first: Job, original: Invocation) -> None:
         """A restarted job is grouped by its `first` attempt and that one's command, `original`."""
-        self.job, self.owner, self.first = job, owner, first
+        self.job, self.first = job, first
+        self.manager = owner.manager if owner else None
+        self.claim = owner.claim if owner else _NO_CLAIM
         self.number = _number(first.batch)
         self.placement: _Placement | None = None
         self.described = job
         self.terms = () if owner else terms_of(original)
-        if owner and self.in_launch:
-            key = (job.user, owner.manager.name, owner.claim.launch or job.family)
+        workdir = first.workdir or ""
+        self.program = original.program
+        if self.manager and self.in_launch:
+            key = (job.user, self.manager.name, self.claim.place or job.family)
+        elif owner:
+            key = (job.user, workdir, _stem(first.name))
         else:
-            script = "" if owner else original.program.rpartition("/")[2]
-            key = (job.user, first.workdir or "", _stem(script or first.name))
+            # A loop may have one folder for each job. They then lie equally deep.
+            script = original.program.rpartition("/")[2]
+            key = (job.user, str(workdir.count("/")), _stem_in(workdir, script or first.name))
         self.key = sys.intern("\0".join(key))
         """Equal for jobs that may be grouped together. One string, so it is hashed only once."""
 
     @property
     def in_launch(self) -> bool:
         """Whether the job is grouped by the workflow run that submitted it, not by a shell loop."""
-        return bool(self.owner and (self.owner.claim.launch is not None or self.job.group))
+        return bool(self.manager and (self.claim.place is not None or self.job.group))
 
     def describe(self, placement: _Placement) -> Job:
         """Return a copy of the job with `label`, `series` and its workflow manager's facts set."""
         if placement != self.placement:
-            self.placement, job = placement, self.job
-            series, shared, names_differ = placement
-            label = label_from(self.terms, shared) or (job.name if names_differ else None)
-            fields = _managed_fields(job, *self.owner) if self.owner else {"label": label}
-            differs = series or self.owner or label != job.label
-            self.described = changed(job, series=series, **fields) if differs else job
+            self.placement, job, series = placement, self.job, placement.series
+            if self.manager:
+                self.described = self._as_managed(self.manager, placement)
+            else:
+                label = self._loop_label(placement)
+                differs = series or label != job.label
+                self.described = changed(job, series=series, label=label) if differs else job
         return self.described
 
+    def _loop_label(self, placement: _Placement) -> str | None:
+        """Return the folder and arguments that tell the job from the others, or else its name."""
+        label = label_from(self.terms, placement.shared_terms)
+        folder = placement.prefix
+        if folder and folder not in re.split(r"[ =/]", label or ""):
+            label = f"{folder} {label or ''}".rstrip()[:LONGEST_LABEL]
+        return label or (self.job.name if placement.names_differ else None)
 
-def _managed_fields(job: Job, manager: Manager, claim: Claim) -> dict[str, Any]:
-    """Return the `Job` fields to add or correct, from what the job's workflow manager knows."""
-    label = claim.label and claim.label[:LONGEST_LABEL]
-    fields: dict[str, Any] = {"owner": manager.name, "stage": claim.stage, "label": label}
-    if claim.stderr:
-        fields["stderr"] = claim.stderr
-    if notes := job.notes:
+    def _as_managed(self, manager: Manager, placement: _Placement) -> Job:
+        """Return the job with what its workflow manager knows added, or corrected."""
+        job, claim, notes = self.job, self.claim, self.job.notes or {}
+        label = f"{placement.prefix}:{claim.label}" if placement.prefix else claim.label
+        fields: dict[str, Any] = {"owner": manager.name, "stage": claim.stage}
+        if claim.stderr:
+            fields["stderr"] = claim.stderr
         fields |= {name: notes[name] for name in ("stdout", "stderr") if name in notes}
-        if job.state is State.COMPLETED and "error" in notes:
-            fields |= {"state": State.FAILED, "cause": Cause.OTHER, "summary": notes["error"]}
-        elif job.state is State.FAILED and "cause" in notes:
-            fields["cause"] = Cause(notes["cause"])
-    if job.state is State.CANCELLED and manager.role is Role.WORKERS:
-        fields |= {"state": State.COMPLETED, "summary": "no longer needed"}
-    return fields
+        if verdict := manager.verdict(job):
+            fields |= {"cause": None}
+            fields |= {name: fact for name, fact in verdict._asdict().items() if fact is not None}
+        job = changed(job, series=placement.series, label=label and label[:LONGEST_LABEL], **fields)
+        return changed(job, summary="its result is not read yet") if awaits_result(job) else job
 
 
 @dataclass(slots=True)
 class _Siblings:
-    """Jobs with the same workflow manager and `Claim.launch`, or script and folder."""
+    """Jobs with the same workflow manager and `Claim.place`, or with the same script."""
 
     members: list[_Member]
     jobs: list[Job] = field(default_factory=list)
@@ -170,39 +191,89 @@ class SeriesIndex:
     def _as_retried(self, job: Job) -> Job:
         """Point a retried job's stderr at a log of that attempt alone, which no retry rewrites."""
         member = self._members[job.id]
-        own = member.owner and member.owner.claim.stderr
-        return replace(job, stderr=own or member.job.stderr or job.stderr)
+        return replace(job, stderr=member.claim.stderr or member.job.stderr or job.stderr)
 
 
 def _describe_siblings(members: list[_Member]) -> _Siblings:
     """Split similar jobs by workflow run or submission loop, and fill in labels and series ids."""
     siblings = _Siblings(members)
     in_order = sorted(members, key=attrgetter("number"))
-    if members[0].owner and members[0].in_launch:
-        manager = members[0].owner.manager
-        for launch in [in_order] if manager.names_its_launches else _launches(in_order):
-            pipeline = manager.role is Role.PIPELINE
-            several = launch[0].job.family != launch[-1].job.family
-            placement = _Placement(_series_id(launch) if pipeline or several else None)
-            jobs = [member.describe(placement) for member in launch]
-            siblings.jobs += _without_retried(jobs, siblings.retried) if pipeline else jobs
+    if (manager := members[0].manager) and members[0].in_launch:
+        for launch in _launches(in_order):
+            siblings.jobs += _describe_launch(manager, launch, siblings.retried)
         return siblings
-    loose = []
-    for loop in _loops(in_order):
-        if len(loop) < _SMALLEST_LOOP or (
-            len(loop) < _SMALLEST_LOOP_OF_UNLIKE_NAMES
-            and len({_stem(member.first.name) for member in loop}) > 1
-        ):
-            loose += loop
-            continue
-        names = {member.first.name for member in loop}
-        shared = shared_terms(member.terms for member in loop)
-        placement = _Placement(_series_id(loop), shared, names_differ=len(names) > 1)
-        siblings.jobs += [member.describe(placement) for member in loop]
-    # Jobs that are all alike keep their whole arguments: there is nothing else to show.
-    placement = _Placement(None, shared_terms({member.terms for member in loose}))
-    siblings.jobs += [member.describe(placement) for member in loose]
+    loops: list[list[_Member]] = []
+    loose: list[_Member] = []
+    for in_folder in group_by(in_order, _workdir).values():
+        for some in _loops(in_folder):
+            if _is_loop(some):
+                loops.append(some)
+            else:
+                loose += some
+    # Only jobs that form no loop within their folder may form one across folders.
+    rest: list[_Member] = []
+    for some in _loops(sorted(loose, key=attrgetter("number"))) if loose else ():
+        if len(set(map(_workdir, some))) >= _SMALLEST_LOOP and _is_loop(some):
+            loops.append(some)
+        else:
+            rest += some
+    for loop in loops:
+        siblings.jobs += _describe_loop(loop)
+    for in_folder in group_by(rest, _workdir).values():
+        # Jobs that are all alike keep their whole arguments: there is nothing else to show.
+        placement = _Placement(None, shared_terms({member.terms for member in in_folder}))
+        siblings.jobs += [member.describe(placement) for member in in_folder]
     return siblings
+
+
+def _describe_loop(loop: Sequence[_Member]) -> list[Job]:
+    """Return a loop's jobs, labelled by their work folders or else by their scripts' folders."""
+    folders = [_workdir(member) for member in loop]
+    if len(set(folders)) == 1:
+        folders = [_script_folder(folders[0], member.program) for member in loop]
+    parts = {folder: tuple(folder.split("/")) for folder in set(folders)}
+    own = own_parts(parts.values(), "/")
+    series, shared = _series_id(loop), shared_terms(member.terms for member in loop)
+    names_differ = len({member.first.name for member in loop}) > 1
+    placements = {
+        folder: _Placement(series, shared, names_differ, own[path])
+        for folder, path in parts.items()
+    }
+    return [each.describe(placements[folder]) for each, folder in zip(loop, folders, strict=True)]
+
+
+def _describe_launch(
+    manager: Manager, launch: list[_Member], retried: dict[str, list[Job]]
+) -> list[Job]:
+    """Return the jobs of one run of a manager, without the attempts that it files in `retried`."""
+    pipeline = manager.role is Role.PIPELINE
+    several = launch[0].job.family != launch[-1].job.family
+    series = _series_id(launch) if pipeline or several or manager.replaces_workers else None
+    scopes = {
+        stage: own_parts({member.claim.scope for member in some}, ":")
+        for stage, some in group_by(launch, lambda member: member.claim.stage).items()
+    }
+    jobs = [
+        member.describe(_Placement(series, prefix=scopes[member.claim.stage][member.claim.scope]))
+        for member in launch
+    ]
+    superseded = set()
+    for *earlier, last in _retried_steps(launch) if pipeline else ():
+        retried[last.id] = earlier
+        superseded |= {old.id for old in earlier}
+    return [job for job in jobs if job.id not in superseded]
+
+
+def _is_loop(members: Sequence[_Member]) -> bool:
+    """Whether these similar jobs, submitted without a pause, are enough to be taken for a loop."""
+    if len(members) >= _SMALLEST_LOOP_OF_UNLIKE_NAMES:
+        return True
+    if len(members) < _SMALLEST_LOOP:
+        return False
+    names = [(member.first.name, posixpath.basename(_workdir(member))) for member in members]
+    # Names may differ in numbers, or in that each has its folder's name.
+    stems = {_stem(name) for name, _ in names}
+    return len(stems) == 1 or len({name.replace(folder, "") for name, folder in names}) == 1
 
 
 def _loops(members: Sequence[_Member]) -> Iterator[list[_Member]]:
@@ -231,34 +302,79 @@ def _loops(members: Sequence[_Member]) -> Iterator[list[_Member]]:
 
 
 def _launches(members: Sequence[_Member]) -> Iterator[list[_Member]]:
-    """Split a workflow manager's jobs, sorted by id, into runs: 15 min with no job ends a run."""
+    """Split a workflow manager's jobs in one place, sorted by id, into the manager's runs."""
+    if members[0].claim.serial:
+        yield from _split_by_serial(members)
+        return
+    named: dict[str, list[_Member]] = {}
+    for spell in _busy_spells(members):
+        # A job that does not name its launch goes with the last one that does, or else the first.
+        name = next((member.claim.launch for member in spell if member.claim.launch), None)
+        if name is None:
+            yield spell
+            continue
+        for member in spell:
+            name = member.claim.launch or name
+            named.setdefault(name, []).append(member)
+    yield from named.values()
+
+
+def _split_by_serial(members: Sequence[_Member]) -> Iterator[list[_Member]]:
+    """Split jobs, sorted by id, wherever one of their manager's counters starts again."""
     launch: list[_Member] = []
-    busy_until = 0.0
+    reached: dict[str, int] = {}
     for member in members:
-        if launch and (member.first.submitted or 0) > busy_until + _LAUNCH_GAP_SECONDS:
+        counter, value = member.claim.serial or ("", 0)
+        if value <= reached.get(counter, -1):
             yield launch
-            launch = []
+            launch, reached = [], {}
         launch.append(member)
-        busy_until = max(busy_until, member.job.last_seen)
+        reached[counter] = value
     yield launch
 
 
-def _without_retried(jobs: list[Job], retried: dict[str, list[Job]]) -> list[Job]:
-    """Drop attempts that a workflow manager retried; file them in `retried` by last attempt's id.
+def _busy_spells(members: Sequence[_Member]) -> Iterator[list[_Member]]:
+    """Split jobs, sorted by id, wherever 15 minutes passed with none of them in the queue."""
+    spell: list[_Member] = []
+    busy_until = 0.0
+    for member in members:
+        if spell and (member.first.submitted or 0) > busy_until + _LAUNCH_GAP_SECONDS:
+            yield spell
+            spell = []
+        spell.append(member)
+        busy_until = max(busy_until, member.job.last_seen)
+    yield spell
 
-    Jobs with the same label count as attempts only if each failed before the next was submitted.
+
+def _retried_steps(launch: Sequence[_Member]) -> Iterator[list[Job]]:
+    """Yield the attempts, oldest first, of each step that the workflow manager has retried.
+
+    Jobs of one step count as attempts only if each failed before the next was submitted.
     """
-    troubled = {job.label for job in jobs if job.state in _UNSUCCESSFUL}
-    steps = group_by((job for job in jobs if job.label in troubled), attrgetter("label"))
-    superseded = set()
-    for attempts in steps.values():
-        if len(attempts) > 1 and all(
-            old.state in _UNSUCCESSFUL and (old.ended or 0) <= (new.submitted or 0)
-            for old, new in pairwise(attempts)
+    troubled = {each.claim.step for each in launch if each.described.state in _UNSUCCESSFUL}
+    suspects = (each for each in launch if each.claim.step and each.claim.step in troubled)
+    for alike in group_by(suspects, attrgetter("claim.step")).values():
+        inputs_known = all(each.claim.inputs for each in alike)
+        for step in (
+            group_by(alike, attrgetter("claim.inputs")).values() if inputs_known else [alike]
         ):
-            retried[attempts[-1].id] = attempts[:-1]
-            superseded |= {old.id for old in attempts[:-1]}
-    return [job for job in jobs if job.id not in superseded]
+            attempts = [each.described for each in step]
+            if len(step) > 1 and all(
+                old.described.state in _UNSUCCESSFUL
+                and not old.claim.given_up
+                and (old.job.ended or 0) <= (new.job.submitted or 0)
+                for old, new in pairwise(step)
+            ):
+                yield attempts
+
+
+def _workdir(member: _Member) -> str:
+    return member.first.workdir or ""
+
+
+@lru_cache(maxsize=256)
+def _script_folder(workdir: str, program: str) -> str:
+    return posixpath.dirname(posixpath.normpath(posixpath.join(workdir, program or "-")))
 
 
 def _series_id(members: Sequence[_Member]) -> str:
@@ -274,3 +390,10 @@ def _number(batch: str) -> int:
 def _stem(name: str) -> str:
     """Replace the numbers in a name with `#`, so that `fit1` and `fit2` are alike."""
     return re.sub(r"\d+(?:\.\d+)?", "#", name)
+
+
+@lru_cache(maxsize=256)
+def _stem_in(workdir: str, name: str) -> str:
+    """Return a name's `_stem`, with a `*` for the name of its folder, as in `liver/liver.sh`."""
+    stem, folder = _stem(name), _stem(workdir.rpartition("/")[2])
+    return "*" + stem[len(folder) :] if folder and stem.partition(".")[0] == folder else stem

@@ -11,9 +11,12 @@ from jobdash.model.job import Invocation, Job, Notes
 
 _LAUNCH = re.compile(r"(?:[\w-]{1,50}_)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.ASCII)
 _SLURM_LOG = re.compile(r"/(?:rule|group)_([^/]+)/(?:(.+)/)?[^/]+\.log$")
-_CONDOR_LOG = re.compile(r"/\.snakemake/htcondor/([^/]+)/[^/]+$")
+# Up to 0.2.1 the HTCondor plugin makes no folder for each rule.
+_CONDOR_LOG = re.compile(r"/\.snakemake/htcondor/(?:([^/]+)/)?[^/]+$")
 _CLUSTER_SCRIPT = re.compile(r"/\.snakemake/tmp\.[^/]+/snakejob\.(.+)\.\d+\.sh$")
-_TARGET = re.compile(r"--target-jobs '*[^ :']+:([^ ']*)")
+_TARGET = re.compile(r"--target-jobs '*([^ :']+):([^ ']*)")
+_ALL_TARGETS = re.compile(r"--target-jobs (.+?)(?: --|$)")
+_LAUNCH_LOG = re.compile(r"launch (.+)\n")
 _COMMAND = re.compile(r"^ *Command: (\S+)(.*)$", re.MULTILINE)
 # Snakemake takes a long option by any unambiguous start, and short ones run together, as in -pFj8.
 _LONG_FORCING = re.compile(r"(--force(?:a(?:ll?)?|r(?:un?)?)?)(?:=.*)?")
@@ -25,44 +28,55 @@ class Snakemake(Manager):
     """Snakemake, with its Slurm or HTCondor plugin, or its older cluster mode."""
 
     name, title, role = "snakemake", "Snakemake", Role.PIPELINE
-    names_its_launches = True
     advice = "run the same `snakemake` command again, with `--rerun-incomplete` and no `--force`"
 
     def claim(self, job: Job, invocation: Invocation) -> Claim | None:
+        launch: str | None
         if len(job.name) >= 36 and _LAUNCH.fullmatch(job.name):
-            launch, step = job.name, _step_on_slurm(job, invocation.comment)
-        elif "/.snakemake/" in (job.stdout or "") or "/.snakemake/" in invocation.program:
-            found = _CONDOR_LOG.search(job.stdout or "") or _CLUSTER_SCRIPT.search(
-                invocation.program
-            )
+            place = launch = job.name
+            found = _step_on_slurm(job, invocation.comment)
+        elif script := _CLUSTER_SCRIPT.search(invocation.program):
             # The older cluster mode has a temporary folder for each launch.
-            launch = job.event_log or posixpath.dirname(invocation.program)
-            step = (found[1], _wildcards(invocation.arguments) or job.name) if found else None
+            place = launch = posixpath.dirname(invocation.program)
+            found = _step_in_arguments(job, invocation.arguments, script[1])
+        elif log := _CONDOR_LOG.search(job.stdout or ""):
+            place, launch = log.string[: log.start()], (job.notes or {}).get("launch")
+            found = _step_in_arguments(job, invocation.arguments, log[1])
         else:
             return None
-        if step is None:
+        if found is None:
             return None
-        rule, values = step
-        # An array's comment names only its first task.
-        label = f"{rule} {values}".rstrip() if job.index is None else f"{rule} #{job.index}"
-        return Claim(launch, rule, rule if job.spans else label)
+        rule, values = found
+        if job.index is not None or job.spans:
+            # An array's comment names only its first task, and each array counts from 1.
+            return Claim(
+                place, launch, stage=rule, label=rule if job.spans else f"{rule} #{job.index}"
+            )
+        label = f"{rule} {values}".rstrip()
+        listed = _ALL_TARGETS.search(invocation.arguments)
+        # A label joins the wildcards' values, and a group job's may lack some.
+        inputs = " ".join(sorted(listed[1].split())) if listed else None
+        return Claim(place, launch, stage=rule, label=label, step=label, inputs=inputs)
 
     def probe(self, job: Job, invocation: Invocation) -> Probe | None:
-        if job.broken and job.workdir and (log := job.stderr or _log_in_command(job)):
-            return ("snakemake_rule_logs", job.workdir, log)
+        log = job.broken and (job.stderr or _log_in_command(job))
+        sign = job.event_log and "launch" not in (job.notes or {}) and _sign_in_log(job)
+        if job.workdir and (log or sign):
+            return ("snakemake_job", job.workdir, sign or "", log or "")
         return None
 
     def read(self, job: Job, output: bytes) -> Notes:
-        logs = output.decode(errors="replace").splitlines()
-        if not logs:
-            return {}
-        best = next((log for log in logs if "err" in posixpath.basename(log)), logs[0])
-        return {"stderr": posixpath.join(job.workdir or "", best)}
+        text = output.decode(errors="replace")
+        notes: Notes = {}
+        if launch := _LAUNCH_LOG.match(text):
+            notes["launch"], text = launch[1], text[launch.end() :]
+        if logs := text.splitlines():
+            best = next((log for log in logs if "err" in posixpath.basename(log)), logs[0])
+            notes["stderr"] = posixpath.join(job.workdir or "", best)
+        return notes
 
-    def launch_probe(self, job: Job) -> Probe | None:
-        # Only the Slurm plugin writes its launch's name into the log.
-        name = job.name if _LAUNCH.fullmatch(job.name) else ""
-        return ("snakemake_launch", job.workdir, name) if job.workdir else None
+    def launch_probe(self, job: Job, invocation: Invocation) -> Probe | None:
+        return ("snakemake_launch", job.workdir, _sign_in_log(job)) if job.workdir else None
 
     def read_launch(self, job: Job, output: str) -> Launch:
         if not output:
@@ -125,10 +139,20 @@ def _step_on_slurm(job: Job, comment: str) -> tuple[str, str] | None:
     return (log[1], log[2] or "") if log else None
 
 
-def _wildcards(arguments: str) -> str:
-    """Return the wildcard values in a job's `--target-jobs` argument, joined by `_`."""
-    target = _TARGET.search(arguments)
-    return "_".join(pair.partition("=")[2] for pair in target[1].split(",")) if target else ""
+def _step_in_arguments(job: Job, arguments: str, rule: str | None) -> tuple[str, str] | None:
+    """Return the job's rule, and the values of its wildcards, from its `--target-jobs`."""
+    if not (target := _TARGET.search(arguments)):
+        return (rule, job.name) if rule else None
+    values = "_".join(pair.partition("=")[2] for pair in target[2].split(","))
+    return rule or target[1], values or job.name
+
+
+def _sign_in_log(job: Job) -> str:
+    """Return a text that only the log of this job's launch has, or "" if there is none."""
+    if _LAUNCH.fullmatch(job.name):
+        return job.name
+    log = _CONDOR_LOG.search(job.stdout or "")
+    return f"HTCondor Cluster ID {job.batch} " if log and log[1] else ""
 
 
 def _log_in_command(job: Job) -> str | None:

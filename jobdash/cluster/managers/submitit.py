@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from jobdash.cluster.managers.protocol import Claim, Manager, Probe, Role
+from jobdash.cluster.managers.protocol import Claim, Manager, Probe, Role, Verdict
 from jobdash.model.job import Cause, Invocation, Job, Notes, State
 
 _SCRIPT = re.compile(r"/\.?submission_file_[0-9a-f]{32}\.sh$")
@@ -45,6 +45,14 @@ class Submitit(Manager):
             notes["cause"] = Cause.TIMEOUT
         return notes
 
+    def verdict(self, job: Job) -> Verdict | None:
+        notes = job.notes or {}
+        if job.state is State.COMPLETED and "error" in notes:
+            return Verdict(State.FAILED, Cause.OTHER, notes["error"])
+        if job.state is State.FAILED and "cause" in notes:
+            return Verdict(State.FAILED, Cause(notes["cause"]))
+        return None
+
     def script_path(self, job: Job) -> str | None:
         stem = _stem(job)
         return stem and _renamed(stem, job.id, job.batch) + "_submission.sh"
@@ -60,6 +68,7 @@ class Hydra(Submitit):
     """Hydra's submitit launcher, which catches a task's exception and lets its job complete."""
 
     name, title = "hydra", "Hydra"
+    hides_failures = True
 
     def claim(self, job: Job, invocation: Invocation) -> Claim | None:
         path = invocation.program if _HYDRA_FOLDER in invocation.program else job.stdout or ""

@@ -7,18 +7,21 @@ SESSION = "ondemand/batch_connect/sys/jupyter/output/2d49fcfb-574c-4c3e-8b1a-012
 
 def nextflow_task(account, folder, name, script, header=None):
     folder = f"rnaseq/work/{folder}"
-    account.sh(f"mkdir -p {folder}; echo 'workDir: {account.home}/{folder}' >>rnaseq/.nextflow.log")
+    account.sh(f"mkdir -p {folder}")
     header = header or f"### ---\n### name: 'RNASEQ:{name}'\n### ..."
     account.write(f"{folder}/.command.run", f"#!/bin/bash\n{header}\n({script}) 2>.command.err\n")
     slurm_name = f"nf-RNASEQ_{name.replace(' ', '_')}"
-    return account.sh(
+    id = account.sh(
         f"cd {folder}; sbatch --parsable -J '{slurm_name}' -o $PWD/.command.log --no-requeue"
         " .command.run"
     )
+    account.sh(f"echo 'submitted process {name} > jobId: {id}; workDir: x' >>rnaseq/.nextflow.log")
+    return id
 
 
 def test_nextflow_and_a_portals_session(account, configure):
     configure(hpc=account.settings("slurm", poll_seconds=2))
+    account.sh("mkdir rnaseq; echo 'nextflow.Session - Run name: sad_curie' >rnaseq/.nextflow.log")
     good = nextflow_task(account, "0a/1b2c3d", "ALIGN (s1)", "true")
     bad = nextflow_task(account, "4e/5f6a7b", "ALIGN (s2)", "echo 'KeyError: chr9' >&2; exit 1")
     alike = nextflow_task(account, "8c/9d0e1f", "OTHER", "true", header="# my own")

@@ -64,3 +64,17 @@ async def test_the_dashboard_folds_a_loop_and_shows_its_failure_in_one_key(accou
         await user.press("=")
         await user.no_longer_sees("7/8")
         await user.sees(f"{ids[6]} +job.sh SRR1107")
+
+
+def test_a_loop_over_folders_is_one_series(account, configure):
+    configure(hpc=account.settings("slurm"), pool=account.settings("htcondor"))
+    account.write("job.sh", "#!/bin/sh\n")
+    account.write("job.sub", "executable = ../job.sh\nhold = true\nqueue\n")
+    account.sh(
+        "for d in liver lung skin; do mkdir $d;"
+        " (cd $d; sbatch --hold ../job.sh; condor_submit ../job.sub); done"
+    )
+    for cluster in ("hpc", "pool"):
+        jobs = jobdash_json("ls", f"cluster:{cluster}")
+        assert [job["label"] for job in jobs] == ["liver", "lung", "skin"]
+        assert "Cancel 3 jobs" in jobdash("cancel", jobs[2]["series"], status=2).stderr

@@ -7,10 +7,11 @@ import pytest
 from jobdash.cluster.managers.series import SeriesIndex
 from jobdash.cluster.managers.submitit import Hydra
 from jobdash.model.copying import changed
-from jobdash.model.job import Invocation, State
+from jobdash.model.job import Cause, Invocation, State
 from tests.records import job
 
 LAUNCH = "2d49fcfb-574c-4c3e-8b1a-0123456789ab"
+CALLS = f"/w/cromwell-executions/main/{LAUNCH}/call-"
 
 
 def new_index():
@@ -110,12 +111,23 @@ def test_a_name_alone_makes_no_owner(name):
             "trim S07",
         ),
         (
-            {"name": "cromwell_0123abcd_align", "workdir": "/w/call-align/shard-3/attempt-2"},
+            {"name": "cromwell_0123abcd_align", "workdir": f"{CALLS}align/shard-3/attempt-2"},
             "cromwell",
             "align shard 3",
         ),
         (
-            {"name": "parsl.htex.block-0.17", "extra": {"line": "/p/runinfo/0/submit_scripts/p"}},
+            {
+                "workdir": f"{CALLS}ScatterAt4_2/shard-1/ScatterAt4_2/{LAUNCH}/call-align/shard-3",
+                "extra": {"line": f"{CALLS}align/execution/script"},
+            },
+            "cromwell",
+            "align shard 1.3",
+        ),
+        (
+            {
+                "name": "parsl.htex.block-0.17",
+                "extra": {"line": "/p/runinfo/0/submit_scripts/parsl.htex.block-0.17"},
+            },
             "parsl",
             None,
         ),
@@ -140,3 +152,55 @@ def test_records_written_from_the_managers_sources(record, owner, label):
 def test_a_garbled_result_is_no_failure(result):
     notes = Hydra().read(job("1_0", "completed"), b"/s/1_0\n- lr=1\n\n-- result\n" + result)
     assert "error" not in notes
+
+
+def in_folders(*folders, line="job.sh", name="job.sh"):
+    return [
+        job(
+            str(id), name=name.format(each), workdir=f"/p/{each}", extra={"line": line.format(each)}
+        )
+        for id, each in enumerate(folders, 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "labels"),
+    [
+        (in_folders("liver", "lung", "skin"), "liver lung skin"),
+        (in_folders("a/qc", "b/qc", "c/qc", line="../../job.sh"), "a b c"),
+        (in_folders("a/1", "a/2", "b/1"), "a/1 a/2 b/1"),
+        (in_folders("liver", "lung", "skin", name="qc_{}"), "liver lung skin"),
+        (in_folders("liver", "lung", "skin", line="{}.sh", name="{}.sh"), "liver lung skin"),
+        ([changed(j, workdir="/p") for j in in_folders(*"abc", line="{}/job.sh")], "a b c"),
+        ([changed(j, arguments=j.workdir[-1]) for j in in_folders(*"abc")], "a b c"),
+    ],
+)
+def test_a_loop_with_a_folder_for_each_job_is_labelled_by_folder(jobs, labels):
+    found = described(jobs)
+    assert [(each.series, each.label) for each in found] == [("@1", it) for it in labels.split()]
+
+
+def test_loops_in_several_folders_stay_apart():
+    found = described(in_folders(*"abcabcabc"))
+    assert {(each.workdir, each.series) for each in found} == {
+        ("/p/a", "@1"),
+        ("/p/b", "@2"),
+        ("/p/c", "@3"),
+    }
+    assert not any(each.series for each in described(in_folders("a", "b/c", "d/e/f")))
+
+
+def test_other_work_under_the_same_label_is_no_retry():
+    arrays = [step(1, "S1", "failed"), step(2, "S9", "completed")]
+    assert len(described([changed(each, group=each.id, index=1) for each in arrays])) == 2
+    joined = [
+        step(1, "a_b_c", "failed", arguments="--target-jobs trim:x=a_b,y=c --force"),
+        step(2, "a_b_c", "completed", arguments="--target-jobs trim:x=a,y=b_c --force"),
+    ]
+    assert len(described(joined)) == 2
+
+
+def test_a_portals_session_may_last_to_its_limit():
+    facts = {"name": "sys/dashboard/sys/lab", "workdir": f"/batch_connect/sys/lab/output/{LAUNCH}"}
+    [session] = described([job("1", "failed", cause=Cause.TIMEOUT, **facts)])
+    assert (session.state, session.cause) == ("completed", None)

@@ -79,10 +79,11 @@ with SLURMCluster(cores=1, memory="500MB", nanny=False, scheduler_options=option
 """
 
 
-def _in_background(account, folder, command):
+def in_background(account, folder, command, tools="/opt/tools"):
     """`FOLDER/ended` appears when it has ended."""
     account.sh(
-        f"cd {folder}; {PATH} setsid timeout 900 sh -c '{command}; touch ended' >driver.log 2>&1 &"
+        f"cd {folder}; rm -f ended; PATH={tools}/bin:$PATH"
+        f" setsid timeout 900 sh -c '{command}; touch ended' >driver.log 2>&1 &"
     )
 
 
@@ -90,7 +91,7 @@ def snakemake(account, samples, last="quantify", options="--retries 1"):
     account.sh("mkdir rnaseq")
     account.write("rnaseq/Snakefile", SNAKEFILE.format(samples=samples, last=last))
     account.write("rnaseq/step.sh", STEP)
-    _in_background(
+    in_background(
         account,
         "rnaseq",
         f"snakemake --executor slurm --jobs 20 --keep-going {options} --latency-wait 1"
@@ -109,7 +110,7 @@ def submitit(account, rates):
 def hydra(account):
     account.sh("mkdir sweep")
     account.write("sweep/train.py", HYDRA)
-    _in_background(
+    in_background(
         account,
         "sweep",
         "python train.py -m +lr=0.01,0.9 +model=vit hydra/launcher=submitit_slurm"
@@ -120,7 +121,7 @@ def hydra(account):
 def dask(account):
     account.sh("mkdir pool")
     account.write("pool/pool.py", DASK)
-    _in_background(account, "pool", "python pool.py")
+    in_background(account, "pool", "python pool.py")
 
 
 def loop(account, count, options=""):
