@@ -41,8 +41,14 @@ def latest_attempts(records: Collection[Job], part_of: PartOf) -> list[Job]:
             ranges[job.family].append(job)
         elif (rival := latest.get(job.origin)) is None or _rank(job) > _rank(rival):
             latest[job.origin] = job
+    # What a managing job said of the nodes that it never submitted holds only until it is resumed.
+    resumed = {job.batch for job in records if not job.count} - {
+        job.batch for job in latest.values() if not job.count
+    }
     jobs = []
     for job in latest.values():
+        if job.batch in resumed:
+            continue
         if job.group in ranges and job.index is not None:
             ranges[job.group].append(job)
         else:
