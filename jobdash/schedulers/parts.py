@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from jobdash.errors import JobdashError, UnreachableError, UsageError
 from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.chains import Fate
 from jobdash.model.job import NO_JOBS, Cause, Invocation, Job, LogSource, Stream
 from jobdash.model.live import NodeShare, Reading
 from jobdash.model.resources import Allowance, Charge, Limit, Partition, Resources, Usage, limits_of
@@ -151,6 +152,14 @@ class Control(Protocol):
     async def set_max_running(self, jobs: Sequence[Job], most: int) -> list[Outcome]:
         """Let at most so many tasks of these jobs' array run at once. They share one `batch`."""
         return [Outcome(job, Result.REFUSED, "its limit cannot be changed") for job in jobs]
+
+    async def max_running(self, jobs: Sequence[Job]) -> int | None:
+        """Return how many tasks of these jobs' array may run at once. They share one `batch`."""
+        return next((job.max_running for job in jobs if job.max_running), None)
+
+    def fates(self, cancelled: Sequence[Job], queue: Sequence[Job]) -> dict[Fate, list[Job]]:
+        """Return the jobs in `queue` that a cancel would affect, by what would become of them."""
+        return {}
 
     async def wait_for(self, jobs: Sequence[Job], awaited: Sequence[Job]) -> list[Outcome]:
         """Make waiting jobs start only after these others have succeeded, and after no others."""
