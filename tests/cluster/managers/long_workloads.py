@@ -33,7 +33,7 @@ workflow sample {
 task align {
   input { Int number }
   command <<<
-    [ ~{number} != 1 ] || { echo "KeyError: chr9" >&2; exit 1; }
+    [ ~{number} != 1 ] || { sleep 1; echo "KeyError: chr9" >&2; exit 1; }
   >>>
 }
 """

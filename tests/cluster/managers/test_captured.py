@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from jobdash.cluster.managers.probes import awaits_result, launch_of
+from jobdash.cluster.managers.verdicts import true_outcomes
 
 
 async def listed(cluster):
@@ -84,3 +85,15 @@ async def test_a_worker_at_its_limit_has_failed_if_its_workflow_does(captured, h
     job = (await listed(here))[2]
     expected = ("completed", None) if end == "succeeded" else ("failed", "timeout")
     assert (job.state, job.cause) == expected
+
+
+async def test_the_outcomes_that_usage_counts(captured, here):
+    calls, workers = captured("cromwell"), captured("parsl")
+    outcomes = await true_outcomes(here.context, [*calls, *workers])
+    assert sum(outcomes[job.attempt].failed for job in calls) == 3
+    assert [outcomes.get(job.attempt) for job in workers] == [
+        (True, True),
+        None,
+        (False, True),
+        None,
+    ]
