@@ -1,6 +1,7 @@
 """The read-only commands `show`, `why`, `metrics`, `report` and `free`."""
 
 import click
+from rich.text import Text
 
 from jobdash.cli.common.runtime import (
     err,
@@ -11,9 +12,10 @@ from jobdash.cli.common.runtime import (
     warn_unreachable,
     with_fleet,
 )
-from jobdash.cli.common.targets import choose_to_read, takes_filter
+from jobdash.cli.common.targets import choose_to_read, resource_options, takes_filter
 from jobdash.cluster.cluster import Cluster, GpuUser
 from jobdash.cluster.fleet import Fleet
+from jobdash.cluster.starts import estimate_starts, read_maintenance
 from jobdash.config.models import LOCAL
 from jobdash.errors import UsageError
 from jobdash.features.logs.layout import NO_METRICS, ranking_json, ranking_table
@@ -36,6 +38,7 @@ from jobdash.model.text import one_line, printable
 from jobdash.present.capacity import render_capacity, render_gpu_users
 from jobdash.present.columns import plain_columns, render_columns
 from jobdash.present.json_fields import partition_json
+from jobdash.present.starts import render_maintenance, render_starts, starts_json
 
 _MOST_COLUMNS = 8
 
@@ -109,18 +112,28 @@ async def _subjects(
     return chosen, status
 
 
-@click.command(epilog="\b\nExample:\n  jobdash free --who")
+@click.command(epilog="\b\nExamples:\n  jobdash free --who\n  jobdash free --gpus a100:2 --time 8h")
+@resource_options("submit")
 @click.option("--who", is_flag=True, help="Also who holds and awaits the GPUs, and until when.")
 @click.option("--all", "hidden", is_flag=True, help="Also the partitions that the site hides.")
 @json_option
 @with_fleet
-async def free(fleet: Fleet, who: bool, hidden: bool, as_json: bool) -> int:
-    """Show the idle CPUs, memory and GPUs of each partition or pool. * marks the default."""
+async def free(fleet: Fleet, who: bool, hidden: bool, as_json: bool, **request: str | None) -> int:
+    """Show the idle CPUs, memory and GPUs of each partition or pool. * marks the default.
 
-    async def look(cluster: Cluster) -> tuple[list[Partition], list[GpuUser] | None]:
+    Given a request, such as --gpus or --time, estimate when that job would start in each.
+    """
+    if typed := {name: text for name, text in request.items() if text is not None}:
+        if who:
+            raise UsageError("--who lists the GPUs' users, and takes no request. Leave one out.")
+        return await _print_starts(fleet, typed, hidden, as_json)
+
+    async def look(cluster: Cluster) -> tuple[list[Partition], list[GpuUser] | None, Text]:
         partitions = await cluster.capacity(hidden=hidden)
         has_gpus = any(each.gpus for each in partitions)
-        return partitions, await cluster.gpu_users() if who and has_gpus else None
+        users = await cluster.gpu_users() if who and has_gpus else None
+        coming = () if as_json else await read_maintenance(cluster)
+        return partitions, users, render_maintenance(cluster, coming)
 
     listed, failures = await fleet.each(look)
     listed = [each for each in listed if each[0].name != LOCAL or fleet.only_local]
@@ -128,16 +141,29 @@ async def free(fleet: Fleet, who: bool, hidden: bool, as_json: bool) -> int:
         print_json(
             [
                 {"cluster": cluster.name} | partition_json(each, (users or []) if who else None)
-                for cluster, (partitions, users) in listed
+                for cluster, (partitions, users, _) in listed
                 for each in partitions
             ]
         )
     else:
-        for number, (cluster, (partitions, users)) in enumerate(listed):
+        for number, (cluster, (partitions, users, maintenance)) in enumerate(listed):
             out.print(("\n" if number else "") + f"{cluster.name} ({cluster.kind})", style="bold")
             out.print(render_capacity(partitions, out.width if out.is_terminal else 200))
+            if maintenance:
+                out.print(maintenance)
             if users is not None:
                 out.print("", render_gpu_users(users, cluster.now()), sep="\n")
+    return warn_unreachable(failures)
+
+
+async def _print_starts(
+    fleet: Fleet, typed: dict[str, str], everything: bool, as_json: bool
+) -> int:
+    estimates, failures = await estimate_starts(fleet, typed, hidden=everything)
+    if as_json:
+        print_json(starts_json(estimates))
+    elif estimates:
+        out.print(render_starts(estimates, out.width if out.is_terminal else None, everything))
     return warn_unreachable(failures)
 
 

@@ -36,6 +36,8 @@ class PollBudget:
         self._polled_at = self._history_at = -math.inf
         self._failures = 0
         self._wanted = False
+        self._polls = 0
+        self._put_off = 0.0
 
     def want_poll(self, *, history: bool = False) -> None:
         self._wanted = True
@@ -48,7 +50,7 @@ class PollBudget:
             longest = max(_MAX_BACKOFF_SECONDS, self._interval)
             pause = min(2.0 ** min(self._failures, 10), longest)
         else:
-            pause = self._interval * (1 if busy else _IDLE_FACTOR)
+            pause = self._pause(busy)
             # Early polls spread out as the reserve shrinks.
             gap = _MIN_GAP_SECONDS * 1.3 ** max(0, self._spent_since(now - self._period) - 2)
             if self._wanted and waited >= (gap if self._metered else 0) and self.can_spare(now):
@@ -77,6 +79,19 @@ class PollBudget:
             if at < now + self._period - 1
         )
 
+    def take_turn(self, now: float, *, busy: bool) -> bool:
+        """Let one other command run in place of the next regular poll. Return whether it may now.
+
+        That is when the poll is due, or after the very first one, or while polls come early anyway.
+        """
+        hurried = self._spent_since(now - self._period) > _INTERVALS_PER_PERIOD + 1
+        its_time = hurried or self._polls == 1 or now - self._polled_at >= self._pause(busy)
+        if self._failures or self._put_off or not (its_time and self.can_spare(now, 1)):
+            return False
+        self._put_off = self._interval
+        self.spend(now, 1)
+        return True
+
     def spend(self, now: float, commands: int) -> None:
         if self._metered and commands:
             self._spent.append((now, commands))
@@ -87,10 +102,14 @@ class PollBudget:
     def end_poll(self, now: float, commands: int, *, ok: bool, history: bool) -> None:
         self.spend(now, commands)
         self._poll_cost = min(max(_COMMANDS_PER_POLL, commands), _COMMANDS_PER_PERIOD // 3)
-        self._polled_at = now
+        self._polled_at, self._put_off = now, 0.0
+        self._polls += 1
         self._failures = 0 if ok else self._failures + 1
         if history:
             self._history_at = now
+
+    def _pause(self, busy: bool) -> float:
+        return self._interval * (1 if busy else _IDLE_FACTOR) + self._put_off
 
     def _spent_since(self, start: float) -> int:
         return sum(commands for at, commands in self._spent if at >= start)
@@ -130,6 +149,10 @@ class Poller:
         if spare := not commands or (not self.polling and self._budget.can_spare(now, commands)):
             self._budget.spend(now, commands)
         return spare
+
+    def take_turn(self) -> bool:
+        """Return whether one other scheduler command may run now, in place of a regular poll."""
+        return self._budget.take_turn(time.monotonic(), busy=self.tracker.busy)
 
     async def step(self, on_change: Callable[[], None] = lambda: None) -> None:
         """Poll if due, or else update the jobs from their logs. A failure sets `self.error`."""

@@ -20,8 +20,10 @@ from jobdash.features.notify.sender import MessageSender
 from jobdash.features.notify.wording import EventReport
 from jobdash.model.event_kind import EventKind
 from jobdash.model.job import Job
+from jobdash.model.starts import Maintenance
 from jobdash.model.text import one_line
 from jobdash.monitor.follow_up import FetchQueue, FollowUp, SharedServices
+from jobdash.monitor.maintenance import MaintenanceWatch
 
 _MAX_DETECT_PAUSE_SECONDS = 60
 PAUSE_AFTER_BUG_SECONDS = 30
@@ -43,6 +45,8 @@ class Monitor:
         self.fetches = FetchQueue(publish)
         self.undelivered: dict[int, str] = {}
         """The last send error for each notification URL, by its position in the config."""
+        self.maintenance: dict[str, Maintenance] = {}
+        """The maintenance to announce on each cluster that has any. Only kept up if `attended`."""
         self._fleet, self._publish = fleet, publish
         self._attended = attended
         self._seen: dict[str, SeenState] = {}
@@ -202,6 +206,7 @@ class Monitor:
     async def _follow(self, cluster: Cluster) -> None:
         """Poll one cluster and act on its events, for ever."""
         follow_up = FollowUp(cluster, self._shared)
+        maintenance = MaintenanceWatch(cluster, self.maintenance)
         loaded, made_at = False, time.monotonic()
         while True:
             try:
@@ -215,6 +220,8 @@ class Monitor:
                     follow_up.use_cluster(cluster)
                     self._register(cluster)
                 follow_up.reach_back()
+                if self._attended:
+                    await maintenance.look()
                 await cluster.poller.step(partial(self._show, cluster))
                 self._note_login(cluster.name, cluster.poller.error)
                 if cluster.tracker.confirmed:

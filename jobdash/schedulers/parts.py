@@ -1,7 +1,7 @@
 """The parts that a scheduler is made of. `Scheduler`, at the end, lists them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -12,6 +12,7 @@ from jobdash.model.job import NO_JOBS, Cause, Invocation, Job, LogSource, Stream
 from jobdash.model.live import NodeShare, Reading
 from jobdash.model.resources import Allowance, Charge, Limit, Partition, Resources, Usage, limits_of
 from jobdash.model.spans import Spans
+from jobdash.model.starts import Maintenance, Start
 from jobdash.model.tag import Tag
 from jobdash.schedulers.restart import Restarter
 from jobdash.schedulers.submission import Submission, Submitter
@@ -58,6 +59,18 @@ class Objection(NamedTuple):
     """The cause and the remedy, in sentences that call the job `it`."""
     certain: bool
     """False if the job might start all the same, so that the user is only warned."""
+    waits: bool = False
+    """True if the job will start, but only after maintenance."""
+
+
+class Outlook(NamedTuple):
+    """When a job would start in each of a cluster's partitions."""
+
+    starts: Sequence[Start]
+    maintenance: Sequence[Maintenance] = ()
+
+
+BUSY = "It does not fit in what is free now, and this scheduler cannot estimate the wait."
 
 
 class Queue(Protocol):
@@ -224,6 +237,21 @@ class Site:
         names = job.partition.split(",") if job.partition else None
         return limits_of([p for p in await self.capacity() if not names or p.name in names])
 
+    async def starts(self, submission: Submission, shown: Callable[[Partition], bool]) -> Outlook:
+        """Say when such a job would start in each partition that is `shown`, in one round trip.
+
+        This default knows only whether the job fits in what is free.
+        """
+        return Outlook([_fit(each, submission.resources) for each in await self.capacity()])
+
+    async def maintenance(self) -> Sequence[Maintenance]:
+        """Return the maintenance that is coming or under way, soonest first, with one command."""
+        return ()
+
+    async def kept_maintenance(self, seconds: float) -> Sequence[Maintenance] | None:
+        """Return the same without a command; None if it was not asked in the last `seconds`."""
+        return ()
+
     async def gpu_jobs(self) -> list[Job]:
         """Return every user's jobs that have or wait for GPUs, as far as the site shows."""
         return []
@@ -235,6 +263,22 @@ class Site:
     async def remedy(self, submission: Submission, refusal: str) -> str:
         """Return advice to add to the scheduler's `refusal` of this submission, if there is any."""
         return ""
+
+
+def _fit(partition: Partition, asked: Resources) -> Start:
+    """Judge a request by what the partition has free."""
+    for noun, amount, free, total in (
+        ("CPUs", asked.cpus or 1, partition.free_cpus, partition.cpus),
+        ("memory", asked.memory_bytes, partition.free_memory_bytes, partition.memory_bytes),
+        ("GPUs", asked.gpus, partition.free_gpus, partition.gpus),
+    ):
+        if amount and not total:
+            return Start(partition=partition, note=f"This scheduler does not count {noun}.")
+        if amount and total and amount > total:
+            return Start(partition=partition, obstacle=f"It asks for more {noun} than it can get.")
+        if amount and amount > (free or 0):
+            return Start(partition=partition, note=BUSY)
+    return Start(partition=partition, at_once=True)
 
 
 class JobAccess:

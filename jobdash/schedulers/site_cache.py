@@ -23,11 +23,11 @@ class CachedQuery:
         self._commands, self._script = commands, script
         self._program, self._timeout = program, timeout
 
-    async def kept(self) -> str | None:
-        """Return the last answer, if it is recent."""
+    async def kept(self, seconds: float = KEEP_SECONDS) -> str | None:
+        """Return the last answer, if it is no older than this."""
         path = await self._path()
         with suppress(OSError, ValueError):
-            if 0 <= time.time() - path.stat().st_mtime + 1 < KEEP_SECONDS:
+            if 0 <= time.time() - path.stat().st_mtime + 1 < seconds:
                 return path.read_text(encoding="utf-8")
         return None
 
@@ -36,10 +36,13 @@ class CachedQuery:
         done = await self._commands.run(self._script, long=True, timeout=self._timeout)
         if not done.ok:
             raise self._commands.failure(self._program, done)
+        await self.keep(done.text)
+        return done.text
+
+    async def keep(self, answer: str) -> None:
         path = await self._path()
         with suppress(OSError):
-            write_atomically(path, done.text)
-        return done.text
+            write_atomically(path, answer)
 
     async def forget(self) -> None:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The top of the screen: each cluster's health, job totals, newly ended jobs, and errors."""
+"""The top of the screen: each cluster's health, job totals, maintenance, news and errors."""
 
 import textwrap
 import time
@@ -31,6 +31,7 @@ class Header(LineWidget):
     def __init__(self, monitor: Monitor, table: JobTable, keys: Keymap, banner: str) -> None:
         super().__init__()
         self._clusters, self._undelivered = monitor.views, monitor.undelivered
+        self._maintenance = monitor.maintenance
         self._table, self._keys, self._banner = table, keys, banner
 
     def redraw(self) -> None:
@@ -55,7 +56,15 @@ class Header(LineWidget):
             for sentence in self._banner.splitlines()
             for line in textwrap.wrap(sentence, max(20, width - 1))
         ]
-        return [*banner, *self._news_and_errors(width)]
+        return [*banner, *self._maintenance_lines(), *self._news_and_errors(width)]
+
+    def _maintenance_lines(self) -> list[Line]:
+        lines = []
+        for name, each in self._maintenance.items():
+            now = time.time() + self._clusters[name].clock_offset
+            if each.end > now:
+                lines.append([piece(one_line(f" ! {name}: {each.describe(now)}"), "yellow")])
+        return lines
 
     def _news_and_errors(self, width: int) -> list[Line]:
         headline = news_headline([view.unseen for view in self._clusters.values()])

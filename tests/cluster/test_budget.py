@@ -6,16 +6,20 @@ import pytest
 from jobdash.cluster.poller import PollBudget, Poller
 
 
-def drive(*, busy=True, cost=None, eager=False, ok=True, seconds=900, others=None):
+def drive(*, busy=True, cost=None, eager=False, ok=True, seconds=900, others=None, turns=()):
     """The moments at which commands run, on a clock that ticks as the poller's does.
 
     The list `others` takes every further command that the budget can spare, as live use may.
+    From each tick in `turns`, one command waits to take a poll's turn.
     """
-    pace, commands = PollBudget(20, metered=True), []
+    pace, commands, turns = PollBudget(20, metered=True), [], list(turns)
     for tick in range(seconds):
         now = tick * 1.01
         if eager:
             pace.want_poll()
+        if turns and tick >= turns[0] and pace.take_turn(now, busy=busy):
+            commands.append(now)
+            turns.pop(0)
         if pace.poll_due(now, busy=busy):
             history = pace.history_due(now)
             spent = cost or 1 + history
@@ -25,6 +29,7 @@ def drive(*, busy=True, cost=None, eager=False, ok=True, seconds=900, others=Non
         while others is not None and pace.can_spare(now, 1):
             pace.spend(now, 1)
             others.append(now)
+    assert not turns
     return commands
 
 
@@ -38,6 +43,14 @@ def gaps(commands):
 
 def test_at_rest_there_are_four_commands_a_minute():
     assert busiest_minute(drive()) == 4
+
+
+@pytest.mark.parametrize(
+    ("setting", "most"), [({}, 4), ({"busy": False}, 3), ({"eager": True}, 12)]
+)
+def test_asking_for_maintenance_takes_a_polls_turn(setting, most):
+    commands = drive(turns=[1, 250, 433, 707], **setting)
+    assert busiest_minute(commands) <= most and commands[2] < 2
 
 
 def test_with_nothing_active_it_is_slower_still():

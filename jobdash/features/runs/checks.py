@@ -34,10 +34,10 @@ async def check_submissions(
         # A line that has no effect may be the very reason, so the warnings are not dropped.
         refusal = one_line(f"The job can never start on {context.name}. {certain.text}")
         raise UsageError("\n".join([refusal, *warnings]))
-    return warnings + [
-        one_line(f"The job may not start on {context.name}. {each.text}")
-        for each in objections[:_MOST_OBJECTIONS]
-    ]
+    for each in objections[:_MOST_OBJECTIONS]:
+        outlook = "will have to wait" if each.waits else "may not start"
+        warnings.append(one_line(f"The job {outlook} on {context.name}. {each.text}"))
+    return warnings
 
 
 async def explain_refusal(

@@ -90,7 +90,12 @@ def edits(model: str, ad: Ad) -> dict[str, str]:
 
 
 async def slots(commands: HTCondorCommands, job: Ad | None = None) -> list[GpuSlot]:
-    """Return the pool's slots that have GPUs, and count in each the GPUs that suit `job`.
+    """Return the pool's slots that have GPUs, and count in each the GPUs that suit `job`."""
+    return parse_slots(await commands.ask(slots_query(job)))
+
+
+def slots_query(job: Ad | None = None) -> str:
+    """Return the command that lists the slots for `parse_slots`.
 
     It uses `condor_status -af`, as no other format evaluates each GPU's nested ad.
     """
@@ -100,7 +105,10 @@ async def slots(commands: HTCondorCommands, job: Ad | None = None) -> list[GpuSl
         wanted = re.sub(r"GPUsM(?:in|ax)\w+", lambda name: str(job.real(name[0]) or 0), wanted)
     suitable = f"countMatches({wanted}, AvailableGPUs)" if wanted else "GPUs"
     words = ["condor_status", "-constraint", "GPUs > 0 && BackfillSlot =!= true", "-af:t"]
-    output = await commands.ask(join([*words, *_COLUMNS, suitable]))
+    return join([*words, *_COLUMNS, suitable])
+
+
+def parse_slots(output: bytes) -> list[GpuSlot]:
     rows = (line.split("\t") for line in output.decode(errors="replace").splitlines())
     return [_slot(row) for row in rows if len(row) == len(_COLUMNS) + 1 and row[2].isdecimal()]
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from shlex import join
@@ -14,13 +14,16 @@ from jobdash.schedulers.htcondor import gpus, reasons
 from jobdash.schedulers.htcondor.ads import Ad, parse_ads
 from jobdash.schedulers.htcondor.commands import HTCondorCommands
 from jobdash.schedulers.htcondor.queue import HTCondorQueue
-from jobdash.schedulers.parts import Explainer, Explanation, Objection, Site
+from jobdash.schedulers.parts import Explainer, Explanation, Objection, Outlook, Site
 from jobdash.schedulers.site_cache import CachedQuery
 from jobdash.schedulers.submission import Submission
 
 SLOT_ATTRIBUTES = (
     *("State", "Cpus", "Memory", "GPUs", "DedicatedScheduler"),
     *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs"),
+)
+_SLOTS_QUERY = "condor_status -constraint 'DynamicSlot =!= true' -json -attributes " + ",".join(
+    SLOT_ATTRIBUTES
 )
 _PARALLEL_UNIVERSE = 11
 _SURVEY_SECONDS = 15
@@ -50,6 +53,16 @@ class HTCondorPool(Site, Explainer):
         pool = pool_capacity(await self._slots())
         slots = await gpus.slots(self._commands) if pool.gpus else []
         return [replace(pool, gpu_models=gpus.by_model(slots))]
+
+    async def starts(self, submission: Submission, shown: Callable[[Partition], bool]) -> Outlook:
+        from jobdash.schedulers.htcondor import survey
+
+        queries = (_SLOTS_QUERY, gpus.slots_query(), survey.QUERY_WITH_USE)
+        answer = await self._commands.ask(r" && printf '\0' && ".join(queries))
+        slots, gpu_slots, listing = answer.split(b"\0", 2)
+        models = gpus.by_model(gpus.parse_slots(gpu_slots))
+        pool = replace(pool_capacity(parse_ads(slots)), gpu_models=models)
+        return Outlook([survey.start_in(pool, submission, listing.decode(errors="replace"))])
 
     async def limits(self, job: Job) -> list[Limit]:
         return limits_of([pool_capacity(await self._slots())])
@@ -83,9 +96,7 @@ class HTCondorPool(Site, Explainer):
         return explain_idle(done.text, fits=fits)
 
     async def _slots(self) -> list[Ad]:
-        words = ["-constraint", "DynamicSlot =!= true", "-json", "-attributes"]
-        command = join(["condor_status", *words, ",".join(SLOT_ATTRIBUTES)])
-        return parse_ads(await self._commands.ask(command))
+        return parse_ads(await self._commands.ask(_SLOTS_QUERY))
 
 
 def _explain_unmatched(job: Job) -> Explanation:

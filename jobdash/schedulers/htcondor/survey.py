@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from shlex import join
 
+from jobdash.model.resources import Partition
+from jobdash.model.starts import Start
 from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import gpus
 from jobdash.schedulers.node_sizes import Need, NodeSize, describe_shortfall
-from jobdash.schedulers.parts import Objection
+from jobdash.schedulers.parts import BUSY, Objection
 from jobdash.schedulers.submission import Submission
 
 _COLUMNS = (
@@ -16,9 +18,9 @@ _COLUMNS = (
     'join(";", evalInEachContext(DeviceName, AvailableGPUs))',
 )
 # A partitionable slot lists only the GPUs that it has not given to its dynamic slots.
-QUERY = join(
-    ["condor_status", "-constraint", "DynamicSlot =!= true || GPUs > 0", "-af:t", *_COLUMNS]
-)
+_LIST_SLOTS = ("condor_status", "-constraint", "DynamicSlot =!= true || GPUs > 0", "-af:t")
+QUERY = join([*_LIST_SLOTS, *_COLUMNS])
+QUERY_WITH_USE = join([*_LIST_SLOTS, *_COLUMNS, "State", "Cpus", "Memory"])
 _STATEMENT = re.compile(r"(?m)^[ \t]*(?:([+\w.]+)[ \t]*=[ \t]*(.*?)[ \t\r]*$|(queue|if)\b)", re.I)
 _MEMORY = re.compile(r"(\d{1,12}(?:\.\d+)?) *(?:([KMGT])i?B?)?", re.IGNORECASE)
 _OFF_THE_POOL = ("local", "scheduler", "grid")
@@ -47,6 +49,27 @@ def objections(needs: Sequence[Need], listing: str) -> list[Objection]:
     found = (describe_shortfall(need, _machines(rows, need), "machine") for need in needs)
     outlook = "It will wait until such a machine joins the pool."
     return [Objection(f"{shortfall} {outlook}", False) for shortfall in found if shortfall]
+
+
+def start_in(pool: Partition, submission: Submission, listing: str) -> Start:
+    """Say whether the job fits a slot that is idle now. `listing` is from QUERY_WITH_USE."""
+    need = max(needs_of(submission), default=Need())
+    width = len(_COLUMNS)
+    rows = [row for line in listing.splitlines() if len(row := line.split("\t")) == width + 3]
+    if not rows:
+        return Start(partition=pool, obstacle="The pool has no machines at the moment.")
+    if lack := describe_shortfall(need, _machines([row[:width] for row in rows], need), "machine"):
+        return Start(partition=pool, obstacle=lack)
+    idle = [
+        [machine, cpus, memory, *its_gpus]
+        for machine, _, _, *its_gpus, state, cpus, memory in rows
+        if state == "Unclaimed" and _count(memory)
+    ]
+    if not any(need.fits(_machines([row], need)[0]) for row in idle):
+        return Start(partition=pool, note=BUSY)
+    if any("requirements" in settings for settings in _settings_at_each_queue(submission)):
+        return Start(partition=pool, note="It fits an idle machine, if that meets `requirements`.")
+    return Start(partition=pool, at_once=True, note="It fits an idle machine.")
 
 
 def _machines(rows: Sequence[list[str]], need: Need) -> list[NodeSize]:

@@ -4,21 +4,31 @@ import math
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from shlex import quote
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from jobdash.errors import UnreachableError
 from jobdash.model.job import Job
 from jobdash.model.resources import GpuModel, Limit, Limited, Partition
+from jobdash.model.starts import Maintenance
 from jobdash.model.units import MIB
-from jobdash.schedulers.parts import Objection, Site
+from jobdash.schedulers.parts import Objection, Outlook, Site
 from jobdash.schedulers.site_cache import CachedQuery
 from jobdash.schedulers.slurm import formats
 from jobdash.schedulers.slurm.commands import QUERIES, SlurmCommands
+from jobdash.schedulers.slurm.maintenance import RESERVATIONS, Delay, parse_maintenance
+from jobdash.schedulers.slurm.options import to_words
+from jobdash.schedulers.slurm.request import Options
 from jobdash.schedulers.slurm.squeue import Controller
 from jobdash.schedulers.slurm.submit import CONFIG_QUERY, sbatch_options
 from jobdash.schedulers.submission import Submission
-from jobdash.transport.shell_file import ShellFile
+from jobdash.transport.shell_file import ShellFile, command
+
+if TYPE_CHECKING:
+    from jobdash.schedulers.slurm.starts import Forecast
 
 # 20.11 prints nothing for StateComplete. StateLong has only a node's foremost state.
 _COLUMNS = """
@@ -36,6 +46,10 @@ _SHARE_OF_EACH = re.compile(r"(?:^|,)shard:.*?\(((?:\d+/\d+|-)(?:,(?:\d+/\d+|-))
 _KEEP_SECONDS = 15
 _SURVEY = ShellFile(__file__, "survey.sh")
 _SURVEY_SECONDS = 15
+# A submit believes the last answer for this long, so that a loop of them asks once.
+_MAINTENANCE_SECONDS = 60
+_FEW_PARTITIONS, _MOST_TRIALS, _TRIAL_SECONDS = 12, 40, 20
+_NOT_TRIED = ("job-name", "chdir", "output", "error", "partition")
 _ASKS_FOR_SOMETHING = re.compile("partition|account|qos|time|nodes|.*(mem|cpus|gpus|gres|task)")
 # Any of these may be denied to users, or absent. What the others say still counts.
 _PARTITIONS = "scontrol -a -o show partition"
@@ -43,6 +57,8 @@ _NODE_SIZES = "sinfo -a -h -e -o '%R %m'"
 _QOS_SETTINGS = "sacctmgr -nP show qos format=name,flags,maxtrespu"
 _AMOUNT = re.compile(r"(?:([\w/:.+-]+)=)?(\d+|N)(?:\(([\d.]+)\))?")
 _SHARE = re.compile(r"(\S+?)(?:\(\d+\))?=\{(.*?)\}")
+_USER = re.compile(r"UserName=([^\s(]+)\((\d+)\)")
+_IN_USE = re.compile(r"\([\d.]+\)")
 _BOUNDS: dict[tuple[str, str], tuple[Limited, int]] = {
     ("MaxWallPJ", ""): ("time_limit_seconds", 60),
     ("MaxTRESPN", "mem"): ("node_memory_bytes", MIB),
@@ -75,6 +91,18 @@ class Cap(NamedTuple):
     used: float = 0
     decays: bool = True
     """Whether `used` shrinks over time. False for a QOS with the NoDecay flag."""
+
+
+class _SurveyQuery(CachedQuery):
+    """The survey of a site. Its answer has the reservations too, which saves asking for them."""
+
+    def __init__(self, commands: SlurmCommands, reservations: CachedQuery) -> None:
+        super().__init__(commands, _SURVEY.call("survey"), "scontrol", _SURVEY_SECONDS)
+        self._reservations = reservations
+
+    async def keep(self, answer: str) -> None:
+        await super().keep(answer)
+        await self._reservations.keep(_reservations_in(answer))
 
 
 class SlurmSite(Site):
@@ -125,11 +153,85 @@ class SlurmSite(Site):
         ]
 
     async def objections(self, submissions: Sequence[Submission]) -> list[Objection]:
-        requests = [
-            options
-            for options in map(sbatch_options, submissions)
-            if any(map(_ASKS_FOR_SOMETHING.match, options))
-        ]
+        requests = list(map(sbatch_options, submissions))
+        found = await self._misfits([r for r in requests if any(map(_ASKS_FOR_SOMETHING.match, r))])
+        with suppress(UnreachableError):
+            coming = await self.kept_maintenance(_MAINTENANCE_SECONDS)
+            if coming := await self.maintenance() if coming is None else coming:
+                forecast = await self._forecast(coming, requests)
+                found += [each for options in requests for each in forecast.objections(options)]
+        return found
+
+    async def starts(self, submission: Submission, shown: Callable[[Partition], bool]) -> Outlook:
+        from jobdash.schedulers.slurm.starts import Forecast
+        from jobdash.schedulers.slurm.survey import Survey
+
+        asked = sbatch_options(submission)
+        options = {name: value for name, value in asked.items() if name not in _NOT_TRIED}
+
+        def worth_trying(survey: Survey, names: Iterable[str]) -> list[str]:
+            asking = (survey.with_variables({**options, "partition": name}) for name in names)
+            return [str(each["partition"]) for each in asking if not survey.obstacle(each)]
+
+        def trying(names: str) -> str:
+            """Return a command that tries the partitions that this shell word lists."""
+            words = command(*to_words(list(options.items())))
+            return f"try_partitions {_TRIAL_SECONDS} {names} {words}"
+
+        # Each trial is a request to the controller. So with many partitions, only those are tried
+        # that an earlier survey, or else this one in a second round trip, shows to be possible.
+        names = f'"$(few_partitions {_FEW_PARTITIONS})"'
+        if named := submission.resources.partition:
+            names = _lines(named.split(","))
+        elif kept := await self._survey().kept():
+            survey = Survey(kept)
+            names = _lines(worth_trying(survey, survey.offered(options)))
+        script = f"{CAPACITY_SCRIPT} || exit\n{_SURVEY.call('survey')} || exit\n{trying(names)}"
+        done = await self._commands.read(script, long=True, program="sinfo")
+        listing, divider, rest = done.stdout.partition(b"~~config\n")
+        text, _, tried = (divider + rest).decode(errors="replace").partition("~~trials\n")
+        await self._survey().keep(text)
+        listed = await self._commands.parse("sinfo", replace(done, stdout=listing), parse_capacity)
+        partitions, survey, trials = list(filter(shown, listed)), Survey(text), _by_name(tried)
+        untried = worth_trying(survey, (p.name for p in partitions if p.name not in trials))
+        if more := untried[: max(0, _MOST_TRIALS - len(trials))]:
+            script = _SURVEY.text + trying(_lines(more))
+            trials |= _by_name(
+                (await self._commands.read(script, long=True, program="sbatch")).text
+            )
+        coming = parse_maintenance(_reservations_in(text), self.now())
+        forecast = Forecast(survey, coming, self.now())
+        return Outlook([forecast.start(p, options, trials.get(p.name)) for p in partitions], coming)
+
+    async def maintenance(self) -> Sequence[Maintenance]:
+        return parse_maintenance(await self._reservations().fresh(), self.now())
+
+    async def kept_maintenance(self, seconds: float) -> Sequence[Maintenance] | None:
+        kept = await self._reservations().kept(seconds)
+        return None if kept is None else parse_maintenance(kept, self.now())
+
+    async def delay_of(self, job: Job) -> Delay | None:
+        """Return how maintenance puts off a waiting job, if it does."""
+        end = self.now() + (job.time_limit_seconds or math.inf)
+        coming = await self.maintenance()
+        if not any(each.start < end for each in coming):
+            return None
+        id = job.batch if job.spans else job.id
+        shown = formats.settings(await self._ask(f"scontrol -o show job {quote(id)} | head -n 1"))
+        forecast = await self._forecast(coming, [{"partition": job.partition}])
+        return forecast.delay_of(job, shown)
+
+    def now(self) -> float:
+        return self._commands.shell.now()
+
+    async def remedy(self, submission: Submission, refusal: str) -> str:
+        from jobdash.schedulers.slurm.survey import Survey
+
+        # The refusal may be of an array that was cut to a size which the site has since lowered.
+        await CachedQuery(self._commands, CONFIG_QUERY, "scontrol").forget()
+        return Survey(await self._survey().fresh()).remedy(sbatch_options(submission), refusal)
+
+    async def _misfits(self, requests: Sequence[Options]) -> list[Objection]:
         if not requests:
             return []
         from jobdash.schedulers.slurm.survey import Survey
@@ -140,15 +242,23 @@ class SlurmSite(Site):
 
         return await self._survey().faults(judge)
 
-    async def remedy(self, submission: Submission, refusal: str) -> str:
+    async def _forecast(
+        self, coming: Sequence[Maintenance], requests: Sequence[Options]
+    ) -> "Forecast":
+        """Return a forecast from the kept survey, if that knows the requests' partitions."""
+        from jobdash.schedulers.slurm.starts import Forecast
         from jobdash.schedulers.slurm.survey import Survey
 
-        # The refusal may be of an array that was cut to a size which the site has since lowered.
-        await CachedQuery(self._commands, CONFIG_QUERY, "scontrol").forget()
-        return Survey(await self._survey().fresh()).remedy(sbatch_options(submission), refusal)
+        survey = Survey(await self._survey().kept() or "")
+        if not all(map(survey.knows_partitions, requests)):
+            survey = Survey(await self._survey().fresh())
+        return Forecast(survey, coming, self.now())
+
+    def _reservations(self) -> CachedQuery:
+        return CachedQuery(self._commands, RESERVATIONS, "scontrol", _SURVEY_SECONDS)
 
     def _survey(self) -> CachedQuery:
-        return CachedQuery(self._commands, _SURVEY.call("survey"), "scontrol", _SURVEY_SECONDS)
+        return _SurveyQuery(self._commands, self._reservations())
 
     async def _ask(self, script: str) -> str:
         """Return a query's output, cached for a few seconds; empty if the query fails."""
@@ -158,6 +268,18 @@ class SlurmSite(Site):
             answer = done.text if done.ok else ""
             self._answers[script] = time.monotonic(), answer
         return answer
+
+
+def _reservations_in(survey: str) -> str:
+    return survey.partition("~~reservations\n")[2].partition("~~groups\n")[0]
+
+
+def _lines(names: Sequence[str]) -> str:
+    return quote("\n".join(names[:_MOST_TRIALS]))
+
+
+def _by_name(trials: str) -> dict[str, str]:
+    return dict(line.split(" ", 1) for line in trials.splitlines() if " " in line)
 
 
 def parse_capacity(output: bytes) -> list[Partition]:
@@ -280,9 +402,15 @@ def _of_partition(name: str, settings: Mapping[str, str], flags: list[str]) -> I
 def _of_qos(name: str, job: Job, usage: str, flags: str, per_user: str) -> Iterator[Cap]:
     holder = f"QOS {name}"
     line = next((line for line in usage.splitlines() if line.startswith(f"QOS={name}(")), "")
-    # Only the user that was asked for is listed, but perhaps by number.
+    # Users are listed by name or by number. Others may be listed too: they have the same limits,
+    # but what they use does not count.
+    user = set(*_USER.findall(usage)[:1])
+    listed = _SHARE.findall(line)
+    users = [(who, text) for who, text in listed if "MaxJobsPU" in text]
     shares = [
-        text for who, text in _SHARE.findall(line) if who == job.account or "MaxJobsPU" in text
+        *(_IN_USE.sub("", text) for _, text in users[:1]),
+        *(text for who, text in users if who in user or not user),
+        *(text for who, text in listed if who == job.account and "MaxJobsPU" not in text),
     ]
     for cap in _caps(holder, " ".join([_SHARE.sub("", line), *shares])):
         yield cap._replace(decays="NoDecay" not in flags)

@@ -13,10 +13,11 @@ from jobdash.schedulers.node_sizes import Need, NodeSize, describe_shortfall, gp
 from jobdash.schedulers.parts import Objection
 from jobdash.schedulers.slurm import formats
 from jobdash.schedulers.slurm.demand import Demand, demand_of
+from jobdash.schedulers.slurm.maintenance import node_names
 from jobdash.schedulers.slurm.options import KNOWN
 from jobdash.schedulers.slurm.request import Options
-from jobdash.schedulers.slurm.site import by_partition, caps_in_force
-from jobdash.schedulers.slurm.waits import check_size
+from jobdash.schedulers.slurm.site import Cap, by_partition, caps_in_force
+from jobdash.schedulers.slurm.waits import check_size, check_use
 
 _MOST_NAMES = 12
 
@@ -31,7 +32,9 @@ class Survey:
         found = by_partition(parts["partitions"].splitlines())
         self._partitions = {name: settings for name, settings in found.items() if name}
         self._nodes: defaultdict[str, list[NodeSize]] = defaultdict(list)
-        for name, number, cpus, memory, gres in _rows(parts["nodes"], 5):
+        self._node_lists: defaultdict[str, list[str]] = defaultdict(list)
+        lines = (line.split("|") for line in parts["nodes"].splitlines())
+        for name, number, cpus, memory, gres, *names in (row for row in lines if row[4:]):
             if count := formats.number(number):
                 # A site that does not schedule memory gives each node 1 MB.
                 size = (formats.number(memory) or 0) * MIB
@@ -40,6 +43,7 @@ class Survey:
                     formats.number(cpus) or 0, size if size > MIB else None, gpus, count
                 )
                 self._nodes[name].append(node)
+                self._node_lists[name].append("".join(names))
         self._qos_flags = {name: flags for name, flags, _ in _rows(parts["qos"], 3)}
         cluster = self._config["ClusterName"].lower()
         self._associations = [
@@ -48,8 +52,7 @@ class Survey:
 
     def objections(self, options: Options) -> list[Objection]:
         """Return what would keep a job with these options from starting, if anything."""
-        variables = re.findall(r"(?m)^SBATCH_(\w+)=(.+)", self._parts["variables"])
-        options = {**{name.lower(): value for name, value in variables}, **options}
+        options = self.with_variables(options)
         found = self._unknown_name(options) or self._misfit(options)
         if not found:
             return []
@@ -74,11 +77,66 @@ class Survey:
             return f"You may use these QOS: {_listed(allowed)}."
         return ""
 
+    def with_variables(self, options: Options) -> Options:
+        """Return the options, and those that the login's SBATCH_ variables add."""
+        variables = re.findall(r"(?m)^SBATCH_(\w+)=(.+)", self._parts["variables"])
+        names = {"TIMELIMIT": "time"}
+        return {**{names.get(name, name.lower()): value for name, value in variables}, **options}
+
+    def chosen(self, options: Options) -> list[str]:
+        """Return the partitions that a job with these options goes to."""
+        defaults = [name for name, each in self._partitions.items() if each.get("Default") == "YES"]
+        return _names(options, "partition") or defaults
+
+    def knows_partitions(self, options: Options) -> bool:
+        return bool(self._partitions) and self._partitions.keys() >= set(self.chosen(options))
+
+    def usable_partitions(self, options: Options) -> list[str]:
+        """Return those of the job's partitions whose nodes and limits allow it."""
+        demand = demand_of(options)
+        known = (name for name in self.chosen(options) if self._nodes[name])
+        return [name for name in known if not any(self._in(name, options, demand))]
+
+    def obstacle(self, options: Options) -> str | None:
+        """Say what keeps a job from starting in its one partition, for good or for the present."""
+        [name], demand = self.chosen(options), demand_of(options)
+        if found := self._unknown_name(options):
+            return found.text
+        closed = self._closed_to(options, name)
+        # Where the site does not show the user's account and QOS, Slurm's trial has to tell.
+        if closed and self._associations:
+            return f"Partition {name} is closed to your {closed}."
+        if found := next(self._in(name, options, demand), None):
+            return found.text
+        return next(self._over_use(name, options, demand), None)
+
+    def time_limit(self, options: Options, partition: str) -> int | None:
+        """Return the shortest time limit that the job may start with; None for no limit."""
+        if options.keys() & {"time", "time-min"}:
+            return demand_of(options).seconds
+        settings = self._partitions.get(partition, {})
+        usual = [formats.duration(settings.get(key, "")) for key in ("DefaultTime", "MaxTime")]
+        caps = self._caps(partition, options)[1]
+        walls = [(cap.most or 0) * 60 for cap in caps if cap.name == "MaxWallPJ"]
+        return int(min(filter(None, (*usual, *walls)), default=0)) or None
+
+    def node_names(self, partition: str) -> set[str]:
+        return node_names(",".join(self._node_lists[partition]))
+
+    def fits_without(self, partition: str, demand: Demand, lost: set[str]) -> bool:
+        """Tell whether the partition has the nodes for a job, if it loses these."""
+        left = [
+            node._replace(number=number)
+            for node, names in zip(self._nodes[partition], self._node_lists[partition], strict=True)
+            if (number := node.number - len(node_names(names) & lost)) > 0
+        ]
+        return bool(left) and not _shortfall(demand, left, partition)
+
     def _unknown_name(self, options: Options) -> Objection | None:
         """Object to a partition, account or QOS that does not exist, or is not the user's."""
         for name in _names(options, "partition"):
             if self._partitions and name not in self._partitions:
-                choices = _choose(name, self._offered(options), "The partitions are")
+                choices = _choose(name, self.offered(options), "The partitions are")
                 certain = "partitions" not in self._config["PrivateData"]
                 return Objection(f"There is no partition {name!r}. {choices}", certain)
         enforced, accounts = self._config["AccountingStorageEnforce"], self._accounts()
@@ -97,13 +155,11 @@ class Survey:
 
     def _misfit(self, options: Options) -> Objection | None:
         """Object if the job can start in none of its partitions, and say where it could."""
-        defaults = [name for name, each in self._partitions.items() if each.get("Default") == "YES"]
-        chosen = _names(options, "partition") or defaults
-        demand = demand_of(options)
+        chosen, demand = self.chosen(options), demand_of(options)
         found = [each for name in chosen if (each := next(self._in(name, options, demand), None))]
         if not found or len(found) < len(chosen):
             return None
-        offered = self._offered(options)
+        offered = self.offered(options)
         fitting = [name for name in offered if not any(self._in(name, options, demand))]
         advice = "It fits no other partition either." if set(offered) - set(chosen) else ""
         if fitting:
@@ -128,23 +184,40 @@ class Survey:
             effect = "the job will wait until it is up" if state == "DOWN" else "it takes no jobs"
             yield Objection(f"Partition {partition} is {state.lower()}, so {effect}.", False)
 
-    def _over_caps(self, partition: str, options: Options, demand: Demand) -> Iterator[Objection]:
+    def _caps(self, partition: str, options: Options) -> tuple[Job, list[Cap]]:
+        """Return a job with the partition, account and QOS, and the caps that the site enforces."""
         settings = self._partitions.get(partition, {})
         account, qos, _ = self._identity(options, partition)
-        job = replace(
-            BLANK, partition=partition, account=account, qos=qos, time_limit_seconds=demand.seconds
-        )
+        job = replace(BLANK, partition=partition, account=account, qos=qos)
+        caps = caps_in_force(job, partition, settings, self._parts["usage"], self._parts["qos"])
+        enforced = "limits" in self._config["AccountingStorageEnforce"]
+        return job, [cap for cap in caps if enforced or cap.holder.startswith("partition")]
+
+    def _over_use(self, partition: str, options: Options, demand: Demand) -> Iterator[str]:
+        """Yield the caps that other jobs have filled or spent, and any least number of GPUs."""
+        job, caps = self._caps(partition, options)
+        job = replace(job, time_limit_seconds=self.time_limit(options, partition))
+        job = _asking(job, demand.total, demand.nodes)
+        safe = "safe" in self._config["AccountingStorageEnforce"]
+        for cap in caps:
+            if (cap.name, cap.resource) == ("MinTRESPJ", "gres/gpu") and cap.most:
+                found = check_size(job, cap, cap.most)
+            else:
+                found = check_use(job, cap, caps, safe=safe)
+            if found:
+                yield f"It {found.words}."
+
+    def _over_caps(self, partition: str, options: Options, demand: Demand) -> Iterator[Objection]:
+        settings = self._partitions.get(partition, {})
+        job, caps = self._caps(partition, options)
+        job = replace(job, time_limit_seconds=demand.seconds)
         # A QOS can lift a partition's limits, so they are certain only if the job's QOS is known.
         knows_qos = (
-            qos in self._qos_flags or "slurmdbd" not in self._config["AccountingStorageType"]
+            job.qos in self._qos_flags or "slurmdbd" not in self._config["AccountingStorageType"]
         )
         lifts = "Partition" in self._qos_flags.get(settings.get("QoS", ""), "")
-        enforced = "limits" in self._config["AccountingStorageEnforce"]
-        for cap in caps_in_force(
-            job, partition, settings, self._parts["usage"], self._parts["qos"]
-        ):
-            applies = enforced or cap.holder.startswith("partition")
-            if cap.most is None or cap.name.startswith("Min") or not applies:
+        for cap in caps:
+            if cap.most is None or cap.name.startswith("Min"):
                 continue
             need, nodes = (
                 (demand.fullest, 1) if cap.name[-2:] == "PN" else (demand.total, demand.nodes)
@@ -168,20 +241,29 @@ class Survey:
         usual = own and (own[4] or (own[3] if "," not in own[3] else "normal"))
         return account, options.get("qos") or usual or None, allowed
 
-    def _offered(self, options: Options) -> list[str]:
+    def offered(self, options: Options) -> list[str]:
         """Return the partitions to suggest: those that are shown, and open to this user."""
-        offered = []
-        for name, settings in self._partitions.items():
-            account, qos, _ = self._identity(options, name)
-            own = {"Groups": self._parts["groups"].split(), "Accounts": [account], "Qos": [qos]}
-            is_open = all(
-                {"ALL", *values} & set(settings.get(f"Allow{kind}", "ALL").split(","))
-                and not set(values) & set(_names(settings, f"Deny{kind}"))
-                for kind, values in own.items()
-            )
-            if is_open and settings.get("Hidden") != "YES" and self._nodes[name]:
-                offered.append(name)
-        return offered
+        return [
+            name
+            for name, settings in self._partitions.items()
+            if settings.get("Hidden") != "YES" and self._nodes[name]
+            if not self._closed_to(options, name)
+        ]
+
+    def _closed_to(self, options: Options, partition: str) -> str | None:
+        """Return what the partition does not admit, such as `account lab`, if anything."""
+        settings = self._partitions.get(partition, {})
+        account, qos, _ = self._identity(options, partition)
+        own = (
+            ("Groups", self._parts["groups"].split(), "groups"),
+            ("Accounts", [account], f"account {account}"),
+            ("Qos", [qos or ""], f"QOS {qos}"),
+        )
+        for kind, values, words in own:
+            allowed = {"ALL", *values} & set(settings.get(f"Allow{kind}", "ALL").split(","))
+            if not allowed or set(values) & set(_names(settings, f"Deny{kind}")):
+                return words
+        return None
 
 
 def _shortfall(demand: Demand, nodes: list[NodeSize], partition: str) -> str | None:

@@ -10,11 +10,13 @@ survey() {
   echo '~~partitions'
   scontrol -a -o show partition || return
   echo '~~nodes'
-  sinfo -a -h -e -o '%R|%D|%c|%m|%G'
+  sinfo -a -h -e -o '%R|%D|%c|%m|%G|%N'
+  echo '~~reservations'
+  scontrol -o show reservation
   echo '~~groups'
   id -Gn
   echo '~~variables'
-  env | grep -E '^SBATCH_(ACCOUNT|PARTITION|QOS|RESERVATION|CLUSTERS)='
+  env | grep -E '^SBATCH_(ACCOUNT|PARTITION|QOS|RESERVATION|CLUSTERS|TIMELIMIT)='
   echo '~~rerouting'
   scontrol show federation | grep Sibling
   head -c 2 "$(command -v sbatch)" | grep '#!'
@@ -28,4 +30,23 @@ survey() {
       format=cluster,defaultaccount,account,partition,qos,defaultqos
   fi
   return 0
+}
+
+# try_partitions SECONDS NAMES OPTION...: for each partition in NAMES, print its name, the time and
+# what `sbatch --test-only` says of such a job. Those that SECONDS leave no time for are left out.
+try_partitions() {
+  echo '~~trials'
+  end=$(($(date +%s) + $1)) names=$2
+  shift 2
+  printf '%s\n' "$names" | while read -r name; do
+    if [ -z "$name" ] || [ "$(date +%s)" -ge "$end" ]; then break; fi
+    said=$(sbatch --test-only "$@" "--partition=$name" --wrap=true 2>&1 </dev/null | tr '\n' ' ')
+    printf '%s %s %s\n' "$name" "$(date +%s)" "$said"
+  done
+}
+
+# few_partitions MOST: print the partitions that are up and shown, unless there are more than MOST.
+few_partitions() {
+  names=$(sinfo -h -o '%R %a' | sed -n 's/ up$//p' | sort -u)
+  [ "$(printf '%s\n' "$names" | wc -l)" -gt "$1" ] || printf '%s\n' "$names"
 }

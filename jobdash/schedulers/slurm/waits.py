@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from jobdash.errors import UnreachableError
 from jobdash.model.job import Cause, Job, State
+from jobdash.model.starts import moment
 from jobdash.model.text import plural
 from jobdash.model.units import MIB, format_duration, format_size
 from jobdash.schedulers.parts import Explainer, Explanation
@@ -20,6 +23,7 @@ _FLAGS = {"cpu": "--cpus {}", "gres/gpu": "--gpus {}"}
 _WHOSE = {"PU": " for each user", "PA": " for each account", "PN": " on each node"}
 _CEILINGS = re.compile(r"MaxWallPJ|MaxTRES(Mins)?P[JN]")
 _SHARED = re.compile(r"(Grp|Max)(TRES(RunMins)?|Jobs)(P[UA])?")
+_WAITS_FOR_NODES = re.compile("ReqNodeNotAvail|Nodes.required|Resources|Priority|None")
 _ALLOCATIONS = ("GrpTRESMins", "GrpWall")
 _UNKNOWN_REASON = Reason(
     pattern="",
@@ -65,6 +69,8 @@ class SlurmExplainer(Explainer):
                 remedy="edit" if found.for_ever or found.flags else None,
                 flags=found.flags,
             )
+        if found_delay := await self._of_maintenance(job, general):
+            return found_delay
         has_choice = "," in (job.partition or "")
         if general.starts_by_itself is False and job.state is State.PENDING and has_choice:
             advice = "That is the reason in one of its partitions. It may still start in another."
@@ -99,6 +105,26 @@ class SlurmExplainer(Explainer):
         choices = await self._site.caps(job, parents=of_account)
         found = [each for caps in choices if (each := _worst_obstacle(job, caps))]
         return min(found, key=lambda each: each.for_ever) if len(found) == len(choices) else None
+
+    async def _of_maintenance(self, job: Job, general: Explanation) -> Explanation | None:
+        """Explain the wait of a job whose time limit reaches into maintenance."""
+        if job.state is not State.PENDING or not _WAITS_FOR_NODES.match(job.reason or "None"):
+            return None
+        with suppress(UnreachableError):
+            if delay := await self._site.delay_of(job):
+                seconds, now = job.time_limit_seconds, self._site.now()
+                soonest = f"As it is, it cannot start before {moment(delay.until, now)}."
+                limit = f"Its time limit of {format_duration(seconds)}" if seconds else "It"
+                return replace(
+                    general,
+                    meaning=delay.cause(limit, now),
+                    evidence=(*general.evidence, soonest),
+                    starts_by_itself=True,
+                    advice=delay.advice,
+                    remedy="edit" if delay.flags else None,
+                    flags=delay.flags,
+                )
+        return None
 
     async def _of_dependency(self, job: Job, general: Explanation) -> Explanation:
         root, awaited = dependencies.own_root(job), dependencies.awaited(job)
@@ -169,6 +195,18 @@ def check_size(job: Job, cap: Cap, most: int) -> Obstacle | None:
     other = cap.holder.split()[0] if cap.holder.startswith(("QOS", "part")) else "account"
     advice = f"Ask for less, or choose another {other}."
     return Obstacle(words, False, True, advice, _flags_to_fit(job, cap, most))
+
+
+def check_use(job: Job, cap: Cap, caps: Sequence[Cap], *, safe: bool) -> Obstacle | None:
+    """Return an obstacle if what is in use or spent leaves too little of this cap for a new job.
+
+    Unless the site enforces `safe` limits, a job starts while anything is left of an allocation.
+    """
+    if cap.most is None:
+        return None
+    counts = safe or cap.used >= cap.most
+    lacking = _check_allocation(job, cap, cap.most, caps) if counts else None
+    return lacking or _check_current_use(job, cap, cap.most)
 
 
 def _check_current_use(job: Job, cap: Cap, most: int) -> Obstacle | None:

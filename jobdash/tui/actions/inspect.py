@@ -12,6 +12,7 @@ from rich.text import Text
 
 from jobdash import keymap
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.starts import read_maintenance
 from jobdash.errors import JobdashError
 from jobdash.features.logs.reader import logs_of
 from jobdash.features.usage.layout import SpendingSheet
@@ -23,6 +24,7 @@ from jobdash.model.job import Stream
 from jobdash.model.text import one_line, printable
 from jobdash.monitor.monitor import Monitor
 from jobdash.present.capacity import render_capacity, render_gpu_users
+from jobdash.present.starts import render_maintenance
 from jobdash.tui.dialogs.question import Dialog
 from jobdash.tui.header import clusters_in_use
 from jobdash.tui.table.columns import SILENT_MARK, STDERR_MARK
@@ -153,6 +155,8 @@ class InspectActions:
             width = self._table.app.size.width - _FRAME_COLUMNS
             table = render_capacity(with_gpus or partitions, width)
             parts = [Text(one_line(cluster.name), "bold blue"), table]
+            if maintenance := render_maintenance(cluster, await read_maintenance(cluster)):
+                parts.append(maintenance)
             if with_gpus:
                 parts += [Text(), render_gpu_users(await cluster.gpu_users(), cluster.now())]
             return Stack(*parts)

@@ -183,7 +183,10 @@ async def test_the_site_is_asked_only_when_it_must_be(account, connect):
     account.write("bin/sinfo", "#!/bin/sh\n/usr/bin/sinfo \"$@\" | sed 's/|16000|/|1000|/'\n")
     await context.shell.account()
     before = context.shell.host.round_trips
-    assert await said(context, "--requeue") == "" and context.shell.host.round_trips == before
+    # A request that names nothing needs only the reservations, and those only once.
+    for _ in range(2):
+        assert await said(context, "--requeue") == ""
+        assert context.shell.host.round_trips == before + 1
     assert "has 1 GB of memory" in await said(context, "--mem=2G")
     account.sh("rm bin/sinfo")
     assert await said(context, "--mem=2G") == ""
