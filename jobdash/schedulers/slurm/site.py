@@ -404,7 +404,7 @@ def _of_qos(name: str, job: Job, usage: str, flags: str, per_user: str) -> Itera
     line = next((line for line in usage.splitlines() if line.startswith(f"QOS={name}(")), "")
     # Users are listed by name or by number. Others may be listed too: they have the same limits,
     # but what they use does not count.
-    user = set(*_USER.findall(usage)[:1])
+    user = found.groups() if (found := _USER.search(usage)) else ()
     listed = _SHARE.findall(line)
     users = [(who, text) for who, text in listed if "MaxJobsPU" in text]
     shares = [
