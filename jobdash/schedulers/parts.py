@@ -152,6 +152,9 @@ class Queue(Protocol):
 class Control(Protocol):
     """Cancels, holds, releases and edits jobs."""
 
+    has_chains: bool = False
+    """Whether its jobs can wait for each other, so that `Job.after` may be set."""
+
     async def act(self, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
         """Apply the action to exactly these jobs, in few commands.
 
@@ -170,8 +173,10 @@ class Control(Protocol):
         """Return how many tasks of these jobs' array may run at once. They share one `batch`."""
         return next((job.max_running for job in jobs if job.max_running), None)
 
-    def fates(self, cancelled: Sequence[Job], queue: Sequence[Job]) -> dict[Fate, list[Job]]:
-        """Return the jobs in `queue` that a cancel would affect, by what would become of them."""
+    def fates(
+        self, jobs: Sequence[Job], known: Sequence[Job], *, restart: bool = False
+    ) -> dict[Fate, list[Job]]:
+        """Return the `known` jobs that a cancel or a restart of `jobs` affects, by their fate."""
         return {}
 
     async def wait_for(self, jobs: Sequence[Job], awaited: Sequence[Job]) -> list[Outcome]:
