@@ -14,6 +14,7 @@ from jobdash.model.text import plural
 from jobdash.model.units import MIB, format_duration, format_size
 from jobdash.schedulers.parts import Explainer, Explanation
 from jobdash.schedulers.slurm import dependencies, formats
+from jobdash.schedulers.slurm.ids import JobId
 from jobdash.schedulers.slurm.queue import SlurmQueue
 from jobdash.schedulers.slurm.site import Cap, SlurmSite
 from jobdash.schedulers.slurm.states import REQUEUED, Reason, known_reason
@@ -58,6 +59,8 @@ class SlurmExplainer(Explainer):
         general = _from_reason(job)
         if (job.summary or "").endswith(REQUEUED):
             return replace(general, meaning="It waits out the pause that follows a requeue.")
+        if job.reason == "JobArrayTaskLimit":
+            return await self._of_array_limit(job, general)
         if (job.reason or "").startswith("Dependency"):
             return await self._of_dependency(job, general)
         if found := await self._obstacle(job):
@@ -125,6 +128,15 @@ class SlurmExplainer(Explainer):
                     flags=delay.flags,
                 )
         return None
+
+    async def _of_array_limit(self, job: Job, general: Explanation) -> Explanation:
+        # squeue shows the limit only on the array's range of waiting tasks.
+        tasks = [job] if job.spans else await self._queue.controller.named([JobId(job.batch)])
+        advice = f"`jobdash edit {job.cluster}:{job.family} --max-running N` changes the limit."
+        if most := max((each.max_running or 0 for each in tasks), default=0):
+            meaning = f"Its array may run {plural(most, 'task')} at a time, and is at that limit."
+            return replace(general, meaning=meaning, advice=advice)
+        return replace(general, advice=advice)
 
     async def _of_dependency(self, job: Job, general: Explanation) -> Explanation:
         root, awaited = dependencies.own_root(job), dependencies.awaited(job)
