@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from jobdash.model.job import Job
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Resources:
@@ -142,6 +144,8 @@ class Charge:
     cpu_use: float | None = None
     """The fraction of its CPU time that the job really used, if that was measured."""
     gpu_use: float | None = None
+    job: Job | None = None
+    """Enough of the job's record for a workflow manager to recognise it, and correct `failed`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
