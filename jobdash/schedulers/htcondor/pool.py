@@ -101,6 +101,8 @@ class HTCondorPool(Site, Explainer):
 
 def _explain_unmatched(job: Job) -> Explanation:
     """Explain why a job is not yet up for matchmaking: unsubmitted, unmaterialized or staging."""
+    if job.cause and job.native_state == "Unmaterialized":
+        return reasons.explain_blocked(job)
     if job.cause is Cause.DEPENDENCY:
         meaning = "These nodes wait for earlier ones, and those are held. Restart the held nodes."
         return Explanation(meaning=meaning, starts_by_itself=False)
