@@ -34,7 +34,7 @@ _SECTIONS = {
         "metrics": "Rank jobs by the figures in their logs.",
         "report": "Show what a job or group used.",
         "usage": "Show the hours spent and lost, and what is left.",
-        "free": "Show idle CPUs, memory and GPUs.",
+        "free": "Show what is idle, or when a job would start.",
     },
     "Inside a running job": {
         "top": "Show the CPUs, memory and GPUs in use now.",
