@@ -42,13 +42,13 @@ class Loop:
         future.add_done_callback(self._callers.discard)
         return future
 
-    def call(self, work: Coroutine[Any, Any, _T], timeout: float | None = None) -> _T:
-        return self.result(self.start(work), timeout)
+    def call(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return self.result(self.start(work))
 
-    def result(self, future: Future[_T], timeout: float | None = None) -> _T:
-        """Wait for the future. Ctrl-C or a timeout cancels it, but leaves the jobs running."""
+    def result(self, future: Future[_T]) -> _T:
+        """Wait for the future. Ctrl-C cancels it, but leaves the jobs running."""
         try:
-            return future.result(timeout)
+            return future.result()
         except CancelledError:
             raise UsageError(_CLOSED) from None
         finally:

@@ -9,6 +9,7 @@ from typing import Any
 from jobdash.api.loop import Loop
 from jobdash.api.types import AnyPath, Job, public_job
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.control import is_changed_by
 from jobdash.cluster.run_folders.manifest import StoredRun
 from jobdash.errors import JobdashError
 from jobdash.features.fetch.fetcher import fetch
@@ -27,6 +28,7 @@ from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.job import Selection, State, Stream
 from jobdash.model.request import Change
 from jobdash.model.text import plural, printable
+from jobdash.present.chains import describe_fates
 from jobdash.present.labels import note
 
 
@@ -140,9 +142,40 @@ class Run:
             warn(f"Your files have changed, and {self.ref} runs the old ones. See `edited=True`.")
         return _count_done("restart", self._loop.call(carry_out(self._cluster, plan)))
 
+    def edit(
+        self,
+        *,
+        mem: str | None = None,
+        time: str | None = None,
+        cpus: int | str | None = None,
+        gpus: int | str | None = None,
+        partition: str | None = None,
+        qos: str | None = None,
+        max_running: int | None = None,
+    ) -> None:
+        """Change what the waiting jobs ask for, or how many jobs may run at once (0 for all)."""
+        change = Change(
+            mem=mem,
+            time=time,
+            cpus=cpus,
+            gpus=gpus,
+            partition=partition,
+            qos=qos,
+            max_running=max_running,
+        )
+        jobs = [job for job in self._select().jobs if is_changed_by(change, job)]
+        outcomes = self._loop.call(self._cluster.edit(jobs, change))
+        if not _count_done("edit", outcomes):
+            warn(f"Nothing was changed, as no job of {self.ref} waits to start.")
+
     def cancel(self) -> int:
-        """Cancel the jobs that have not ended. Returns how many."""
+        """Cancel the jobs that have not ended. Returns how many.
+
+        It warns of other jobs that wait for these.
+        """
         active = [job for job in self._select().jobs if job.active]
+        for line in describe_fates(self._loop.call(self._cluster.chains.fates_now(active))):
+            warn(line)
         return _count_done("cancel", self._loop.call(self._cluster.control(Action.CANCEL, active)))
 
     def fetch(self, to: AnyPath | None = None) -> Path:
@@ -169,7 +202,8 @@ class Run:
 
     def _wait(self, timeout: float | None) -> Selection:
         try:
-            return self._loop.call(wait_and_retry(self._cluster, self.name, retries=None), timeout)
+            waiting = wait_and_retry(self._cluster, self.name, retries=None, timeout=timeout)
+            return self._loop.call(waiting)
         except TimeoutError:
             raise TimeoutError(f"{self.ref} has not ended after {timeout} s. It goes on.") from None
 

@@ -30,6 +30,8 @@ class Job:
     native_state: str | None
     cause: str | None
     reason: str | None
+    after: tuple[str, ...] = ()
+    """The refs of the jobs and arrays that it still waits for."""
     exit_code: int | None
     signal: int | None
     submitted: datetime | None
@@ -53,6 +55,7 @@ def public_job(job: model.Job) -> Job:
     for name in ("submitted", "started", "ended"):
         fields[name] = fields[name] and datetime.fromisoformat(fields[name])
     fields.update(state=job.state.value, cause=job.cause and job.cause.value)
+    fields["after"] = tuple(fields["after"])
     return Job(**fields)
 
 

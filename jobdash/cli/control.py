@@ -1,6 +1,7 @@
 """`cancel`, `hold`, `release` and `edit`: the commands that change jobs in the queue."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -14,14 +15,14 @@ from jobdash.cli.common.runtime import (
 )
 from jobdash.cli.common.targets import choose, resource_options, takes_targets, tell
 from jobdash.cluster.cluster import Cluster
-from jobdash.cluster.control import applies_to, editable
+from jobdash.cluster.control import applies_to, is_changed_by
 from jobdash.cluster.fleet import Fleet
-from jobdash.errors import UsageError
 from jobdash.model.actions import Action, Outcome
 from jobdash.model.job import Job, State
 from jobdash.model.request import Change, resources_for
 from jobdash.model.text import one_line
 from jobdash.model.words import describe_counts
+from jobdash.present.chains import describe_fates
 from jobdash.present.labels import name_jobs
 
 _PAST_TENSE = {"cancel": "cancelled", "hold": "held", "release": "released", "edit": "edited"}
@@ -59,6 +60,11 @@ async def _act(
     if dry_run:
         for job in jobs:
             out.print(f"Would {verb} {name_jobs([job])}")
+    if verb == Action.CANCEL:
+        for cluster, some in targets.items():
+            for line in describe_fates(await cluster.chains.fates_now(some)):
+                (out if dry_run else err).print(line)
+    if dry_run:
         return status
     if jobs:
         confirm(
@@ -96,7 +102,7 @@ def _command(
 cancel = _command(
     Action.CANCEL,
     loses_work=lambda job: True,
-    help="Cancel jobs, groups or runs, after asking.",
+    help="Cancel jobs, groups or runs, after asking. Jobs that wait for them are named first.",
     example="jobdash cancel hpc:4711 pool:88.0\n  jobdash cancel --filter 'test state:pending'",
 )
 
@@ -118,23 +124,29 @@ release = _command(
 )
 
 
-@click.command(epilog="\b\nExample:\n  jobdash edit hpc:4711 --time 2h --partition short")
+@click.command(
+    epilog="\b\nExamples:\n  jobdash edit hpc:4711 --time 2h --partition short\n"
+    "  jobdash edit hpc:sweep --max-running 20"
+)
 @takes_targets
 @resource_options("edit")
+@click.option(
+    "--max-running",
+    metavar="N",
+    help="How many jobs of the whole array or run may run at once; 0 for any number. "
+    "Those that run already go on.",
+)
 @click.option("--trust", is_flag=True, help="Ask for it even if it seems over a partition's limit.")
 @changing
 @with_fleet
 async def edit(fleet: Fleet, trust: bool, **given: Any) -> int:
-    """Change what waiting or held jobs ask for."""
-    change = Change(**{key: given.pop(key) for key in resources_for("edit")})
-    if not change:
-        raise UsageError(
-            "Nothing to change. Give --mem, --time, --cpus, --gpus, --partition or --qos."
-        )
+    """Change what waiting or held jobs ask for, or how many may run at once."""
+    change = Change(**{key: given.pop(key) for key in (*resources_for("edit"), "max_running")})
+    change.require_something()
     return await _act(
         fleet,
         verb="edit",
-        applies=editable,
+        applies=partial(is_changed_by, change),
         do=lambda cluster, jobs: cluster.edit(jobs, change, override_limits=trust),
         loses_work=lambda job: False,
         **given,

@@ -15,6 +15,7 @@ from jobdash.cli.common.runtime import (
 from jobdash.cluster.attempts import task_order
 from jobdash.cluster.fleet import Fleet
 from jobdash.config.load import no_cluster_yet
+from jobdash.model.chains import Chains, in_chain_order
 from jobdash.model.job import Job
 from jobdash.model.names import name_beside
 from jobdash.model.text import one_line
@@ -26,6 +27,7 @@ from jobdash.present.labels import (
     GLYPHS,
     clock,
     gpu_label,
+    limit_label,
     note_with_start,
     requeue_mark,
     state_word,
@@ -42,7 +44,7 @@ _GPUS = _HEADER.index("GPUS")
 @json_option
 @with_fleet
 async def command(fleet: Fleet, words: tuple[str, ...], history: str | None, as_json: bool) -> int:
-    """List the jobs of all clusters, oldest first.
+    """List the jobs of all clusters, oldest first, and each under any that it waits for.
 
     FILTER has words to find in a name, label or id, and state: cluster: name: label: owner: user:
     partition: qos: gpu: cause:.
@@ -56,13 +58,22 @@ async def command(fleet: Fleet, words: tuple[str, ...], history: str | None, as_
         lambda cluster: fleet.matching_jobs(cluster, wanted, window, on_notice=warn)
     )
     partial = {cluster.name: error for cluster, (_, error) in answers if error}
-    listed = [(cluster, _in_order(some)) for cluster, (some, _) in answers]
+    # Another user's jobs are not among those that the cluster has polled.
+    chains = {
+        cluster: Chains(some) if wanted.users else cluster.chains.polled()
+        for cluster, (some, _) in answers
+    }
+    listed = [(cluster, _in_order(some, chains[cluster])) for cluster, (some, _) in answers]
     jobs = [job for _, some in listed for job in some]
     if as_json:
         print_json([job_json(job) for job in jobs])
     elif jobs:
         terminal = out.is_terminal
-        rows = [_row(job, cluster.now(), terminal) for cluster, some in listed for job in some]
+        rows = [
+            _row(job, chains[cluster], cluster.now(), terminal)
+            for cluster, some in listed
+            for job in some
+        ]
         click.echo(_table(rows), color=True)
         if terminal and len(jobs) > 1:
             err.print(totals(jobs))
@@ -71,26 +82,32 @@ async def command(fleet: Fleet, words: tuple[str, ...], history: str | None, as_
     return warn_unreachable(failures | partial)
 
 
-def _in_order(jobs: list[Job]) -> list[Job]:
-    """Sort jobs oldest first, keeping each group together."""
+def _in_order(jobs: list[Job], chains: Chains) -> list[Job]:
+    """Sort jobs oldest first, keeping each group and each chain together."""
     first: dict[str, float] = {}
     for job in jobs:
         first[job.family] = min(job.submitted or 0, first.get(job.family, float("inf")))
-    return sorted(jobs, key=lambda j: (first[j.family], len(j.family), j.family, task_order(j)))
+    families = sorted(first, key=lambda family: (first[family], len(family), family))
+    if awaits := chains.between_families():
+        families = in_chain_order(families, awaits)
+    place = {family: at for at, family in enumerate(families)}
+    return sorted(jobs, key=lambda job: (place[job.family], task_order(job)))
 
 
-def _row(job: Job, now: float, with_glyph: bool) -> list[Cell]:
+def _row(job: Job, chains: Chains, now: float, with_glyph: bool) -> list[Cell]:
     state = state_word(job) + requeue_mark(job.requeues)
     if with_glyph:
         state = f"{GLYPHS[job.state]} {state}"
     tasks = f"{job.count:,} tasks" if job.count > 1 else ""
+    why = chains.describe_wait(job) or note_with_start(job, now)
+    limit = limit_label(job.max_running) if job.spans and job.active else ""
     return [
         one_line(job.shown_ref),
         one_line(name_beside(job.shown_id, job.title)) or "-",
         (state, COLOURS[job.state]),
         clock(job.elapsed(now)) or "-",
         gpu_label(job.gpus, job.gpu_model) or "-",
-        ", ".join(filter(None, (tasks, note_with_start(job, now)))),
+        ", ".join(filter(None, (tasks, limit, why))),
     ]
 
 

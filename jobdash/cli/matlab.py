@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import re
 from contextlib import suppress
@@ -17,6 +18,7 @@ from jobdash.cli.matlab_options import (
     UnknownOptionError,
     parse_map_options,
     parse_switch,
+    parse_wait_options,
     reworded,
 )
 from jobdash.cluster.cluster import Cluster
@@ -41,7 +43,7 @@ from jobdash.features.runs.listing import resolve_run
 from jobdash.features.runs.request import Request
 from jobdash.model.job import State, overall_state
 from jobdash.model.text import plural, printable
-from jobdash.model.units import format_size
+from jobdash.model.units import format_duration, format_size
 from jobdash.options import Options
 
 _RUN_VERBS = ("status", "jobs", "failures", "why", "logs", "code", "wait", "values", "loaded")
@@ -179,13 +181,18 @@ async def _submit(fleet: Fleet, folder: Path, asked: Asked) -> Reply:
 async def _wait(cluster: Cluster, run: StoredRun, folder: Path, asked: Asked) -> Reply:
     """Wait for the run's end. For a blocking `map`, also sum the run up, and get its values."""
     reporter = WaitReporter(cluster, run.manifest, click.echo)
-    is_verbose = parse_switch(asked, "verbose")
+    is_verbose, timeout = parse_wait_options(asked)
+    # On Windows, MATLAB comes back every few `seconds`.
+    left = math.inf if timeout is None else timeout - asked.get("waited", 0)
+    seconds = min(left, asked["seconds"] or math.inf)
     messages = asyncio.create_task(reporter.follow_messages()) if is_verbose else None
     try:
-        async with asyncio.timeout(asked["seconds"] or None):
-            ended = await wait_and_retry(cluster, run.name, retries=None, on_progress=reporter.take)
+        ended = await wait_and_retry(
+            cluster, run.name, retries=None, timeout=seconds, on_progress=reporter.take
+        )
     except TimeoutError:
-        return {"ended": False}
+        late = f"{asked['ref']} has not ended after {format_duration(timeout or 0)}. It goes on."
+        return {"ended": False, "message": late if seconds == left else ""}
     finally:
         if messages:
             messages.cancel()

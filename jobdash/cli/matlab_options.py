@@ -11,6 +11,7 @@ from jobdash.features.matlab.session_calls import Asked
 from jobdash.features.matlab.wording import flags_as_options
 from jobdash.model.request import resources_for
 from jobdash.model.text import nearest_or_all
+from jobdash.model.units import parse_duration
 
 _WORK_FLAGS = ("words", "inputs", "form", "header", "numbers", "grid", "python", "matlab")
 CALL_OPTIONS = {"matlab": "JOBDASH_MATLAB", "startup": "JOBDASH_STARTUP"}
@@ -21,6 +22,9 @@ _MAP_OPTIONS = click.Command(
         *(each for each in map_command.params if each.name not in _WORK_FLAGS),
         *(click.Option([f"--{name}"]) for name in CALL_OPTIONS),
     ],
+)
+_WAIT_OPTIONS = click.Command(
+    "wait", params=[click.Option(["--verbose"], is_flag=True), click.Option(["--timeout"])]
 )
 
 
@@ -37,6 +41,14 @@ def parse_switch(asked: Asked, name: str) -> bool:
     """Parse the options of a method that takes only this one, which is true or false."""
     command = click.Command(asked["verb"], params=[click.Option([f"--{name}"], is_flag=True)])
     return bool(parse_options(command, asked["options"]).params[name])
+
+
+def parse_wait_options(asked: Asked) -> tuple[bool, float | None]:
+    """Return `wait`'s (verbose, timeout in seconds). A number is seconds, as in MATLAB's `wait`."""
+    given = parse_options(_WAIT_OPTIONS, asked["options"]).params
+    if type(seconds := asked["options"].get("timeout")) in (int, float) and seconds >= 0:
+        return given["verbose"], seconds
+    return given["verbose"], parse_duration(given["timeout"]) if given["timeout"] else None
 
 
 def parse_options(

@@ -18,8 +18,12 @@ from jobdash.features.restart.planner import RestartPlan
 from jobdash.features.restart.retry import wait_and_retry
 from jobdash.model.actions import Outcome
 from jobdash.model.job import Selection, State, overall_state, tally
+from jobdash.model.units import format_duration, parse_duration
 from jobdash.model.words import describe_counts
 from jobdash.present.labels import describe_outcomes
+
+_TIMED_OUT = 124
+"""The exit status of timeout(1)."""
 
 
 @click.command(epilog="\b\nExample:\n  jobdash wait hpc:4711 --retries 2 --fetch")
@@ -32,17 +36,30 @@ from jobdash.present.labels import describe_outcomes
     help="Restart what fails, up to N times, with more memory or time where that was the cause.",
 )
 @click.option("--fetch", is_flag=True, help="Fetch the results at the end.")
+@click.option(
+    "--timeout",
+    metavar="TIME",
+    help=f"Stop waiting after this long, like 90s or 2h, and exit {_TIMED_OUT}. The jobs go on.",
+)
 @with_fleet
 async def command(
-    fleet: Fleet, refs: tuple[str, ...], filter_text: str | None, retries: int, fetch: bool
+    fleet: Fleet,
+    refs: tuple[str, ...],
+    filter_text: str | None,
+    retries: int,
+    fetch: bool,
+    timeout: str | None,
 ) -> int:
     """Wait until jobs end. The exit status is 0 only if all succeeded.
 
     Ctrl-C stops the waiting, not the jobs.
     """
+    seconds = None if timeout is None else parse_duration(timeout)
     chosen, status = await choose_to_read(fleet, refs, filter_text, "wait for")
     targets = [(cluster, selection.id or selection) for cluster, selection in chosen]
-    ended = await wait_with_progress(targets, retries)
+    ended = await wait_with_progress(targets, retries, seconds)
+    if len(ended) < len(targets):
+        return _TIMED_OUT
     ok = all(overall_state(selection.jobs) is State.COMPLETED for selection in ended)
     if fetch:
         for (cluster, _), selection in zip(targets, ended, strict=True):
@@ -51,9 +68,14 @@ async def command(
 
 
 async def wait_with_progress(
-    targets: Sequence[tuple[Cluster, str | Selection]], retries: int | None
+    targets: Sequence[tuple[Cluster, str | Selection]],
+    retries: int | None,
+    timeout: int | None = None,
 ) -> list[Selection]:
-    """Wait for the targets with a progress bar each, then print how each one ended."""
+    """Wait for the targets with a progress bar each, then print how each one ended.
+
+    Return those that ended within `timeout` seconds.
+    """
     progress = progress_bar(
         TextColumn("{task.description}", markup=False),
         BarColumn(20),
@@ -63,27 +85,43 @@ async def wait_with_progress(
         refresh_per_second=2,
     )
 
-    async def wait(cluster: Cluster, id: str | Selection) -> Selection:
-        bar = progress.add_task(
-            f"{cluster.name}:{id}" if isinstance(id, str) else id.ref, counts=""
-        )
+    async def wait(cluster: Cluster, id: str | Selection) -> Selection | None:
+        ref = f"{cluster.name}:{id}" if isinstance(id, str) else id.ref
+        bar, standing = progress.add_task(ref, counts=""), f"{cluster.name} has not answered"
 
         def show(selection: Selection) -> None:
+            nonlocal standing
+            standing = describe_counts(selection.jobs)
             progress.update(
                 bar,
                 total=tally(selection.jobs).total(),
                 completed=sum(job.count for job in selection.jobs if not job.unsettled),
-                counts=describe_counts(selection.jobs),
+                counts=standing,
             )
 
-        return await wait_and_retry(
-            cluster, id, retries=retries, on_progress=show, on_restart=_tell_restart
-        )
+        try:
+            return await wait_and_retry(
+                cluster,
+                id,
+                retries=retries,
+                timeout=timeout,
+                on_progress=show,
+                on_restart=_tell_restart,
+            )
+        except TimeoutError:
+            if timeout is None:
+                raise
+            late.append(
+                f"{ref} has not ended after {format_duration(timeout)} ({standing}). It goes on."
+            )
+            return None
 
+    late: list[str] = []
     with progress:
-        ended = await asyncio.gather(*(wait(cluster, id) for cluster, id in targets))
-    for selection in ended:
-        err.print(_summary(selection))
+        waited = await asyncio.gather(*(wait(cluster, id) for cluster, id in targets))
+    ended = [selection for selection in waited if selection]
+    for line in (*map(_summary, ended), *late):
+        err.print(line)
     return ended
 
 

@@ -7,8 +7,9 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
-from jobdash.cluster import control
+from jobdash.cluster import control, throttle
 from jobdash.cluster.attempts import AttemptFinder
+from jobdash.cluster.chains import ChainFinder
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.endings import Waiter
 from jobdash.cluster.poller import Poller
@@ -75,6 +76,7 @@ class Cluster:
         self.attempts = AttemptFinder(context, self.tracker.index)
         self.restart_log = RestartLog(context)
         self.resolver = RefResolver(context, self.tracker, self.restart_log, self.attempts)
+        self.chains = ChainFinder(context, self.tracker, self.resolver)
         self.on_close = AsyncExitStack()
         self._services: dict[object, object] = {}
         self._warned_of_no_history = False
@@ -179,8 +181,25 @@ class Cluster:
     async def edit(
         self, jobs: Sequence[Job], change: Change, *, override_limits: bool = False
     ) -> list[Outcome]:
-        """Change waiting jobs' resources. `override_limits` ignores the site's limits."""
-        return await control.edit(self.context, jobs, change, override_limits=override_limits)
+        """Make each part of the change to the jobs that it applies to.
+
+        A limit on running tasks goes to the jobs' whole arrays and runs. `override_limits` ignores
+        the site's limits.
+        """
+        self.context.require_writable("edit")
+        change.require_something()
+        outcomes = []
+        if change.sets_resources:
+            # With a new limit, running jobs are named for its sake, and are no news here.
+            some = jobs if change.max_running is None else list(filter(control.editable, jobs))
+            outcomes += await control.edit(
+                self.context, some, change, override_limits=override_limits
+            )
+        if change.max_running is not None:
+            wholes = await self.find(list(dict.fromkeys(job.family for job in jobs)))
+            for whole in wholes.values():
+                outcomes += await throttle.set_limit(self.context, whole.jobs, change.max_running)
+        return outcomes
 
     async def script(self, job: Job) -> Script:
         saved = await self.context.store.scripts([job])

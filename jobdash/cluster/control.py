@@ -8,7 +8,7 @@ from functools import partial
 from jobdash.cluster.attempts import successors
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.limits import SiteLimits, limit_error
-from jobdash.errors import UnreachableError, UsageError
+from jobdash.errors import UnreachableError
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State, overall_state
@@ -33,6 +33,11 @@ def applies_to(action: Action, job: Job) -> bool:
 
 def editable(job: Job) -> bool:
     return job.state in (State.PENDING, State.HELD)
+
+
+def is_changed_by(change: Change, job: Job) -> bool:
+    """Return whether an edit applies to the job. An array's limit concerns running tasks too."""
+    return editable(job) or (change.max_running is not None and job.active)
 
 
 async def control(context: ClusterContext, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
@@ -106,9 +111,6 @@ async def edit(
     context: ClusterContext, jobs: Sequence[Job], change: Change, *, override_limits: bool = False
 ) -> list[Outcome]:
     """Change the resources of waiting jobs. `override_limits` ignores the site's limits."""
-    context.require_writable("edit")
-    if not change:
-        raise UsageError("Nothing to change. Give new memory, time, CPUs, GPUs, partition or QOS.")
     requests = group_by(filter(editable, jobs), change.applied_to)
     limits = SiteLimits(context)
     for resources, members in requests.items():

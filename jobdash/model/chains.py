@@ -2,29 +2,33 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
+from typing import TypeVar
 
-from jobdash.model.job import Job
+from jobdash.model.job import Job, State
+from jobdash.model.text import list_some
 
 _TASK = re.compile(r"(.+)[_.](\d+)")
+_Key = TypeVar("_Key", bound=Hashable)
 
 
 class Fate(Enum):
-    """What becomes of a waiting job when a job that it waits for is cancelled."""
+    """What becomes of a waiting job when a job that it waits for is cancelled or restarted."""
 
-    STRANDED = "stranded"
-    """It can never start."""
-    STARTS = "starts"
-    """It has nothing more to wait for."""
-    GOES_ON = "goes on"
-    """It waits for the rest, and can then start."""
+    STRANDED = "Could then never start"
+    MAY_START = "May then start without it, as the scheduler forgets a task that never started"
+    STARTS = "Would then be free to start"
+    GOES_ON = "Would still start, after the rest of what it waits for"
+    FOLLOWS = "Will wait for the new attempt"
+    STAYS_BLOCKED = "Cannot start until the other failed or cancelled jobs are restarted too"
 
 
 class Chains:
     """The links among one cluster's jobs. With no links, it costs one pass over the jobs."""
 
-    def __init__(self, jobs: Collection[Job]) -> None:
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.jobs = jobs
         self.waiting = [job for job in jobs if job.after and job.active]
         """The jobs that wait for another."""
         self._waiters: defaultdict[str, list[Job]] = defaultdict(list)
@@ -74,6 +78,79 @@ class Chains:
             seen.update(job.id for job in jobs)
             found += jobs
         return found
+
+    def describe_wait(self, job: Job) -> str | None:
+        """Say what a pending job waits for, like `after solve`, unless it can never start."""
+        if not job.after or job.state is not State.PENDING or job.cause:
+            return None
+        names = []
+        for id in job.after:
+            if not (named := self.named(id)):
+                names.append(id)
+            elif (other := named[0]).family == job.family:
+                names.append("its other tasks")
+            elif (name := name_of_link(other)) == name_of_link(job):
+                names.append(f"{name} ({other.family})")
+            else:
+                names.append(name)
+        return f"after {list_some(list(dict.fromkeys(names)))}"
+
+    def links(self) -> Iterator[tuple[Job, Job]]:
+        """Yield (a waiting job, a job that it waits for), with one job for a whole array."""
+        for id, waiters in self._waiters.items():
+            for awaited in self.named(id)[:1]:
+                yield from ((job, awaited) for job in waiters)
+
+    def between_families(self) -> dict[str, set[str]]:
+        """Map each waiting job, array or run (`Job.family`) to the others that it waits for."""
+        awaits: dict[str, set[str]] = {}
+        for job, awaited in self.links():
+            if job.family != awaited.family:
+                awaits.setdefault(job.family, set()).add(awaited.family)
+        return awaits
+
+    def families_around(self, families: Collection[str]) -> set[str]:
+        """Return these families, all that they wait for, and all that wait for them."""
+        awaits = self.between_families()
+        return _reachable(families, awaits) | _reachable(families, _inverted(awaits))
+
+
+def name_of_link(job: Job) -> str:
+    """Return the name by which a chain shows a job, or its whole array or run."""
+    return job.run or (job.title if job.stage else job.name) or job.family
+
+
+def in_chain_order(keys: Sequence[_Key], awaits: Mapping[_Key, Collection[_Key]]) -> list[_Key]:
+    """Move each key to just below the last of those that it `awaits`. The rest keep their order."""
+    present = set(keys)
+    unmet = {key: left for key in keys if (left := present.intersection(awaits.get(key, ())))}
+    behind = _inverted(unmet)
+    ordered = []
+    stack = [key for key in reversed(keys) if key not in unmet]
+    while stack:
+        ordered.append(key := stack.pop())
+        for waiter in reversed(behind.get(key, ())):
+            unmet[waiter].remove(key)
+            if not unmet[waiter]:
+                stack.append(waiter)
+    # Two arrays can wait for each other's tasks.
+    return ordered + [key for key, left in unmet.items() if left]
+
+
+def _inverted(awaits: Mapping[_Key, Collection[_Key]]) -> dict[_Key, list[_Key]]:
+    behind: dict[_Key, list[_Key]] = {}
+    for key, others in awaits.items():
+        for other in others:
+            behind.setdefault(other, []).append(key)
+    return behind
+
+
+def _reachable(start: Iterable[str], steps: Mapping[str, Collection[str]]) -> set[str]:
+    found, new = set(), set(start)
+    while new:
+        found |= new
+        new = {other for key in new for other in steps.get(key, ())} - found
+    return found
 
 
 def _each_once(jobs: Iterable[Job]) -> list[Job]:

@@ -155,10 +155,18 @@ def as_typed(resource: Resource, request: Job | Resources) -> str | None:
 
 
 class Change:
-    """New resources for existing jobs, as the user typed them: values, or factors like `2x`."""
+    """New settings for existing jobs, as the user typed them: values, or factors like `2x`."""
 
-    def __init__(self, *, env: Mapping[str, str] | None = None, **typed: object) -> None:
-        """Each keyword names a resource, as in `Change(mem="2x")`. `mem` is for each node."""
+    def __init__(
+        self,
+        *,
+        env: Mapping[str, str] | None = None,
+        max_running: int | str | None = None,
+        **typed: object,
+    ) -> None:
+        """Other keywords name resources, as in `Change(mem="2x")`. `mem` is for each node."""
+        self.max_running = None if max_running is None else _parse_limit(str(max_running))
+        """For an edit, how many tasks of an array may run at once. 0 lifts the limit."""
         self.typed = {name: str(text) for name, text in typed.items() if text not in (None, "")}
         self.env = env or {}
         """Environment variables for a new attempt. Their values may be secrets."""
@@ -175,12 +183,23 @@ class Change:
     @classmethod
     def of(cls, fields: Mapping[str, str]) -> Self:
         """Build one from a form's fields. The `env` field has words like `LR=0.3 NOTE='a b'`."""
-        given = {name: text for name, text in fields.items() if name != "env"}
+        given = {name.replace("-", "_"): text for name, text in fields.items() if name != "env"}
         return cls(**given, env=variables(split_words(fields.get("env", ""))))
 
     def __bool__(self) -> bool:
-        """Return whether it sets a resource that `jobdash edit` can change; `env` is not one."""
+        """Return whether it sets anything that `jobdash edit` can change, which `env` is not."""
+        return self.sets_resources or self.max_running is not None
+
+    @property
+    def sets_resources(self) -> bool:
         return not self.typed.keys().isdisjoint(resources_for("edit"))
+
+    def require_something(self) -> None:
+        if not self:
+            raise UsageError(
+                "Nothing to change. Give --mem, --time, --cpus, --gpus, --partition, --qos "
+                "or --max-running."
+            )
 
     def applied_to(self, job: Job) -> Resources:
         """Return only the resources that change, with `2x` meaning twice the job's request."""
@@ -188,6 +207,14 @@ class Change:
         return to_resources(
             {name: _new_value(known[name], text, job) for name, text in self.typed.items()}
         )
+
+
+def _parse_limit(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text.strip()):
+        raise UsageError(
+            f"{text!r} is no limit on running jobs. Write a whole number, or 0 for no limit."
+        )
+    return int(text)
 
 
 def _new_value(resource: Resource, text: str, job: Job) -> Any:

@@ -32,6 +32,7 @@ def job_json(job: Job) -> dict[str, object]:
         "native_state": job.native_state or None,
         "cause": job.cause,
         "reason": job.reason,
+        "after": [f"{job.cluster}:{id}" for id in job.after] if job.active else [],
         "exit_code": job.exit_code,
         "signal": job.signal,
         "requeues": job.requeues or None,
@@ -67,6 +68,13 @@ def _with_logs(job: Job) -> dict[str, object]:
     return job_json(job) | {"stdout": job.stdout, "stderr": job.stderr}
 
 
+def _after_of_all(jobs: Sequence[Job]) -> list[str]:
+    """Return the refs that any of a group's jobs waits for, leaving out the group's own arrays."""
+    own = {job.batch for job in jobs}
+    refs = (f"{j.cluster}:{id}" for j in jobs if j.active for id in j.after if id not in own)
+    return list(dict.fromkeys(refs))
+
+
 def selection_json(
     selection: Selection, usage: Usage, progress: Mapping[str, object] | None = None
 ) -> dict[str, object]:
@@ -92,6 +100,7 @@ def selection_json(
         "id": selection.id,
         "count": tally(jobs).total(),
         "state": overall_state(jobs),
+        "after": _after_of_all(jobs),
         "submitted": iso_time(min((j.submitted for j in jobs if j.submitted), default=None)),
         "started": iso_time(min((j.started for j in jobs if j.started), default=None)),
         "ended": iso_time(max((j.ended for j in jobs if j.ended and over), default=None)),

@@ -64,6 +64,11 @@ def requeue_mark(count: int) -> str:
     return f" {REQUEUED}{count}" if count else ""
 
 
+def limit_label(most: int | None) -> str:
+    """Format the limit on an array's running tasks, like `4 at a time`."""
+    return f"{most:,} at a time" if most else ""
+
+
 def gpu_label(count: int | None, model: str | None) -> str:
     """Format GPUs for a table cell, like `2×a100`, shortening `nvidia_a100-sxm4-80gb`."""
     if not count:

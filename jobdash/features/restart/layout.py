@@ -13,6 +13,7 @@ from jobdash.model.request import as_typed, resources_for
 from jobdash.model.resources import Resources
 from jobdash.model.text import list_some, one_line
 from jobdash.model.units import format_size
+from jobdash.present.chains import describe_fates
 from jobdash.present.labels import name_jobs
 from jobdash.schedulers.restart import RestartStep
 
@@ -95,6 +96,7 @@ def render_plan(plan: RestartPlan) -> Text:
         lines += [Text(f"  doubt {one_line(doubt)}", "yellow") for doubt in doubts if doubt]
     if plan.old_results:
         lines += _describe_old_results(plan.old_results)
+    lines += map(Text, describe_fates(plan.dependants))
     lines += [Text(one_line(note), "yellow") for note in plan.notes]
     return Text("\n").join(lines)
 

@@ -6,9 +6,10 @@ Nothing here changes the cluster. `execute.carry_out` runs the plan.
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Flag
 
+from jobdash.cluster.chains import Fates
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.limits import SiteLimits, flag_for_more, limit_error, memory_factor
 from jobdash.errors import UnreachableError, UsageError
@@ -62,6 +63,8 @@ class RestartPlan:
     """The nodes on which jobs were lost to a node failure, as a value for `--avoid`."""
     old_results: OldResults | None = None
     listener: Listener | None = None
+    dependants: Fates = field(default_factory=dict)
+    """The jobs that wait for the restarted ones, by what becomes of them."""
 
     @property
     def risks_results(self) -> bool:
@@ -149,6 +152,8 @@ async def plan_restart(
     plan = RestartPlan(
         tuple(steps), override, notes=tuple(notes), suspect_nodes=suspects, listener=listener
     )
+    if listener:  # Nobody reads the plan of an automatic retry.
+        plan = replace(plan, dependants=await cluster.chains.fates_now(plan.jobs, restart=True))
     return await _with_missing_folders(cluster, plan.with_edited() if edited else plan)
 
 

@@ -3,9 +3,12 @@
 A run is work that jobdash submitted itself. It can be given a number of retries at submission.
 """
 
+import asyncio
+import math
 from collections.abc import Callable, Collection
 
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.endings import active_families
 from jobdash.features.restart.execute import carry_out
 from jobdash.features.restart.planner import RestartPlan, plan_restart
 from jobdash.features.runs.listing import require_run
@@ -21,6 +24,8 @@ RUN_CAUSES = (*WATCH_CAUSES, Cause.PREEMPTED, Cause.SIGNAL)
 
 These all kill the job. The job retries other failures itself, without ending.
 """
+_FIRST_LOOK_SECONDS = 10
+"""How long a wait may take to find that the jobs have ended, however short its timeout."""
 
 
 async def retry(
@@ -39,6 +44,7 @@ async def wait_and_retry(
     id: str | Selection,
     *,
     retries: int | None = 0,
+    timeout: float | None = None,
     on_progress: Callable[[Selection], None] | None = None,
     on_restart: Callable[[RestartPlan, list[Outcome]], None] | None = None,
 ) -> Selection:
@@ -46,14 +52,17 @@ async def wait_and_retry(
 
     With `retries=None`, `id` must name a run (work that jobdash submitted), and the number is what
     is left of the retries that the run was submitted with.
+
+    After `timeout` seconds it raises TimeoutError, but never in the middle of a restart.
     """
     context = cluster.context
+    deadline = asyncio.get_running_loop().time() + (math.inf if timeout is None else timeout)
     causes = RUN_CAUSES if retries is None else WAIT_CAUSES
     if retries is None:
         retries = 0 if context.read_only else (await require_run(cluster, str(id))).retries_left
     if retries:
         context.require_writable("retry")
-    selection = await cluster.wait(id, on_progress)
+    selection = await _wait_until(deadline, cluster, id, on_progress)
     for _ in range(retries):
         if not any(job.broken for job in selection.jobs):
             break
@@ -64,5 +73,25 @@ async def wait_and_retry(
             on_restart(plan, outcomes)
         if outcomes and all(each.result is Result.REFUSED for each in outcomes):
             break
-        selection = await cluster.wait(id, on_progress)
+        selection = await _wait_until(deadline, cluster, id, on_progress)
     return selection
+
+
+async def _wait_until(
+    deadline: float,
+    cluster: Cluster,
+    id: str | Selection,
+    on_progress: Callable[[Selection], None] | None,
+) -> Selection:
+    if deadline == math.inf:
+        return await cluster.wait(id, on_progress)
+
+    def take(selection: Selection) -> None:
+        if on_progress:
+            on_progress(selection)
+        if active_families(selection.jobs) and not timer.expired():
+            timer.reschedule(deadline)
+
+    first_look = asyncio.get_running_loop().time() + _FIRST_LOOK_SECONDS
+    async with asyncio.timeout_at(max(deadline, first_look)) as timer:
+        return await cluster.wait(id, take)

@@ -1,10 +1,13 @@
 """Gathering a job's or group's details, for the `show` command and the dashboard's pane."""
 
+import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from jobdash.cluster.chains import Link
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.throttle import listed_limit, read_limit
 from jobdash.errors import UnreachableError
 from jobdash.features.logs.progress import Progress, read_progress
 from jobdash.features.logs.ranking import find_trackers
@@ -31,6 +34,9 @@ class JobDetails:
     usage: Usage = field(default_factory=Usage)
     usage_error: UnreachableError | None = None
     progress: Progress | None = None
+    chain: Sequence[Link] = ()
+    """What it waits for, itself, and what waits for it, in order; empty if it is in no chain."""
+    max_running: int | None = None
     diagnosis: Diagnosis | None = None
     diagnosed_at: float = 0.0
     diagnosed_state: object = None
@@ -49,6 +55,7 @@ async def read_details(
         [stderr] = await logs_of(cluster).existing([job], Stream.STDERR)
         job = replace(job, stdout=stdout, stderr=stderr)
         details.selection = replace(selection, jobs=(job,))
+    await _add_chain_and_limit(cluster, details)
     try:
         details.usage = (await read_report(cluster, details.selection)).total
     except UnreachableError as error:
@@ -60,6 +67,17 @@ async def read_details(
     return details
 
 
+async def _add_chain_and_limit(cluster: Cluster, details: JobDetails) -> None:
+    jobs = details.selection.jobs
+    chains = await cluster.chains.around(jobs)
+    details.chain = cluster.chains.links(jobs, chains)
+    details.max_running = await read_limit(cluster.context, jobs)
+    # Only the whole queue tells which job a `singleton` waits for.
+    if after := {job.id: job.after for job in chains.waiting}:
+        jobs = tuple(replace(job, after=after[job.id]) if job.id in after else job for job in jobs)
+        details.selection = replace(details.selection, jobs=jobs)
+
+
 async def refresh_details(
     cluster: Cluster, selection: Selection, previous: JobDetails | None, *, ask_scheduler: bool
 ) -> JobDetails:
@@ -67,6 +85,18 @@ async def refresh_details(
 
     Without `ask_scheduler`, no scheduler command runs, and the previous diagnosis may be reused.
     """
+    details = await _diagnosed(cluster, selection, previous, ask_scheduler=ask_scheduler)
+
+    def add_chain_and_limit() -> JobDetails:
+        chain = cluster.chains.links(selection.jobs, cluster.chains.polled())
+        return replace(details, chain=chain, max_running=listed_limit(selection.jobs))
+
+    return await asyncio.to_thread(add_chain_and_limit)
+
+
+async def _diagnosed(
+    cluster: Cluster, selection: Selection, previous: JobDetails | None, *, ask_scheduler: bool
+) -> JobDetails:
     trackers, provenance = {}, await provenance_of(cluster, selection)
     if not selection.is_group:
         selection = await cluster.with_attempts(

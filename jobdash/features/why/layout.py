@@ -20,6 +20,7 @@ from jobdash.model.resources import Resources, Usage
 from jobdash.model.text import one_line, plural
 from jobdash.model.units import MIB, format_duration, format_size
 from jobdash.model.words import CAUSES, describe_gpus, describe_memory, describe_peak, failed_step
+from jobdash.present.chains import chain_lines
 from jobdash.present.columns import fields
 from jobdash.present.json_fields import selection_json
 from jobdash.present.labels import (
@@ -27,6 +28,7 @@ from jobdash.present.labels import (
     REQUEUED,
     bar,
     heading,
+    limit_label,
     list_labels,
     note,
     state_label,
@@ -76,8 +78,23 @@ def _used(job: Job, usage: Usage, now: float) -> str:
     )
 
 
-def _state(job: Job) -> Text:
-    return Text("  ").join(filter(None, (state_label(job), Text(note(job)))))
+def _state(job: Job, wait: str | None = None) -> Text:
+    return Text("  ").join(filter(None, (state_label(job), Text(wait or note(job)))))
+
+
+def _wait_of(details: JobDetails) -> str | None:
+    """Say what the details' one job waits for, like `after solve`."""
+    job = details.selection.jobs[0]
+    own = (link.wait for link in details.chain if link.jobs[0].family == job.family)
+    return next(own, None) if job.after and job.state is State.PENDING and not job.cause else None
+
+
+def _chain_and_limit(details: JobDetails) -> list[tuple[str, str | Text | None]]:
+    lines = chain_lines(details.chain, details.selection.jobs[0].family)
+    return [
+        ("Limit", limit_label(details.max_running)),
+        *(("" if at else "Chain", line) for at, line in enumerate(lines)),
+    ]
 
 
 def _attempt(old: Job, job: Job) -> Text:
@@ -99,7 +116,7 @@ def render_details(details: JobDetails, now: float) -> Text:
     """Lay out a job's or group's details as labelled lines, without the diagnosis."""
     selection, job = details.selection, details.selection.jobs[0]
     if selection.is_group:
-        return _render_group(selection, details.provenance)
+        return _render_group(details)
     one_file, earlier = job.stderr == job.stdout, selection.earlier
     # A run's command is what its user typed. Any other job's is the scheduler's long line.
     rows = _provenance_rows(details.provenance, "this task")
@@ -109,7 +126,8 @@ def render_details(details: JobDetails, now: float) -> Text:
             ("Job", heading(job.cluster, job.shown_id, job.name)),
             ("Id", job.id if job.id != job.shown_id else None),
             ("Label", job.label),
-            ("State", _state(job)),
+            ("State", _state(job, _wait_of(details))),
+            *_chain_and_limit(details),
             *log_facts(details.trackers, details.progress),
             ("Requeued", describe_requeues(selection)),
             *(rows if job.run else ()),
@@ -136,8 +154,8 @@ def render_details(details: JobDetails, now: float) -> Text:
     )
 
 
-def _render_group(selection: Selection, provenance: Provenance) -> Text:
-    jobs = selection.jobs
+def _render_group(details: JobDetails) -> Text:
+    selection, jobs = details.selection, details.selection.jobs
     first = next((job for job in jobs if job.count), jobs[0])
     restarted = len({job.origin for job in selection.earlier})
     return fields(
@@ -148,6 +166,7 @@ def _render_group(selection: Selection, provenance: Provenance) -> Text:
             ),
             ("Owner", first.owner),
             ("Tasks", totals(jobs)),
+            *_chain_and_limit(details),
             ("Restarted", plural(restarted, "task") if restarted else None),
             ("Requeued", describe_requeues(selection)),
             ("User", first.user),
@@ -155,7 +174,7 @@ def _render_group(selection: Selection, provenance: Provenance) -> Text:
             ("Asked for", _asked(first)),
             ("Submitted", _when(min((j.submitted for j in jobs if j.submitted), default=None))),
             ("Folder", first.workdir),
-            *_provenance_rows(provenance, "some tasks"),
+            *_provenance_rows(details.provenance, "some tasks"),
         ]
     )
 
@@ -183,6 +202,7 @@ def details_json(details: JobDetails) -> dict[str, object]:
     progress = progress_json(details.progress) if details.progress else None
     provenance, code = details.provenance, details.provenance.code
     return selection_json(details.selection, details.usage, progress) | {
+        "max_running": details.max_running,
         "command": provenance.words,
         "command_line": None if provenance.lacks_arguments else provenance.line,
         "code": code and {"commit": code.commit, "dirty": code.changed_count > 0},

@@ -70,14 +70,17 @@ classdef Run
       end
     end
 
-    function ok = wait(run, varargin)
+    function [ok, ended] = wait(run, varargin)
       %WAIT Wait for the end, and throw the first failure. With an output, say if all succeeded.
       %   With 'verbose', true it shows a line for each running job, with its last message.
+      %   With 'timeout', 60 it gives up after so many seconds, and the jobs go on. It then throws
+      %   jobdash:timeout or, with outputs, returns false for both.
       %   Example: if ~run.wait(), run.why(); end
       request = struct('ref', run.ref, 'options', jobdash.internal.options(varargin));
       reply = jobdash.internal.wait(request, nargout == 0);
       if nargout > 0
         ok = isempty(reply.message);
+        ended = logical(reply.ended);
       end
     end
 

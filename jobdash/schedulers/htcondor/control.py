@@ -8,7 +8,7 @@ from shlex import join
 
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.grouping import group_by
-from jobdash.model.job import Job
+from jobdash.model.job import Job, State
 from jobdash.model.resources import Resources
 from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import gpus, ranges
@@ -30,6 +30,14 @@ _SUBJECT = re.compile(r"\b(?:[Jj]ob (\d+\.\d+)|cluster (\d+))\b")
 _ACCEPTED = re.compile(r"(\d|have been) (marked for removal|held|released)$|already marked for")
 _NOTHING_TO_DO = re.compile(r"not found|already|not held|Couldn't find")
 _NOT_MADE = "it does not exist yet, and HTCondor reaches such jobs only with their whole group"
+_FACTORY_ATTRIBUTES = (
+    *("ClusterId", "TotalSubmitProcs"),
+    *("JobMaterializeLimit", "JobMaterializeNextProcId", "JobMaterializePaused"),
+)
+_NO_FACTORY = (
+    "HTCondor can limit only the jobs that it has yet to make, and it has made them all. "
+    "Hold some of them, or submit with --max-running or max_materialize"
+)
 # The value of `notification = Always`. `Complete` would leave out holds, and `Error` success.
 _ALWAYS = 1
 _MAIL_ATTRIBUTES = (*ID_ATTRIBUTES, "JobNotification", "NotifyUser")
@@ -126,6 +134,38 @@ class HTCondorControl(Control):
                         job, Result.REFUSED if failure else Result.DONE, failure
                     )
         return list(outcomes.values())
+
+    async def set_max_running(self, jobs: Sequence[Job], most: int) -> list[Outcome]:
+        batch = jobs[0].batch
+        before = await self._factory(batch)
+        total = before.number("TotalSubmitProcs") or 0
+        if (before.number("JobMaterializeNextProcId") or 0) >= total:
+            return [Outcome(job, Result.REFUSED, _NO_FACTORY) for job in jobs]
+        limit = most or total
+        script = f"condor_qedit {batch} JobMaterializeLimit={limit}"
+        is_raised = limit > (before.number("JobMaterializeLimit") or 0)
+        if is_raised and not before.get("JobMaterializePaused"):
+            # A factory looks at its limit again only when a job ends, or when it is released. The
+            # constraint matches the factory's own ad, and none of its jobs.
+            factory = join(["-constraint", f"ClusterId == {batch} && ProcId =?= undefined"])
+            script += f" && if condor_hold {factory}; then condor_release {factory}; fi"
+        done = await self._commands.run(script, changes=True)
+        if not done.ok:
+            return [Outcome(job, Result.REFUSED, self._commands.complaint(done)) for job in jobs]
+        # A factory that has made its last job may be gone.
+        if (await self._factory(batch)).get("JobMaterializeLimit", limit) != limit:
+            doubt = "HTCondor accepted it but does not show it"
+            return [Outcome(job, Result.UNKNOWN, doubt) for job in jobs]
+        made = sum(job.state is State.PENDING and not _is_unmade(job) for job in jobs)
+        running = sum(job.state is State.RUNNING for job in jobs)
+        is_over = made and made + running > limit
+        caveat = f"HTCondor has made {made:,} more already, which may start" if is_over else ""
+        return [Outcome(job, Result.DONE, caveat) for job in jobs]
+
+    async def _factory(self, batch: str) -> Ad:
+        """Return the ad of a lazily materialized cluster; an empty one for any other cluster."""
+        listed = await self._commands.queue(in_clusters([batch]), _FACTORY_ATTRIBUTES, "-factory")
+        return next(iter(parse_ads(listed)), Ad())
 
     async def _edit(self, jobs: Sequence[Job], resources: Resources) -> dict[str, Outcome]:
         """Edit materialized jobs, and read their ads again to see whether it worked."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from jobdash.errors import UnreachableError
@@ -96,6 +96,8 @@ class Journal:
                 event, subject, time, *rest = line.split(maxsplit=3)
                 if event == "submit":
                     self._add(int(subject), int(time), *rest)
+                elif event == "limit":
+                    self._limit(int(subject), *map(int, rest))
                 else:
                     number, index = map(int, subject.split("."))
                     self._advance(number, index, _STATE_AFTER[event], int(time), *map(int, rest))
@@ -134,6 +136,11 @@ class Journal:
             number=number, submitted=time, tag=tag, tasks=tasks, **fields
         )
         self.active.update((number, index) for index in tasks)
+
+    def _limit(self, number: int, most: int) -> None:
+        batch = self.batches[number] = replace(self.batches[number], max_running=most or None)
+        for index in batch.tasks:
+            self._jobs.pop((number, index), None)
 
     def _advance(
         self, number: int, index: int, state: str, time: int, status: int | None = None
@@ -177,6 +184,7 @@ def _job(cluster: str, batch: JournalBatch, index: int) -> Job:
         summary=_SUMMARIES.get(task.state),
         exit_code=status,
         signal=signal,
+        max_running=batch.max_running if task.ended is None else None,
         queued=task.ended is None,
         submitted=batch.submitted,
         started=task.started,

@@ -88,6 +88,13 @@ class LocalControl(FolderPart, Control):
         after = {job.id: job for job in await queue.lookup(ids)}
         return [_outcome(action, job, before.get(job.id), after.get(job.id)) for job in jobs]
 
+    async def set_max_running(self, jobs: Sequence[Job], most: int) -> list[Outcome]:
+        await self._folder.install()  # The script may be that of an earlier release.
+        await self._folder.tell("limit", f"{int(jobs[0].batch):08}", str(most))
+        if ((await self._folder.batch(jobs[0].batch)).max_running or 0) != most:
+            return [Outcome(job, Result.UNKNOWN, "the journal does not show it") for job in jobs]
+        return [Outcome(job, Result.DONE) for job in jobs]
+
 
 class LocalDetails(FolderPart, JobDetails):
     """Finds a job's run time and script."""
@@ -110,8 +117,9 @@ class LocalExplainer(Explainer):
     async def explain(self, job: Job) -> Explanation:
         if job.state is State.HELD:
             return Explanation(meaning="You held it.", starts_by_itself=False, remedy="release")
+        limit = f", and at most {job.max_running:,} of its run at once" if job.max_running else ""
         return Explanation(
-            meaning="It waits its turn: local jobs run in order, one per core.",
+            meaning=f"It waits its turn: local jobs run in order, one per core{limit}.",
             starts_by_itself=True,
         )
 

@@ -172,6 +172,12 @@ cancel() {
   wait
 }
 
+# limit BATCH WIDTH
+limit() {
+  width=../batches/$1/width
+  echo "$2" >"$width.$$" && mv "$width.$$" "$width" && note limit "$1" "$2" && check
+}
+
 hold() { pass hold waiting held; }
 release() { pass release held waiting && check; }
 check() { sweep; start_workers; }

@@ -9,12 +9,14 @@ from shlex import quote
 
 from jobdash.errors import OutcomeUnknownError
 from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.chains import Fate
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State, count_tasks
 from jobdash.model.resources import Resources
 from jobdash.schedulers.parts import Control, Mailer
 from jobdash.schedulers.slurm import formats, request
 from jobdash.schedulers.slurm.commands import QUERIES, SlurmCommands, never_sent, reply_lost
+from jobdash.schedulers.slurm.fates import after_cancel, after_restart
 from jobdash.schedulers.slurm.ids import JobId, id_of, parse_spans, targets
 from jobdash.schedulers.slurm.queue import SlurmQueue
 from jobdash.schedulers.slurm.squeue import Controller
@@ -42,12 +44,15 @@ _SHOWN = re.compile(
     r" (MinMemory(?:CPU|Node)|(?:Mem|Cpus)PerTres|TresPer(?:Job|Node|Task)|ExcNodeList|NumTasks"
     r"|NtasksPerTRES)=(?!\(null\))(\S+)"
 )
+_THROTTLE = re.compile(r" ArrayTaskThrottle=(\d+) ")
 # An array's FAIL looks only at exit codes, so END is needed too.
 _MAIL_TYPES = "END,FAIL"
 
 
 class SlurmControl(Control):
     """Cancels, holds, releases and edits Slurm jobs."""
+
+    has_chains = True
 
     def __init__(self, commands: SlurmCommands, queue: SlurmQueue) -> None:
         self._commands = commands
@@ -90,6 +95,33 @@ class SlurmControl(Control):
             else:
                 outcomes += [Outcome(j, Result.SKIPPED, "there is nothing to change") for j in some]
         return outcomes
+
+    async def set_max_running(self, jobs: Sequence[Job], most: int) -> list[Outcome]:
+        # The array's bare id reaches all its records, and splits no range.
+        array = replace(jobs[0], id=jobs[0].batch, index=None, spans=(), count=1)
+        [answer] = await update(self._commands, [array], [f"ArrayTaskThrottle={most}"])
+        # Slurm complains of the tasks that have ended, although it has set the limit.
+        if await self._throttle_of(array) == most:
+            answer = Outcome(array, Result.DONE)
+        elif answer.result is Result.DONE:
+            answer = Outcome(array, Result.UNKNOWN, "Slurm accepted it but does not show it")
+        return [replace(answer, job=job) for job in jobs]
+
+    async def max_running(self, jobs: Sequence[Job]) -> int | None:
+        # squeue shows the limit only on a range of waiting tasks, and not always there.
+        known = await super().max_running(jobs)
+        return known or ("_" in jobs[0].id and await self._throttle_of(jobs[0])) or None
+
+    async def _throttle_of(self, job: Job) -> int | None:
+        """Ask for the limit of a job's array. Return 0 if it has none, and None if it is gone."""
+        shown = (await self._commands.run(QUERIES.call("show_jobs", job.batch))).text
+        found = _THROTTLE.search(shown.partition(" JobName=")[0] + " ")
+        return int(found[1]) if found else 0 if " ArrayJobId=" in shown else None
+
+    def fates(
+        self, jobs: Sequence[Job], known: Sequence[Job], *, restart: bool = False
+    ) -> dict[Fate, list[Job]]:
+        return after_restart(jobs, known) if restart else after_cancel(jobs, known)
 
 
 async def update(

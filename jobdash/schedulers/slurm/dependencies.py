@@ -32,7 +32,9 @@ class Root(NamedTuple):
         return replace(job, cause=Cause.DEPENDENCY, summary=summary)
 
 
-class _Condition(NamedTuple):
+class Condition(NamedTuple):
+    """One term of a dependency, such as `afterok:7_3`. A term that is met is not listed."""
+
     kind: str
     id: str
     failed: bool
@@ -51,7 +53,7 @@ def roots(queue: Sequence[Job]) -> dict[str, Root]:
     behind: defaultdict[str, list[Job]] = defaultdict(list)
     for job in queue:
         if job.reason == "Dependency":
-            for condition in _conditions(job):
+            for condition in conditions(job):
                 behind[condition.id].append(job)
     found = {job.id: root for job in stuck if (root := own_root(job))}
     blocking: dict[str, Root] = {}
@@ -68,7 +70,7 @@ def roots(queue: Sequence[Job]) -> dict[str, Root]:
 
 def own_root(job: Job) -> Root | None:
     """Return the direct dependency that Slurm marks as failed for this job, if any."""
-    failed = next((each for each in _conditions(job) if each.failed), None)
+    failed = next((each for each in conditions(job) if each.failed), None)
     if not failed or job.reason != "DependencyNeverSatisfied":
         return None
     return Root(failed.id, "did not fail" if failed.kind == "afternotok" else "did not succeed")
@@ -76,7 +78,7 @@ def own_root(job: Job) -> Root | None:
 
 def awaited(job: Job) -> list[str]:
     """Return the ids of the jobs that this one still depends on."""
-    return list(dict.fromkeys(each.id for each in _conditions(job)))
+    return list(dict.fromkeys(each.id for each in conditions(job)))
 
 
 @lru_cache(maxsize=1024)
@@ -91,7 +93,7 @@ def with_singletons(queue: list[Job], known: Mapping[str, Job]) -> list[Job]:
     Slurm does not say which that is. It starts such jobs in the order of their ids.
     """
     namesakes: dict[tuple[str, str], dict[str, list[Job]]] = {
-        (job.user, job.name): {} for job in queue if _is_singleton(job)
+        (job.user, job.name): {} for job in queue if is_singleton(job)
     }
     for job in queue:
         if job.active and (batches := namesakes.get((job.user, job.name))) is not None:
@@ -103,33 +105,38 @@ def with_singletons(queue: list[Job], known: Mapping[str, Job]) -> list[Job]:
         ahead.update(zip(order[1:], order, strict=False))
     return [
         changed(job, after=(*job.after, id)).or_equal_in(known)
-        if (id := ahead.get(job.batch)) and _is_singleton(job) and id not in job.after
+        if (id := ahead.get(job.batch)) and is_singleton(job) and id not in job.after
         else job
         for job in queue
     ]
 
 
-def _is_singleton(job: Job) -> bool:
+def needs_only_one(job: Job) -> bool:
+    """Tell whether the job's conditions are joined by `?`, so that any one of them will do."""
+    return "?" in job.extra.get("dependency", "")
+
+
+def is_singleton(job: Job) -> bool:
     return job.active and SINGLETON in job.extra.get("dependency", "")
 
 
-def _conditions(job: Job) -> tuple[_Condition, ...]:
+def conditions(job: Job) -> tuple[Condition, ...]:
     return _parse(job.extra.get("dependency", ""))
 
 
 @lru_cache(maxsize=1024)
-def _parse(dependency: str) -> tuple[_Condition, ...]:
+def _parse(dependency: str) -> tuple[Condition, ...]:
     return tuple(
-        _Condition(kind, f"{batch}_{task}" if task.isdecimal() else batch, state == "failed")
+        Condition(kind, f"{batch}_{task}" if task.isdecimal() else batch, state == "failed")
         for kind, batch, task, state in _CONDITION.findall(dependency)
     )
 
 
 def _is_stranded(job: Job, blocking: dict[str, Root]) -> bool:
     """Tell whether the `blocking` jobs keep this job from ever starting."""
-    # With `?` between them, any one condition will do. Under aftercorr, other tasks may go on.
+    # Under aftercorr, other tasks may go on.
     dead = [
         each.failed or (each.id in blocking and each.kind != "aftercorr")
-        for each in _conditions(job)
+        for each in conditions(job)
     ]
-    return all(dead) if "?" in job.extra.get("dependency", "") else any(dead)
+    return all(dead) if needs_only_one(job) else any(dead)

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.control import applies_to, editable
-from jobdash.errors import JobdashError
+from jobdash.errors import JobdashError, UnreachableError
 from jobdash.features.restart.execute import carry_out, new_ids
 from jobdash.features.restart.layout import describe_fields, render_plan
 from jobdash.features.restart.planner import Override, RestartPlan, plan_rerun, plan_restart
@@ -29,7 +29,8 @@ from jobdash.model.request import Change, resources_for, split_words
 from jobdash.model.text import one_line, plural
 from jobdash.model.words import describe_counts
 from jobdash.monitor.monitor import Monitor
-from jobdash.present.labels import describe_outcomes, name_jobs
+from jobdash.present.chains import describe_fates
+from jobdash.present.labels import describe_outcomes, limit_label, name_jobs
 from jobdash.tui.dialogs.plan import SWITCH, PlanDialog, Proposal
 from jobdash.tui.dialogs.question import Question
 from jobdash.tui.table.navigation import TableNavigation
@@ -48,6 +49,7 @@ _NAMED_ROWS = 200
 _LAST_WAIT_SECONDS = 1.5
 _Work = TypeVar("_Work")
 _FIELDS = tuple(resources_for("edit"))
+_LIMIT = "max-running"
 _TRUST = "a"
 """The key that confirms a plan despite a warning, such as that a job's script has changed."""
 Plans = Mapping[str, RestartPlan]
@@ -114,9 +116,15 @@ class ChangeActions:
         def confirmed(_: str) -> None:
             self._carry_out(action, _by_cluster(jobs), lambda to, some: to.control(action, some))
 
+        effects = []
+        if action is Action.CANCEL:
+            for name, some in _by_cluster(jobs).items():
+                with suppress(UnreachableError):  # The cancel itself reports that.
+                    chains = self._monitor.cluster(name).chains
+                    effects += describe_fates(chains.fates(some, chains.polled()))
         Question(
             f"{action.capitalize()} {plural(_tasks(jobs), 'job')}?",
-            _listed(action, rows),
+            Stack(*(Text(f"{line}\n", "yellow") for line in effects), _listed(action, rows)),
             {"y": f"{action} {'it' if _tasks(jobs) == 1 else 'them'}", "n": "no"},
             classes="grave" if action is Action.CANCEL else "",
         ).open(confirmed)
@@ -125,20 +133,29 @@ class ChangeActions:
         if not (rows := self._rows("edit", "only waiting or held jobs can be edited")):
             return
         jobs = [job for row in rows for job in jobs_of(row) if applies("edit", job)]
+        groups = [self._table.shown.top_rows.group_of(row) for row in rows]
+        has_limit = all(group and not group.series for group in groups)
+        limits = {str(group.max_running or "") for group in groups if group}
+        assumed = describe_fields(jobs) | {_LIMIT: " or ".join(sorted(filter(None, limits)))}
 
         async def propose(values: Mapping[str, str]) -> Proposal[Change]:
             change = Change.of(values)
             new = describe_fields([change.applied_to(job) for job in jobs])
             words = ", ".join(f"{name} {value}" for name, value in new.items())
-            prompt = Text(f"New request: {words}", "bold") if change else _HOW_TO_ADJUST
+            news = [f"New request: {words}"] if change.sets_resources else []
+            if change.max_running is not None:
+                limit = limit_label(change.max_running) or "none"
+                news.append(f"New limit for the whole array or run: {limit}")
+            prompt = Text("\n".join(news), "bold") if change else _HOW_TO_ADJUST
             body = Stack(_listed("edit", rows), Text(), prompt)
-            return Proposal(change, body, {"y": "edit"} if change else {}, describe_fields(jobs))
+            return Proposal(change, body, {"y": "edit"} if change else {}, assumed)
 
         def confirmed(answer: tuple[Change, str]) -> None:
             self._carry_out("edit", _by_cluster(jobs), lambda to, some: to.edit(some, answer[0]))
 
         title = f"Edit {plural(_tasks(jobs), 'job')}"
-        PlanDialog(title, _FIELDS, propose, start_in_fields=True).open(confirmed)
+        fields = [*_FIELDS, _LIMIT] if has_limit else _FIELDS
+        PlanDialog(title, fields, propose, start_in_fields=True).open(confirmed)
 
     def action_restart(self) -> None:
         if not (rows := self._rows("restart", "a restart reruns only what failed")):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -54,14 +54,19 @@ class Details(Vertical):
         self.rule, self.task_map, self.text = Rule(), TaskMap(on_pick), ScrollText()
         self.task_map.display = False
         self._details: JobDetails | None = None
+        self._polled: Sequence[Job] = ()
 
     def compose(self) -> ComposeResult:
         yield from (self.rule, self.task_map, self.text)
 
     def show(self, row: Row | None, *, ask_scheduler: bool = False) -> None:
         before = self.rule.row
-        if row is before and not ask_scheduler:
+        # A chain shows other rows, which can change while this one does not.
+        in_chain = row and self._details and self._details.chain
+        polled = self._monitor.views[row.cluster].jobs if row else ()
+        if row is before and not ask_scheduler and not (in_chain and polled is not self._polled):
             return
+        self._polled = polled
         same = bool(row and before and key_of(row) == key_of(before))
         self.rule.row = row
         self.rule.redraw()

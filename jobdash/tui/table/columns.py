@@ -23,6 +23,7 @@ from jobdash.present.labels import (
     GLYPHS,
     clock,
     gpu_label,
+    limit_label,
     note_with_start,
     requeue_mark,
     state_label,
@@ -67,6 +68,8 @@ class CellContext:
     use: UseSummary | None = None
     name: str = ""
     """The row's name, shortened so that it differs from the other names on screen."""
+    wait: str | None = None
+    """What the row waits for, like `after solve`."""
 
 
 def _job(row: Row, context: CellContext, width: int) -> Line:
@@ -198,7 +201,7 @@ def _trim_error(error: str, width: int) -> str:
 
 
 def _note(job: Job, context: CellContext) -> Line:
-    text = note_with_start(job, context.now)
+    text = context.wait or note_with_start(job, context.now)
     return [piece(text[:300], "red" if job.broken else "dim")] if text else []
 
 
@@ -247,11 +250,17 @@ def _group_note(group: Group, context: CellContext, width: int) -> Line:
         parts.append([piece(f"{group.count:,} match", "cyan")])
     elif (remaining := group.remaining_seconds(context.now)) is not None:
         parts.append([piece(f"ETA {format_roughly(remaining)}", "cyan")])
+    # The reason comes first where it names another row, as a narrow screen cuts the end off.
+    is_waiting = group.state in (State.PENDING, State.HELD) and not group.broken
+    if is_waiting and context.wait:
+        parts.append(_note(group.lead, context))
     for state in State:
         skipped = state is State.FAILED or (state is State.COMPLETED and group.active)
         if (count := group.counts[state]) and not skipped:
             parts.append([piece(f"{count:,} {state}", "dim")])
-    if group.state in (State.PENDING, State.HELD) and not group.broken:
+    if limit := limit_label(group.whole.max_running):
+        parts.append([piece(limit, "dim")])
+    if is_waiting and not context.wait:
         parts.append(_note(group.lead, context))
     return joined(parts, " · ")
 

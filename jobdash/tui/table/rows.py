@@ -11,6 +11,8 @@ from itertools import chain, pairwise, starmap
 from operator import attrgetter, is_
 
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.throttle import listed_limit
+from jobdash.model.chains import Chains
 from jobdash.model.grouping import group_by
 from jobdash.model.job import ENDED, Job, Selection, State, tally
 from jobdash.model.names import name_of_all
@@ -70,6 +72,7 @@ class Group:
         namesake = whole or manager
         self.name: str = stage or (namesake.name if namesake else name_of_all(jobs))
         self.title = self.name
+        self.max_running = listed_limit(jobs) if self.active and not self.series else None
         self.submitted = min(_known(jobs, "submitted"), default=None)
         self.started = min(_known(jobs, "started"), default=None)
         self.ended = max(_known(jobs, "ended"), default=None)
@@ -87,8 +90,14 @@ class Group:
         stages = [Group(jobs, stage=name) for name, jobs in by_stage.items()]
         return stages if len(stages) > 1 else []
 
+    @cached_property
+    def _stopped(self) -> float | None:
+        """When the last task stopped running. Time on hold after that is not run time."""
+        ends = (job.stopped or job.ended for job in self.jobs if job.started)
+        return max(filter(None, ends), default=None)
+
     def elapsed(self, now: float) -> float | None:
-        end = now if self.active else self.ended
+        end = now if self.active and self.state is not State.HELD else self._stopped
         return None if self.started is None or end is None else max(0, end - self.started)
 
     def remaining_seconds(self, now: float) -> float | None:
@@ -204,6 +213,15 @@ class ClusterRows:
                 self.lone += tasks
             else:
                 self.groups[name] = known if known and _same(known.jobs, tasks) else Group(tasks)
+        self.chains = Chains(jobs)
+        self.awaits: dict[RowKey, set[RowKey]] = {}
+        """For each top-level row that waits for others, their keys."""
+        for link in self.chains.links():
+            waiter, awaited = (
+                key_of(self.groups.get(_group_name(j, fold_series), j)) for j in link
+            )
+            if waiter != awaited:
+                self.awaits.setdefault(waiter, set()).add(awaited)
         self.counts = tally(jobs)
         self.any_broken = any(job.broken and job.count for job in jobs)
         self.users = {job.user for job in jobs if job.user}
@@ -272,6 +290,11 @@ class TopRows:
     @property
     def any_broken(self) -> bool:
         return any(cluster.any_broken for cluster in self.clusters.values())
+
+    def wait_of(self, row: Row) -> str | None:
+        """Say what a row waits for, like `after solve`."""
+        cluster = self.clusters.get(row.cluster)
+        return cluster.chains.describe_wait(lead_of(row)) if cluster else None
 
     def group_of(self, row: Row) -> Group | None:
         cluster = self.clusters.get(row.cluster)

@@ -6,7 +6,9 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, cast
 
+from jobdash.model.chains import in_chain_order
 from jobdash.model.filter import Filter
+from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State
 from jobdash.tui.table.rows import Group, Row, RowKey, TopRows, key_of, lead_of, task_number
 
@@ -72,6 +74,8 @@ def arrange(top_rows: TopRows, view: TableState, before: Shown, now: float) -> S
     ordered, by_filter, was = before.ordered, before.by_filter, before.view
     if top_rows is not before.top_rows or (view.sort, view.reverse) != (was.sort, was.reverse):
         ordered = _sorted(top_rows.rows, view, now)
+        if view.sort == "state" and not view.reverse:
+            ordered = _in_chains(ordered, top_rows)
     if ordered is not before.ordered or _switches(view) != _switches(was) or not by_filter:
         by_filter = {"": _apply_switches(ordered, view)}
     text = view.filter_text
@@ -136,6 +140,18 @@ def _sorted(rows: Sequence[Row], view: TableState, now: float) -> list[Row]:
     }
     ordered = sorted(rows, key=keys[view.sort])
     return ordered[::-1] if view.reverse else ordered
+
+
+def _in_chains(rows: Sequence[Row], top_rows: TopRows) -> Sequence[Row]:
+    """Move each row that waits to just below the rows that it waits for."""
+    awaits = {key: some for each in top_rows.clusters.values() for key, some in each.awaits.items()}
+    if not awaits:
+        return rows
+    by_key = group_by(rows, key_of)
+    # The table has the newest first, but rows behind the same row read best oldest first.
+    keys = [key for key in by_key if key not in awaits]
+    keys += (key for key in reversed(by_key) if key in awaits)
+    return [row for key in in_chain_order(keys, awaits) for row in by_key[key]]
 
 
 def _apply_switches(rows: Sequence[Row], view: TableState) -> Sequence[Row]:

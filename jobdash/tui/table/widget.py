@@ -199,6 +199,7 @@ class JobTable(ScrollingWidget):
             self._layout.count_width,
             self._live_use_of(row),
             name,
+            self.shown.top_rows.wait_of(row),
         )
 
     def _line(self, row: Row, name: str, now: int) -> Line:
@@ -213,7 +214,8 @@ class JobTable(ScrollingWidget):
         faded = cluster.stale or _is_dismissed(row, cluster)
         clock = now if row.started is not None and row.active and not cluster.stale else None
         from_log = self.from_logs.get((row.cluster, row.id))
-        inputs = (self._layout, fold, indented, name, faded, sign, from_log, clock)
+        wait = self.shown.top_rows.wait_of(row)
+        inputs = (self._layout, fold, indented, name, faded, sign, from_log, clock, wait)
         if (cached := self._line_cache.get(id(row))) and cached[0] == inputs:
             return cached[2]
         line = [

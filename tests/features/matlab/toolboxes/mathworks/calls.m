@@ -30,11 +30,20 @@ s = run.results();
 same(s.y, {7, 5, 'from here', [home '/study'], 'there'});
 jobdash.submit(@f, {x}, 'dry_run', true, 'verbose', true);
 
+%% A time limit for a wait
+run = jobdash.submit(@f, {x}, 'partition', 'parked');
+[ok, ended] = run.wait('timeout', 2);
+assert(~ok && ~ended);
+fails(@() run.wait('timeout', '1s'), 'jobdash:timeout', 'It goes on');
+run.cancel();
+
 %% Independent tasks
 inputs = {1, -2};
 run = jobdash.map(@f, inputs, 'wait', false, 'max_running', 1);
 ok = run.wait();
 assert(~ok);
+[ok, ended] = run.wait('timeout', 0);
+assert(~ok && ended);
 status = run.status();
 assert(status.state, 'failed');
 jobs = run.jobs();
