@@ -22,7 +22,9 @@ def chain(account):
 def test_a_chain_is_listed_shown_and_named_by_cancel_and_restart(slurm_account, configure):
     configure(hpc=slurm_account.settings("slurm"))
     mesh, solve, post, tidy = chain(slurm_account)
-    rows = "mesh.*\n.*solve.*2 at a time, after mesh\n.*post.*after solve\n.*after post\n.*bystander"
+    rows = (
+        "mesh.*\n.*solve.*2 at a time, after mesh\n.*post.*after solve\n.*after post\n.*bystander"
+    )
     assert re.search(rows, jobdash("ls").stdout)
     shown = jobdash_json("show", solve)
     assert (shown["after"], shown["max_running"]) == ([f"hpc:{mesh}"], 2)

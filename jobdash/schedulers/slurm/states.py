@@ -256,7 +256,7 @@ _REASONS = (
         "nodes are unavailable",
         "The nodes that it needs are down, busy or reserved.",
         True,
-        advice="Ahead of maintenance, a shorter time limit may let it start sooner.",
+        advice="Ahead of a reservation, a shorter time limit may let it start sooner.",
     ),
     Reason("Reservation", "waits for a reservation", "It waits for its reservation.", True),
     Reason("Licenses", "waits for a licence", "It waits for a licence to come free.", True),
