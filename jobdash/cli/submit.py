@@ -15,6 +15,7 @@ from jobdash.cli.wait import wait_with_progress
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
 from jobdash.cluster.run_folders.manifest import WorkKind
+from jobdash.cluster.run_folders.status import is_dag
 from jobdash.config.models import LOCAL
 from jobdash.errors import UsageError
 from jobdash.features.matlab.work import MatlabFile, local_script
@@ -48,7 +49,7 @@ async def submit(
     verbose: bool,
     **given: Any,
 ) -> int:
-    """Submit a script, an HTCondor submit file or a command, and print its ref.
+    """Submit a script, an HTCondor submit file or DAG, or a command, and print its ref.
 
     SCRIPT is looked for on this machine, then on the cluster; CLUSTER:PATH looks only there.
     A script on the cluster runs in the folder that holds it. Flags override #SBATCH lines.
@@ -76,6 +77,8 @@ async def _finish(cluster: Cluster, name: str | None, wait: bool) -> int:
     (selection,) = await wait_with_progress([(cluster, name)], retries=None)
     succeeded = overall_state(selection.jobs) is State.COMPLETED
     run = await require_run(cluster, name)
+    if is_dag(run):  # Its nodes have files as results, and need not keep their output.
+        return 0 if succeeded else 1
     if succeeded or run.manifest.kind is not WorkKind.JOB:
         succeeded &= await print_values(cluster, run)
     return 0 if succeeded else 1

@@ -17,7 +17,7 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from jobdash.cluster.context import ClusterContext
-from jobdash.cluster.managers.probes import launch_of
+from jobdash.cluster.managers.probes import awaits_result, launch_of, may_submit_more
 from jobdash.cluster.managers.series import LOOP_GAP_SECONDS
 from jobdash.cluster.poller import Poller
 from jobdash.cluster.resolver import RefResolver
@@ -76,7 +76,7 @@ class Doubt(Enum):
     ACTIVE = auto()
     NO_RECORD = auto()
     BETWEEN_STEPS = auto()
-    """The jobs' workflow manager, such as Snakemake, may submit more."""
+    """The jobs' workflow manager, such as Snakemake, may submit more, or has files unread."""
     LAST_STEP_UNSEEN = auto()
     """The workflow manager is done, but a last job may have come and gone since the last poll."""
     SIBLINGS_UNSEEN = auto()
@@ -102,7 +102,9 @@ class SeriesCheck:
         poll = poller.tracker.coverage.polled_at
 
         async def doubt_about(jobs: Sequence[Job]) -> Doubt | None:
-            if jobs[0].stage:
+            if jobs[0].owner and any(map(awaits_result, jobs)):
+                return Doubt.BETWEEN_STEPS
+            if may_submit_more(jobs[0]):
                 key = jobs[-1].attempt, last_began(jobs)
                 if key not in before and await _is_between_steps(poller.context, jobs):
                     return Doubt.BETWEEN_STEPS

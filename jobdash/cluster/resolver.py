@@ -14,6 +14,7 @@ from jobdash.cluster.run_folders.labels import with_labels
 from jobdash.cluster.tracker import Tracker
 from jobdash.errors import UnknownJobError, UnreachableError, UsageError
 from jobdash.model.job import Job, Selection
+from jobdash.model.names import manager_of
 
 _MOST_PROBES = 5000
 _OLDEST_SERIES_SECONDS = 14 * 86400
@@ -172,8 +173,11 @@ class RefResolver:
         related = [job for job in records if job.family in families]
         part_of = self._context.scheduler.queue.part_of
         latest = latest_attempts(related, part_of)
-        whole = named[0].group == id
-        jobs = [job for job in latest if job.group == id] if whole else []
+        # The id of a job that manages a run, or has resumed a DAG, names all that it manages.
+        top = manager_of(related)
+        is_top = top and any(job.batch == id and job.origin == top.origin for job in named)
+        group = named[0].group if is_top else id
+        jobs = [job for job in latest if job.group == group] if named[0].group == group else []
         jobs = jobs or successors(named, latest, part_of)
         jobs = await self._described(jobs, related) or list(named)
         return await self.selection_of(id, jobs, related)

@@ -406,8 +406,9 @@ def tally(jobs: Iterable[Job]) -> Counter[State]:
 
 
 def count_tasks(jobs: Iterable[Job]) -> int:
-    """Count the tasks that the jobs stand for. A DAGMan job counts as 1, but as 0 in `tally`."""
-    return sum(job.count or 1 for job in jobs)
+    """Count the tasks that the jobs stand for. DAGMan counts only if there is no other job."""
+    counts = [job.count for job in jobs]
+    return sum(counts) or len(counts)
 
 
 def overall_state(jobs: Sequence[Job]) -> State:

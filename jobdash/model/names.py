@@ -22,12 +22,17 @@ def name_of_all(jobs: Sequence[Job]) -> str:
     if first.stage:
         return f"{first.owner} {_project(first)}".rstrip()
     if not first.series:
-        return first.name
+        return (manager_of(jobs) or first).name
     names = [job.name for job in jobs]
     start = posixpath.commonprefix(names)
     if len(start) == len(max(names, key=len)):
         return start
     return f"{start}…" if len(start) > 2 else f"{first.name}, …"
+
+
+def manager_of(jobs: Iterable[Job]) -> Job | None:
+    """Return the job that only manages the others, such as DAGMan. Of several, the outermost."""
+    return min((job for job in jobs if not job.count), key=lambda j: len(j.origin), default=None)
 
 
 def name_beside(id: str, title: str) -> str:

@@ -1,11 +1,13 @@
 """Plain words for what happened to jobs."""
 
+from collections import Counter
 from collections.abc import Iterable
 
-from jobdash.model.job import Cause, Job, State, tally
-from jobdash.model.text import plural
+from jobdash.model.job import Cause, Job, State
+from jobdash.model.text import list_some, plural
 from jobdash.model.units import format_size
 
+NEVER_RAN = "never ran"
 CAUSES = {
     Cause.OUT_OF_MEMORY: "out of memory",
     Cause.TIMEOUT: "out of time",
@@ -83,7 +85,26 @@ def describe_memory(job: Job) -> str:
     return format_size(job.node_memory_bytes) + each
 
 
+def never_ran(job: Job) -> bool:
+    """Tell whether this is a node that its DAG ended without. Its state is `cancelled`."""
+    return job.summary == NEVER_RAN
+
+
+def count_by_word(jobs: Iterable[Job]) -> Counter[str]:
+    """Count tasks by state, with those that never ran apart from those that were cancelled."""
+    counts: Counter[str] = Counter()
+    for job in jobs:
+        counts[NEVER_RAN if never_ran(job) else job.state] += job.count
+    return +counts
+
+
 def describe_counts(jobs: Iterable[Job]) -> str:
     """Count tasks by state, like `3 running, 1 failed`."""
-    counts = tally(jobs)
-    return ", ".join(f"{counts[state]:,} {state}" for state in State if counts[state]) or "No tasks"
+    counts = count_by_word(jobs)
+    words = (word for word in (*State, NEVER_RAN) if counts[word])
+    return ", ".join(f"{counts[word]:,} {word}" for word in words) or "No tasks"
+
+
+def name_never_ran(jobs: Iterable[Job], most: int = 8) -> str:
+    """Name the nodes that never ran, like `plot, report`; empty if there are none."""
+    return list_some([job.name for job in jobs if never_ran(job)], most=most)

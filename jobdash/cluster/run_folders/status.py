@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from jobdash.cluster.attempts import latest_attempts, task_order
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import FolderContents, RunFolders
 from jobdash.cluster.run_folders.manifest import SentBatch, StoredRun, SubmitRecord
 from jobdash.errors import JobdashError
 from jobdash.model.grouping import group_by
-from jobdash.model.job import ENDED, Cause, Job, State
+from jobdash.model.job import ENDED, Cause, Job, State, tally
 from jobdash.model.spans import indices_in
 from jobdash.model.words import CAUSES
 from jobdash.schedulers.submission import CLOCK_SLACK_SECONDS, JobPaths
@@ -35,10 +36,18 @@ class RunStatus:
 
     def latest(self) -> dict[int, Job]:
         """Return each task's latest attempt, by index. A range of array tasks may share one Job."""
+        if is_dag(self.run):
+            return dict(enumerate(self._latest_nodes()))
         return {slot: job for job in self.jobs for slot in slots_of(job)}
 
     def counts(self) -> Counter[State]:
+        if is_dag(self.run):
+            return tally(self._latest_nodes())
         return Counter(job.state for job in self.latest().values())
+
+    def _latest_nodes(self) -> list[Job]:
+        latest = latest_attempts(self.jobs, lambda job, spans: job)
+        return sorted((job for job in latest if job.count), key=task_order)
 
     @property
     def active(self) -> bool:
@@ -68,6 +77,8 @@ class _Batch:
 
     def missing_slots(self) -> set[int]:
         known = (job for job in self.jobs if job.state is not State.UNKNOWN)
+        if is_dag(self.run):  # Its one slot is DAGMan.
+            return set() if any(job.batch == self.id for job in known) else {0}
         return set(self.sent.indices).difference(*map(slots_of, known))
 
     def add_if_ours(self, job: Job, user: str) -> None:
@@ -140,6 +151,10 @@ class _Batch:
         return replace(job, reason=reason)
 
 
+def is_dag(run: StoredRun) -> bool:
+    return bool(run.manifest.own and run.manifest.own.dag)
+
+
 def slots_of(job: Job) -> Iterable[int]:
     return indices_in(job.spans) if job.index is None else (job.index,)
 
@@ -156,9 +171,11 @@ async def read_statuses(context: ClusterContext, runs: Sequence[StoredRun]) -> l
     with_ids = (batch for some in batches.values() for batch in some if batch.id)
     by_id = group_by(with_ids, lambda batch: batch.id or "")
     user = (await context.shell.account()).user
+    # A DAG's nodes have ids of their own, and the token of the DAGMan that submitted them.
+    by_token = {b.sent.token: [b] for some in by_id.values() for b in some if is_dag(b.run)}
     if by_id:
         for job in await context.scheduler.queue.lookup(list(by_id)):
-            for batch in by_id.get(job.batch, ()):
+            for batch in by_token.get(job.tag.token if job.tag else "") or by_id.get(job.batch, []):
                 batch.add_if_ours(job, user)
     messages = {}
     if partial := [run for run in runs if any(each.missing_slots() for each in batches[run.name])]:
@@ -203,6 +220,10 @@ def _fill_gaps(batches: list[_Batch], contents: FolderContents, stored: dict[str
             batch.jobs = [batch.job_without_id(slot, contents) for slot in sorted(missing)]
             superseded |= missing
             continue
+        if missing and is_dag(batch.run):
+            tag, found = batch.run.tag_of(batch.sent), {job.id for job in batch.jobs}
+            batch.jobs += (j for j in stored.values() if j.tag == tag and j.id not in found)
+            missing = batch.missing_slots()
         if missing:
             indices, tag = batch.sent.indices, batch.run.tag_of(batch.sent)
             submission = batch.run.submission(tag, indices, batch.sent.resources)

@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 from collections import deque
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -140,7 +140,11 @@ class Tail:
         self, cluster: Cluster, selection: Selection, stream: Stream, attempt: int | None
     ) -> None:
         self.jobs = selection.jobs if attempt is None else _nth_attempts(selection, attempt)
-        self.several = len(self.jobs) > 1 or self.jobs[0].count > 1
+        # A group with no task number is a DAG, whose other nodes may be yet to come.
+        is_dag = selection.is_group and self.jobs[0].index is None and not self.jobs[0].series
+        self.several = (
+            len(self.jobs) > 1 or self.jobs[0].count > 1 or (is_dag and self.jobs[0].active)
+        )
         self._cluster, self._selection, self._stream = cluster, selection, stream
         self._is_unrecorded = attempt == 1 and _was_requeued_unrecorded(selection)
         self._origins = {job.origin for job in self.jobs} if attempt else None
@@ -155,7 +159,7 @@ class Tail:
         is_live = follow and any(job.unsettled for job in self.jobs)
         if self.several and self._stream is not Stream.EVENTS:
             printer.label = attrgetter("id")
-        await self._feed.track(self.jobs)
+        await self._feed.track(self._with_own_logs())
         if lines is not None:
             await self._feed.skip_to_last(min(lines, _MOST_LINES))
         elif is_live and await self._feed.skip_to_last(_LINES_OF_LARGE, if_over=_LARGE_BYTES):
@@ -240,13 +244,20 @@ class Tail:
     async def _track(self, latest: Selection) -> None:
         origins = self._origins
         self.jobs = tuple(job for job in latest.jobs if origins is None or job.origin in origins)
-        jobs = [job for job in self.jobs if job.attempt not in self._without]
+        jobs = [job for job in self._with_own_logs() if job.attempt not in self._without]
         jobs = jobs if self.several else list(map(_as_if_started, jobs))
         await self._feed.track(jobs)
         if self._stderr_feed:
             outputs = await logs_of(self._cluster).outputs(jobs)
             apart = [job for job, files in zip(jobs, outputs, strict=True) if files[1:]]
             await self._stderr_feed.track(apart)
+
+    def _with_own_logs(self) -> Sequence[Job]:
+        """Return the jobs whose logs to print. DAGMan's would drown those of its nodes."""
+        managers_logs = {job.stdout for job in self.jobs if not job.count}
+        if not (self.several and managers_logs):
+            return self.jobs
+        return [job for job in self.jobs if job.stdout not in managers_logs]
 
     async def _point_to_stderr(self, printer: Printer, job: Job) -> None:
         if (job.broken or not printer.printed) and await end_of_stderr(self._cluster, job):

@@ -5,6 +5,9 @@ import re
 from pathlib import Path, PurePath
 
 _SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".ksh", ".csh", ".tcsh", ".sbatch", ".slurm")
+# HTCondor takes CRLF, but no byte order mark. Subtitles are also saved as .sub.
+_HTCONDOR_SUFFIXES = (".dag", ".sub", ".submit")
+_HTCONDOR_LINE = re.compile(rb"(?im)^\s*(?:#|[+\w.]+\s*=|(?:job|splice|subdag|include|config)\s)")
 # Data may start with `#!` too, as GTF and PLUMED files do, but then names no interpreter.
 _INTERPRETER = re.compile(rb"#![ \t]*/")
 _FIRST_LINE_BYTES = 4096
@@ -34,5 +37,7 @@ def _needs_mending(name: str, content: bytes) -> bool:
     """Go by the first line: if that ends in a plain LF, a later CR may be meant."""
     line = content[:_FIRST_LINE_BYTES].partition(b"\n")[0]
     is_script = _INTERPRETER.match(line.removeprefix(codecs.BOM_UTF8))
+    if name.lower().endswith(_HTCONDOR_SUFFIXES) and line.startswith(codecs.BOM_UTF8):
+        return bool(_HTCONDOR_LINE.search(content[len(codecs.BOM_UTF8) : _FIRST_LINE_BYTES]))
     from_windows = line.endswith(b"\r") or line.startswith(codecs.BOM_UTF8)
     return from_windows and bool(is_script or PurePath(name).suffix.lower() in _SHELL_SUFFIXES)

@@ -149,6 +149,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         upload=list(map(Path, before.uploads)),
         exclude=before.exclude,
         path=before.path,
+        workdir=old.workdir if old.own and old.own.dag and context.config.host else None,
     )
     contents = await read_project(request, context.config, ask=lambda question: None)
     config = config_for(context.config, contents)
@@ -157,7 +158,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
     else:
         program = request.work.program(config)
     own = old.own
-    if program.own_file:
+    if program.own_file and not (own and own.dag):
         own = context.scheduler.submitter.adopt(program.about, old.options)
     local = await asyncio.to_thread(gather, context, request, program, own, contents)
     await check_not_hidden(context.shell, run, local)

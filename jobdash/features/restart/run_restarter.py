@@ -14,7 +14,7 @@ from functools import partial
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import SentBatch, StoredRun, WorkKind
-from jobdash.cluster.run_folders.status import read_statuses, slots_of
+from jobdash.cluster.run_folders.status import is_dag, read_statuses, slots_of
 from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError, UsageError
 from jobdash.features.restart.edits import Edits, find_edits, overridden
 from jobdash.features.restart.replace_files import plan_replacement, replace_files
@@ -31,6 +31,7 @@ from jobdash.features.runs.submit import (
 )
 from jobdash.model.actions import Outcome, Result
 from jobdash.model.job import Job, State
+from jobdash.model.names import manager_of
 from jobdash.model.resources import Resources
 from jobdash.model.spans import to_spans
 from jobdash.model.tag import Tag
@@ -97,7 +98,7 @@ class RunRestarter(Restarter):
         self, run: StoredRun, jobs: Sequence[Job], amendment: Amendment, edits: Edits
     ) -> list[str]:
         """Check an edited script and request, as for a new run. Raise if no job could start."""
-        if not (edits.resources or edits.manifest.about != run.manifest.about):
+        if is_dag(run) or not (edits.resources or edits.manifest.about != run.manifest.about):
             return []
         slot = slots_in(jobs)[0]
         last = [batch.resources for _, batch in run.batches() if slot in batch.indices][-1]
@@ -118,6 +119,8 @@ class RunRestarter(Restarter):
         if (before.indices, before.workdir) != (now.indices, now.workdir):
             return "Its file now asks for other tasks, or another folder. Submit it anew."
         if amendment.is_rerun:
+            if is_dag(run):
+                return None
             if _is_submit_file(run) and not _can_copy_submit_file(run, jobs, amendment):
                 return "This rerun is made from the scheduler's record. Submit the file anew."
             return None
@@ -143,6 +146,8 @@ class RunRestarter(Restarter):
         context, is_restart = self._context, not amendment.is_rerun
         batches = {batch.token: batch for _, batch in run.batches()}
         are_ours = all(job.tag and job.tag.token in batches for job in jobs)
+        if are_ours and is_dag(run) and amendment.is_rerun:
+            return [await self._plan_dag_rerun(run, jobs, amendment, edits)]
         if are_ours and _can_copy_submit_file(run, jobs, amendment):
             asked = next(iter(batches.values())).resources
             # The scheduler has made any restart, so only the jobs know of raised memory.
@@ -192,6 +197,23 @@ class RunRestarter(Restarter):
             steps = [step.edited or step for step in steps]
             steps = [step.with_caveats(*caveats) for step in steps]
         return steps + [RestartStep.refused(alike, why) for why, alike in refused.items()]
+
+    async def _plan_dag_rerun(
+        self, run: StoredRun, jobs: Sequence[Job], amendment: Amendment, edits: Edits | None
+    ) -> RestartStep:
+        """Plan a new run of the whole DAG."""
+        (status,) = await read_statuses(self._context, [run])
+        if {job.origin for job in status.latest().values() if not job.spans} - {
+            job.origin for job in jobs
+        }:
+            return RestartStep.refused(jobs, f"A DAG runs again only whole. Name {run.name}.")
+        if amendment.env or amendment.arguments or amendment.resources != Resources():
+            why = "A DAG's nodes take their settings from its files. Edit those, and use --edited."
+            return RestartStep.refused(jobs, why)
+        asked = next(run.batches())[1].resources
+        whole = replace(manager_of(jobs) or jobs[0], index=0, spans=(), count=1, is_whole_run=True)
+        requests = {RequestedResources(asked, asked): [whole]}
+        return await plan_copy(self._context, run, requests, amendment, edits, self._listener)
 
     async def _restart(
         self,
@@ -342,7 +364,8 @@ async def _submit_by_scheduler(
     if all(job.active for job in step.jobs):
         outcomes = await step.run(context.shell, tag)  # Releasing held jobs makes no batch.
     else:
-        spans = tuple((span.start, span.stop) for span in to_spans(slots_in(step.jobs)))
+        slots = [0] if is_dag(run) else slots_in(step.jobs)
+        spans = tuple((span.start, span.stop) for span in to_spans(slots))
         await submit_recorded(context, run, [SentBatch(token=tag.token, slots=spans)], submit)
     try:
         if collector:

@@ -108,7 +108,7 @@ def gather(
     for path in request.upload:
         uploads.add(path)
     if own and program.own_file and not (program.own_folder or works_here):
-        warnings += add_inputs(uploads, own, program.own_file, context.scheduler.submitter)
+        warnings += add_inputs(uploads, own, program.own_file, context.scheduler.submitter, request)
     roots, module_paths = uploads.roots, tuple[str, ...]()
     code_digest = program.code_digest or _digest_of_code(program)
     if contents:

@@ -20,6 +20,7 @@ from jobdash.features.why.findings import (
     Finding,
     failures,
     find_causes,
+    is_verdict,
     sort_into_buckets,
     with_full_disks,
 )
@@ -29,11 +30,13 @@ from jobdash.model.job import Cause, Job, Selection, State, Stream, count_tasks
 from jobdash.model.text import plural
 from jobdash.model.units import format_duration
 from jobdash.model.words import (
+    NEVER_RAN,
     describe_counts,
     describe_end,
     describe_memory,
     describe_peak,
     failed_step,
+    name_never_ran,
     was_visited,
 )
 
@@ -174,6 +177,11 @@ def _diagnose_unbroken(ref: str, finding: Finding, now: float) -> Diagnosis:
     job, remedy = finding.job, _read_the_log(ref, finding)
     if job.state is State.COMPLETED:
         headline, remedy = "It completed", _remedy("Fetch its results", "fetch", ref)
+        if (job.owner or job.exit_code) and job.summary and not failed_step(job):
+            headline += f" ({job.summary})"
+    elif job.summary == NEVER_RAN:
+        headline = "It never ran, as its DAG ended first"
+        remedy = _remedy("See why", "why", f"{job.cluster}:{job.family}")
     elif job.state is State.CANCELLED:
         headline, remedy = "It was cancelled", _remedy("Run it again", "restart", ref)
     elif job.state is not State.UNKNOWN:
@@ -276,6 +284,7 @@ async def _diagnose_group(
     cluster: Cluster, ref: str, jobs: Sequence[Job], ask_scheduler: bool
 ) -> Diagnosis:
     counts, broken = describe_counts(jobs), failures(jobs)
+    knock_on = [f"Never ran: {names}"] if (names := name_never_ran(jobs)) else []
     if not broken and (waiting := [job for job in jobs if job.state in _WAITING]):
         largest = max(waiting, key=lambda job: job.count)
         why = await _diagnose_wait(cluster, ref, largest, ask_scheduler)
@@ -296,19 +305,19 @@ async def _diagnose_group(
         done = all(job.state is State.COMPLETED for job in jobs)
         remedies = (_remedy("Fetch the results", "fetch", ref),) if done else ()
         headline = f"{counts}. None has failed{but}."
-        return Diagnosis(headline=headline, evidence=doubts, remedies=remedies)
+        return Diagnosis(headline=headline, evidence=(*knock_on, *doubts), remedies=remedies)
     findings = await with_full_disks(cluster.context, await find_causes(cluster, broken))
     buckets = sort_into_buckets(findings)
     headline = ", ".join(f"{bucket.count:,} {bucket.label}" for bucket in buckets[:4])
     if len(buckets) > 4:
         headline += ", and more"
+    elif len(broken) == 1 and is_verdict(findings[0]):
+        headline = f"node {broken[0].name} failed: {broken[0].summary}"
     examples = [bucket.findings[0] for bucket in buckets]
     advice = [each.category.advice for each in examples if each.category and each.category.advice]
     if visited := [job for job in broken if was_visited(job)]:
         doubts = (*doubts, f"In {visited[0].ref}, {failed_step(visited[0])}.")
         advice.insert(0, _VISITS_COUNT)
-    never_ran = sum(job.count for job in jobs if job.broken) - sum(job.count for job in broken)
-    knock_on = [f"{never_ran:,} never ran because of these failures."] if never_ran > 0 else []
     if blocked := [job for job in jobs if never_starts(job)]:
         note = blocked[0].summary or blocked[0].reason
         knock_on.append(f"{count_tasks(blocked):,} will not start without your help: {note}.")

@@ -13,7 +13,7 @@ from jobdash.features.why.error_kinds import Category, ErrorKind, categorize
 from jobdash.features.why.error_lines import LogError, find_error, last_lines
 from jobdash.features.why.error_rules import Rank
 from jobdash.model.grouping import group_by
-from jobdash.model.job import Cause, Job, Stream
+from jobdash.model.job import Cause, Job, Stream, count_tasks
 from jobdash.model.units import format_duration, format_size
 from jobdash.model.words import CAUSES, describe_end
 from jobdash.remote.batch import Call, read_each
@@ -79,8 +79,7 @@ def failures(jobs: Sequence[Job]) -> list[Job]:
     A workflow's controlling job, such as DAGMan, is left out if only the jobs under it failed.
     """
     broken = [job for job in jobs if job.broken]
-    own = [j for j in broken if j.count and not (j.cause is Cause.DEPENDENCY and j.started)]
-    return own or broken
+    return [job for job in broken if job.count] or broken
 
 
 def failure_order(job: Job) -> tuple[float, float]:
@@ -125,6 +124,12 @@ def _managers_error(job: Job) -> LogError | None:
     """Return the exception that a workflow manager caught and recorded outside the job's logs."""
     line = (job.notes or {}).get("error")
     return LogError(line, categorize(line), Rank.FATAL) if line else None
+
+
+def is_verdict(finding: Finding) -> bool:
+    """Tell whether the error is DAGMan's verdict on a node, such as `its PRE script exited…`."""
+    job = finding.job
+    return bool(finding.error and not job.owner and job.notes and finding.error.line == job.summary)
 
 
 def _with_logs(
@@ -211,7 +216,7 @@ class Bucket:
 
     @property
     def count(self) -> int:
-        return sum(job.count for job in self.jobs)
+        return count_tasks(self.jobs)
 
 
 def sort_into_buckets(findings: Sequence[Finding]) -> tuple[Bucket, ...]:
@@ -227,6 +232,8 @@ def sort_into_buckets(findings: Sequence[Finding]) -> tuple[Bucket, ...]:
         if error is None:
             more = _cause_details(members)
             label, headline = key, f"{key}: {more}" if more and more != key else key
+        elif is_verdict(members[0]):
+            label, headline = error.line.removeprefix("its "), error.line
         elif error.exception and classes[error.exception] == 1:
             label, headline = error.exception, error.line
         else:

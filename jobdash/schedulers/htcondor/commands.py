@@ -27,12 +27,13 @@ def in_clusters(clusters: Iterable[str]) -> str:
 def in_dags(families: Collection[str]) -> str:
     """Return a constraint for these DAGs' jobs, each given by its first DAGMan's cluster id.
 
-    JobBatchId finds nested and resumed DAGs too.
+    JobBatchId finds nested and resumed DAGs too. In a run, the tag follows it after a colon.
     """
     batch_ids = ",".join(f'"{family}.0"' for family in families)
     return (
         f"(member(DAGManJobId, {{{','.join(families)}}}) =?= true"
-        f" || member(JobBatchId, {{{batch_ids}}}) =?= true || {in_clusters(families)})"
+        f' || member(split(JobBatchId, ":")[0], {{{batch_ids}}}) =?= true'
+        f" || {in_clusters(families)})"
     )
 
 

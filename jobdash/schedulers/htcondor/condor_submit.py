@@ -11,6 +11,8 @@ from jobdash.schedulers.htcondor.ads import ID_ATTRIBUTES, parse_ads
 from jobdash.schedulers.htcondor.commands import HTCondorCommands
 from jobdash.schedulers.submission import RefusedError
 
+EVENT_LOG = "events.log"
+"""What follows a run's log prefix in the path of the log that all its jobs write to."""
 _MACRO_START = re.compile(r"\$(?=\w*\()")
 # Expanded at match time, even when written with $(DOLLAR). A bad one can crash the schedd.
 _LATE_MACRO = re.compile(r"\$\$\w*\(")
@@ -52,11 +54,13 @@ def tag_line(tag: Tag) -> str:
 
 async def submit(commands: HTCondorCommands, description: str, folder: str) -> list[str]:
     """Submit a description from a folder, and return the new clusters' ids."""
-    done = await commands.run(
-        f"cd {quote(folder)} && printf %s {quote(description)} | condor_submit -terse -",
-        changes=True,
-        timeout=300,
-    )
+    script = f"cd {quote(folder)} && printf %s {quote(description)} | condor_submit -terse -"
+    return await run_submit(commands, script)
+
+
+async def run_submit(commands: HTCondorCommands, script: str) -> list[str]:
+    """Run a script that ends with `condor_submit -terse`, and return the new clusters' ids."""
+    done = await commands.run(script, changes=True, timeout=300)
     if clusters := _SUBMITTED.findall(done.text):
         return clusters
     if done.status == NOT_FOUND or _NO_SCHEDD.search(done.stderr):

@@ -13,9 +13,9 @@ from jobdash.model.units import MIB
 from jobdash.remote.files import LARGEST_SCRIPT, read_files
 from jobdash.schedulers.htcondor import rebuild
 from jobdash.schedulers.htcondor.ads import GPU_ATTRIBUTES, ID_ATTRIBUTES, MEMORY_ATTRIBUTES, Ad
+from jobdash.schedulers.htcondor.dag_nodes import is_jobless, manages_dag
 from jobdash.schedulers.htcondor.parse import dag_file, submit_file_paths
 from jobdash.schedulers.htcondor.queue import HTCondorQueue
-from jobdash.schedulers.htcondor.ranges import manages_dag
 from jobdash.schedulers.parts import JobDetails, Script
 from jobdash.transport.shell import Shell
 
@@ -75,6 +75,9 @@ def log_source(job: Job, stream: Stream, now: float) -> LogSource:
             return LogSource(paths=(job.event_log,))
         return LogSource(absent="It has no event log: its submit file has no `log`.")
     path = job.stdout if stream is Stream.STDOUT else job.stderr
+    if is_jobless(job):
+        paths = (path,) if path else ()
+        return LogSource(paths=paths, absent="DAGMan submitted no job for this node.")
     if job.spans or not (job.started or job.requeues or job.state is State.COMPLETED):
         # Whatever lies at the path is from an earlier run.
         return LogSource(absent="It has not started yet." if job.active else "It never started.")

@@ -4,7 +4,7 @@ import ast
 import operator
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 UNKNOWN = "\0"
@@ -94,6 +94,20 @@ class Macros:
         if re.fullmatch(r"F[fpdnxbqau]*", function):
             return _path_parts(first, function[1:])
         return UNKNOWN
+
+
+def statements(text: str) -> Iterator[str]:
+    """Yield the statements, without comments, and with continued lines joined."""
+    pending = ""
+    for line in map(str.strip, text.split("\n")):
+        if line.startswith("#"):
+            continue
+        if line.endswith("\\"):
+            pending += line[:-1]
+        else:
+            yield (pending + line).strip()
+            pending = ""
+    yield pending.strip()
 
 
 def number(text: str) -> float:

@@ -9,11 +9,12 @@ import posixpath
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobdash.errors import UsageError, reading
 from jobdash.model.text import list_some
-from jobdash.schedulers.htcondor.macros import UNKNOWN, Macros, number
+from jobdash.schedulers.htcondor.macros import UNKNOWN, Macros, number, statements
 from jobdash.schedulers.submission import NamedFiles
 
 _SETTING = re.compile(r"([+\w.]+)\s*(@?)=\s*(.*)")
@@ -34,7 +35,17 @@ _LARGEST_LIST = 2**27
 _MOST_JOBS = 1_000_000
 
 
-def named_files(text: str, options: Sequence[str], folder: Path) -> NamedFiles:
+@dataclass(frozen=True, slots=True)
+class JobFiles(NamedFiles):
+    """What a submit file names, with what a DAG needs to know besides."""
+
+    programs: set[str] = field(default_factory=set)
+    """The executables among the `inputs`."""
+    words: set[str] = field(default_factory=set)
+    """The jobs' arguments, and the outputs that they declare."""
+
+
+def named_files(text: str, options: Sequence[str], folder: Path) -> JobFiles:
     """Return what the submit file `text`, which lies in `folder`, needs beside it."""
     reader = _Reader(options, folder)
     try:
@@ -51,7 +62,7 @@ class _Reader:
     """Follows a submit file's statements in order, and notes each job's files in `found`."""
 
     def __init__(self, options: Sequence[str], folder: Path) -> None:
-        self.found = NamedFiles()
+        self.found = JobFiles()
         self._options = options
         self._folder = folder
         self._arguments: set[str] = set()
@@ -64,7 +75,7 @@ class _Reader:
     def read(self, text: str, depth: int = 0) -> None:
         if depth > _DEEPEST_INCLUDE:
             raise RecursionError
-        lines = _lines(text)
+        lines = statements(text)
         # For each open `if`: whether this branch holds, and whether any has.
         branches: list[tuple[bool, bool]] = []
         for line in lines:
@@ -257,7 +268,10 @@ class _Reader:
         # Unlike the rest, the executable is not looked for in `initialdir`.
         executable = job.value("executable")
         if executable and ":/" not in executable:
-            paths.append((found.if_present if elsewhere or image else found.inputs, executable))
+            kinds = [found.if_present] if elsewhere or image else [found.inputs, found.programs]
+            paths += ((kind, executable) for kind in kinds)
+        found.words.update((job.value("arguments", "args"), job.value("transfer_output_files")))
+        found.words.update((*logs, *remaps))
         return paths
 
     def _note(self, paths: list[tuple[set[str], str]]) -> None:
@@ -275,20 +289,6 @@ class _Reader:
     def _warn(self, fact: str) -> None:
         warning = f"{fact.replace(UNKNOWN, '…')}. Send any file that the jobs lack with --upload."
         self.found.warnings[warning] = None
-
-
-def _lines(text: str) -> Iterator[str]:
-    """Yield the statements, without comments, and with continued lines joined."""
-    pending = ""
-    for line in map(str.strip, text.split("\n")):
-        if line.startswith("#"):
-            continue
-        if line.endswith("\\"):
-            pending += line[:-1]
-        else:
-            yield (pending + line).strip()
-            pending = ""
-    yield pending.strip()
 
 
 def _until(lines: Iterator[str], closing: str) -> Iterator[str]:

@@ -47,7 +47,7 @@ _STATES = {
     10: (State.PENDING, "Staging"),
 }
 _SCHEDULER_UNIVERSE = 7
-_DAG_BATCH_ID = re.compile(r"(\d+)\.0")
+_DAG_BATCH_ID = re.compile(r"(\d+)\.0(?::.*)?")
 
 
 def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
@@ -58,9 +58,9 @@ def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
         )
     batch, status = sys.intern(str(ad.number("ClusterId"))), ad.number("JobStatus") or _IDLE
     state, word = _STATES.get(status, (State.UNKNOWN, f"JobStatus {status}"))
-    tag = find_tag(ad.text("JobdashTag"))
+    tag = find_tag(ad.text("JobdashTag") or ad.text("JobBatchId"))
     origin, group, index = _lineage(ad, batch, tag)
-    manages = _is_dagman(ad)
+    manages, node = _is_dagman(ad), ad.text("DAGNodeName")
     # A job that is held or removed while it waits again has not begun its new attempt.
     waits = state is State.PENDING or (
         status in (_HELD, _REMOVED) and ad.get("LastJobStatus") == _IDLE
@@ -79,7 +79,7 @@ def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
         id=ad.id,
         state=state,
         native_state=word,
-        name=ad.text("DAGNodeName") or _name(ad, manages),
+        name=node or _name(ad, manages),
         user=ad.text("Owner"),
         batch=batch,
         origin=origin,
@@ -89,7 +89,7 @@ def job_from_ad(cluster: str, ad: Ad, *, queued: bool) -> Job:
         # A run does not know how many jobs a user's submit file queues.
         is_whole_run=False if tag and tag.run and index == 0 and procs > 1 else None,
         arguments=arguments,
-        label=arguments[:LONGEST_LABEL] if arguments and group else None,
+        label=(procs == 1 and node) or (arguments[:LONGEST_LABEL] if arguments and group else None),
         summary="its shared input is being staged" if word == "Staging" else None,
         requeues=requeues,
         earlier_seconds=_earlier_seconds(ad, bool(started)) if requeues else None,
@@ -148,7 +148,7 @@ def proc_lineage(
 
 
 def node_origin(family: str, nodes_log: str, name: str, proc: int) -> str:
-    """Return the id that all attempts at one DAG node share. `family` is the whole DAG's id.
+    """Return the id that all attempts at one DAG node share. `family` is its first DAGMan's id.
 
     The log's path distinguishes nodes of the same name in different nested DAGs.
     """
@@ -221,10 +221,11 @@ def _lineage(ad: Ad, batch: str, tag: Tag | None) -> tuple[str, str | None, int 
         # DAGMan hands its JobBatchId down to its nodes, through nested DAGs too.
         first = _DAG_BATCH_ID.fullmatch(ad.text("JobBatchId"))
         family = first[1] if first else str(parent or batch)
+        group = (tag and tag.run) or family
         if not parent:
-            return f"{family}.0", family, None
+            return f"{family}.0", group, None
         name = ad.text("DAGNodeName") or batch
-        return node_origin(family, _path(ad, "DAGManNodesLog") or "", name, proc), family, None
+        return node_origin(family, _path(ad, "DAGManNodesLog") or "", name, proc), group, None
     index = ad.number("JobdashIndex") if tag else None
     if index is None:
         index = proc + tag.offset if tag else proc
@@ -243,7 +244,9 @@ def _arguments(ad: Ad) -> str | None:
 
 
 def _name(ad: Ad, manages: bool) -> str:
-    name = ad.text("JobBatchName") or posixpath.basename(ad.text("Cmd"))
+    # DAGMan gives itself a batch name only once it runs.
+    file = (manages and dag_file(ad.text("UserLog"), "")) or ad.text("Cmd")
+    name = ad.text("JobBatchName") or posixpath.basename(file)
     return re.sub(r"\+\d+$", "", name) if manages else sys.intern(name)
 
 

@@ -19,14 +19,23 @@ from jobdash.schedulers.htcondor.commands import (
     in_dags,
     in_portions,
 )
+from jobdash.schedulers.htcondor.dag_nodes import (
+    JOBLESS,
+    Dags,
+    first_dagman,
+    in_dag,
+    is_jobless,
+    manages_dag,
+)
 from jobdash.schedulers.htcondor.parse import ATTRIBUTES, job_from_ad
-from jobdash.schedulers.htcondor.ranges import Dags, manages_dag
 from jobdash.schedulers.htcondor.releases import Releases
 from jobdash.schedulers.htcondor.watcher import Watcher, is_same_status
 from jobdash.schedulers.parts import News, Queue
 from jobdash.schedulers.queue_cache import QueueCache
 
-_ID = re.compile(rf"([1-9]\d{{0,8}})(?:\.(0|[1-9]\d{{0,8}}|{ranges.REST}))?", re.ASCII)
+_ID = re.compile(
+    rf"([1-9]\d{{0,8}})(?:\.(0|[1-9]\d{{0,8}}|{ranges.REST}|{JOBLESS}\d{{1,8}}))?", re.ASCII
+)
 _FEW_IDS = 20
 
 
@@ -34,7 +43,7 @@ class HTCondorQueue(Queue):
     """Reads jobs with condor_q and condor_history, and follows their event logs between polls."""
 
     def __init__(self, cluster: str, commands: HTCondorCommands, config: ClusterConfig) -> None:
-        self._dags = Dags()
+        self._dags = Dags(commands.shell)
         self._watcher = Watcher(commands.shell, self._dags)
         self._releases = Releases(commands)
         self._cluster = cluster
@@ -45,7 +54,8 @@ class HTCondorQueue(Queue):
         self._computed: dict[str, Job] = {}
         """The last poll's DAGMan jobs and placeholders for future jobs, by id, for reuse."""
         self._factories: set[str] = set()
-        self._dags_counted: set[str] = set()
+        self._managers: list[Job] = []
+        """The DAGMan jobs of the last poll."""
 
     @property
     def commands_run(self) -> int:
@@ -64,9 +74,11 @@ class HTCondorQueue(Queue):
         factories |= await self._ask_factories(self._factories - factories.keys())
         computed = ranges.with_blocked(_factory_ranges(factories), jobs)
         self._factories = {rest.batch for rest in computed}
-        if uncounted := [job for job in managers if job.family not in self._dags_counted]:
+        counted = set(map(first_dagman, self._managers))
+        if uncounted := [job for job in managers if first_dagman(job) not in counted]:
             await self._ended_nodes(uncounted)
-        self._dags_counted = {job.family for job in managers}
+        self._managers = managers
+        await self._dags.read_logs(managers)
         computed += [record for job in managers for record in self._dags.records(job, jobs)]
         self._computed = {job.id: job.or_equal_in(self._computed) for job in computed}
         jobs += self._computed.values()
@@ -85,7 +97,9 @@ class HTCondorQueue(Queue):
         }
         alive = await self._ask_factories(stopped)
         self._factories |= alive.keys()
-        return self._with_future_nodes(jobs) + _never_made(stopped, alive)
+        ended = {job.id for job in jobs}
+        running = [job for job in self._managers if job.id not in ended]
+        return await self._as_dagman_sees(jobs, running) + _never_made(stopped, alive)
 
     async def lookup(self, ids: Sequence[str]) -> list[Job]:
         named = [match for match in map(_ID.fullmatch, ids) if match]
@@ -94,9 +108,9 @@ class HTCondorQueue(Queue):
         for clusters in in_portions(sorted(missing)):
             found |= {job.id: job for job in await self._lookup_clusters(clusters)}
         if managers := list(filter(manages_dag, found.values())):
-            live = await self._queued(in_dags({job.family for job in managers}))
+            live = await self._queued(in_dags(set(map(first_dagman, managers))))
             found |= {job.id: job for job in (*live, *await self._ended_nodes(managers))}
-        return _select(self._with_future_nodes(list(found.values())), named)
+        return _select(await self._as_dagman_sees(list(found.values())), named)
 
     def part_of(self, job: Job, spans: Spans) -> Job:
         return ranges.part_of(job, spans)
@@ -144,7 +158,7 @@ class HTCondorQueue(Queue):
     async def ads(self, jobs: Sequence[Job], attributes: Sequence[str] = ()) -> dict[str, Ad]:
         """Return the jobs' ads by id. Invalid UTF-8 is preserved, so it can be resubmitted."""
         ads: dict[str, Ad] = {}
-        existing = [job for job in jobs if not job.spans]
+        existing = [job for job in jobs if not (job.spans or is_jobless(job))]
         for ids in in_portions([job.id for job in existing if job.queued or job.active]):
             ads |= await _by_id(await self._commands.queue(exactly(ids), attributes))
         ended = [job for job in existing if job.id not in ads]
@@ -204,8 +218,8 @@ class HTCondorQueue(Queue):
 
     async def _ended_nodes(self, managers: Sequence[Job]) -> list[Job]:
         """Read from the history the ended nodes of these DAGMan jobs' DAGs."""
-        firsts = [job for job in managers if job.batch == job.family]
-        families = {job.family for job in managers}
+        firsts = [job for job in managers if job.batch == first_dagman(job)]
+        families = set(map(first_dagman, managers))
         bounded = len(firsts) == len(families)
         since = min(job.submitted or 0 for job in firsts) if bounded else None
         output = await self._commands.history(in_dags(families), ATTRIBUTES, since=since)
@@ -242,12 +256,20 @@ class HTCondorQueue(Queue):
         jobs = [job for job in listed if not manages_dag(job)]
         return jobs, list(filter(manages_dag, listed)), ranges.furthest_of_factories(jobs)
 
-    def _with_future_nodes(self, jobs: list[Job]) -> list[Job]:
-        return [
-            record
-            for job in jobs
-            for record in (self._dags.records(job, jobs) if manages_dag(job) else (job,))
-        ]
+    async def _as_dagman_sees(self, jobs: list[Job], running: Sequence[Job] = ()) -> list[Job]:
+        """Return the jobs, with DAGMan's verdicts and the nodes that have no job.
+
+        `running` are more DAGMan jobs, whose own records are not wanted.
+        """
+        if not running and not any(map(in_dag, jobs)):
+            return jobs
+        dags = self._dags
+        await dags.read_logs([*jobs, *running])
+        records = {job.id: dags.judged(job) for job in jobs}
+        managers = list(filter(manages_dag, records.values()))
+        more = [record for job in managers for record in dags.records(job, jobs)]
+        more += (record for job in (*managers, *running) for record in dags.verdicts(job))
+        return list((records | {job.id: job for job in more}).values())
 
 
 async def _by_id(output: bytes) -> dict[str, Ad]:
@@ -289,7 +311,7 @@ def _select(records: Sequence[Job], named: Sequence[re.Match[str]]) -> list[Job]
     jobs = {job.id: job for job in records if {job.id, job.batch} & ids or job.family in dags}
     rests = {job.batch: job for job in records if job.spans and "procs_made" in job.extra}
     for id, batch, proc in (match.group(0, 1, 2) for match in named):
-        if proc and id not in jobs and batch in rests and batch not in ids:
+        if (proc or "").isdigit() and id not in jobs and batch in rests and batch not in ids:
             rest = rests[batch]
             future = ranges.factory_job(rest, int(proc))
             if future and future.index is not None and int(proc) >= ranges.procs_made(rest):

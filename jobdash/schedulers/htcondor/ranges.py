@@ -1,4 +1,4 @@
-"""Placeholder records for the jobs that a factory or a DAG has yet to create.
+"""Placeholder records for the jobs that a factory has yet to create.
 
 A factory is a cluster whose jobs HTCondor materializes a few at a time. One placeholder, called
 the rest, stands for all the jobs still to come. Its id is `CLUSTER.rest`.
@@ -16,7 +16,7 @@ from jobdash.model.grouping import group_by
 from jobdash.model.job import Cause, Job, State
 from jobdash.model.spans import Spans
 from jobdash.model.text import plural
-from jobdash.schedulers.htcondor.parse import dag_file, node_origin, proc_lineage
+from jobdash.schedulers.htcondor.parse import proc_lineage
 
 REST = "rest"
 _IN_TURN = "made as earlier jobs end"
@@ -28,7 +28,7 @@ _SHARED_IN_CLUSTER = (
 )
 
 
-def _waiting_beside(other: Job, id: str) -> Job:
+def waiting_beside(other: Job, id: str) -> Job:
     """Return a pending job with this id, and `other`'s group, name, user and submission time."""
     return Job(
         cluster=other.cluster,
@@ -49,7 +49,7 @@ def waiting_like(like: Job, id: str) -> Job:
     """Return a pending job with this id. Fields common to a whole cluster come from `like`."""
     shared = {name: getattr(like, name) for name in _SHARED_IN_CLUSTER}
     extra = {name: value for name, value in like.extra.items() if name not in _OWN_EXTRA}
-    return changed(_waiting_beside(like, id), extra=extra, **shared)
+    return changed(waiting_beside(like, id), extra=extra, **shared)
 
 
 def procs_made(job: Job) -> int:
@@ -153,81 +153,3 @@ def _from_position(spans: Spans, position: int) -> Spans:
             left.append(span[position:])
         position = max(0, position - len(span))
     return tuple(left)
-
-
-def manages_dag(job: Job) -> bool:
-    return "nodes_total" in job.extra
-
-
-def in_dag(job: Job) -> bool:
-    return manages_dag(job) or "parent" in job.extra
-
-
-class Dags:
-    """Counts each DAG's nodes as they are seen, because DAGMan's own counts lag by minutes."""
-
-    def __init__(self) -> None:
-        # When each node was first submitted, by the DAG's family and log, then by name.
-        self._nodes: dict[tuple[str, str], dict[str, float]] = {}
-        self._logs: dict[str, str] = {}
-
-    def note(self, job: Job) -> None:
-        """Remember the job, if it is a node of a DAG."""
-        if "parent" in job.extra:
-            log = self._logs[job.extra["parent"]] = job.extra.get("parent_log", "")
-            nodes = self._nodes.setdefault((job.family, log), {})
-            submitted = job.submitted or 0
-            nodes[job.name] = min(submitted, nodes.get(job.name, submitted))
-
-    def nodes_log(self, manager: Job) -> str:
-        """Return the path of the event log that all nodes of this DAGMan job write to."""
-        return self._logs.get(manager.batch) or dag_file(manager.event_log, ".nodes.log") or ""
-
-    def new_node(self, manager: Job, id: str, name: str, submitted: float) -> Job:
-        """Return the record of a node that is known only from its submit event."""
-        log = self.nodes_log(manager)
-        node = replace(
-            _waiting_beside(manager, id),
-            name=name,
-            origin=node_origin(manager.family, log, name, int(id.partition(".")[2])),
-            submitted=submitted,
-            event_log=log,
-            extra={"parent": manager.batch, "parent_log": log},
-        )
-        self.note(node)
-        return node
-
-    def records(self, manager: Job, jobs: Sequence[Job]) -> list[Job]:
-        """Return the DAGMan job, and one placeholder for all the nodes that it has yet to submit.
-
-        `jobs` includes the DAG's queued nodes. If DAGMan ended early, only its job is returned,
-        with the nodes that never ran as its `count`. Resuming the DAG replaces that job.
-        """
-        total = int(manager.extra["nodes_total"])
-        # A copy, since another thread may be noting nodes.
-        seen = list(self._nodes.get((manager.family, self.nodes_log(manager)), {}).values())
-        counted_at = int(manager.extra["nodes_counted_at"])
-        since = sum(submitted > counted_at for submitted in seen)
-        by_own_count = int(manager.extra["nodes_unsubmitted"]) - since
-        future = max(0, min(total - len(seen), by_own_count))
-        own = 0 if seen or future or manager.batch != manager.family else 1
-        managing = replace(manager, count=own, summary=manager.summary or "manages the DAG")
-        if manager.state is State.COMPLETED or not future:
-            return [managing]
-        if not manager.active:
-            cause = Cause.DEPENDENCY if manager.state is State.FAILED else None
-            summary = f"{plural(future, 'node')} never ran"
-            return [replace(manager, count=future, cause=cause, summary=summary)]
-        nodes = [j for j in jobs if j.active and j.extra.get("parent") == manager.batch]
-        blocked = bool(nodes) and all(node.broken for node in nodes)
-        rest = replace(
-            _waiting_beside(manager, f"{manager.batch}.{REST}"),
-            state=State.HELD if manager.state is State.HELD else State.PENDING,
-            native_state="Unsubmitted",
-            spans=(range(total - future, total),),
-            count=future,
-            cause=Cause.DEPENDENCY if blocked and manager.state is not State.HELD else None,
-            summary="wait for a held node" if blocked else "wait for earlier nodes",
-            workdir=manager.workdir,
-        )
-        return [managing, rest]

@@ -12,15 +12,17 @@ from jobdash.model.grouping import group_by
 from jobdash.model.job import Cause, Job, State
 from jobdash.model.resources import Resources
 from jobdash.model.tag import Tag
+from jobdash.model.words import never_ran
 from jobdash.remote.files import LARGEST_SCRIPT, ScriptFile, read_files
 from jobdash.schedulers.htcondor import condor_submit, rebuild
 from jobdash.schedulers.htcondor.ads import Ad
 from jobdash.schedulers.htcondor.commands import HTCondorCommands
 from jobdash.schedulers.htcondor.condor_submit import literal, words
 from jobdash.schedulers.htcondor.control import HTCondorControl, edits, unsupported
+from jobdash.schedulers.htcondor.dag_nodes import first_dagman, in_dag, manages_dag
+from jobdash.schedulers.htcondor.dag_submit import batch_id_line
 from jobdash.schedulers.htcondor.parse import dag_file, submit_file_paths
 from jobdash.schedulers.htcondor.queue import HTCondorQueue
-from jobdash.schedulers.htcondor.ranges import in_dag, manages_dag
 from jobdash.schedulers.restart import AS_IT_WAS, Amendment, Restarter, RestartStep
 from jobdash.schedulers.submission import at_most_once
 from jobdash.transport.shell import Shell
@@ -48,7 +50,7 @@ class HTCondorRestarter(Restarter):
         if objection := unsupported(amendment.resources):
             return [_refused(jobs, f"{objection}.")]
         if amendment.is_rerun and any(map(in_dag, jobs)):
-            return [_refused(jobs, "It belongs to a DAG. Run condor_submit_dag again.")]
+            return [_refused(jobs, "It belongs to a DAG. Submit the DAG's file again.")]
         if amendment.is_rerun:
             return await self._plan_rebuild(jobs, amendment)
         steps = []
@@ -165,7 +167,7 @@ class HTCondorRestarter(Restarter):
         if amendment.env or amendment.resources.avoid:
             why = "A DAG's nodes take their settings from their submit files. Edit those."
             return _refused(jobs, why)
-        family = jobs[0].family
+        family = first_dagman(jobs[0])
         members = await self._queue.lookup([family])
         managers = [job for job in members if manages_dag(job) and "parent" not in job.extra]
         last = max(managers, key=lambda job: int(job.batch), default=None)
@@ -189,13 +191,20 @@ class HTCondorRestarter(Restarter):
             doubt = "The rescue file is gone, so the nodes that succeeded would run again too."
         elif re.search(r"-AutoRescue 0|-DoRescueFrom [1-9]", submit_file.text):
             doubt = "The DAG was told to ignore its latest rescue file, so more nodes may run."
-        caveat = "Every node that has not succeeded runs, as the DAG's files describe it now."
-        # DAGMan hands its JobBatchId to its nodes, which keeps them in the old group.
-        lineage = f'MY.JobBatchId = "{family}.0"\nbatch_name = {literal(last.name)}+{family}\n'
+        others = [job for job in members if job.batch == last.batch]
+        left = 0 if any(map(never_ran, jobs)) else sum(j.count for j in others if never_ran(j))
+        also = f", also the {left:,} that never ran" if left else ""
+        caveat = (
+            f"Every node that has not succeeded runs{also}, as the DAG's files describe it now."
+        )
+        # With -force, each sub-DAG would start over.
+        text = re.sub(r"(?im)^(arguments\b.*) -force\b", r"\1", submit_file.text)
+        text = f"batch_name = {literal(last.name)}+{family}\n{text}"
         return RestartStep(
-            jobs=tuple(jobs),
+            # Only DAGMan's own record shows at once that another restart has come first.
+            jobs=(*jobs, *(() if any(job.id == last.id for job in jobs) else (last,))),
             method="resume the DAG from its rescue file",
-            action=partial(self._resume, lineage + submit_file.text, last.workdir),
+            action=partial(self._resume, text, last.workdir),
             amendment=amendment,
             caveats=(caveat,),
             doubt=doubt,
@@ -207,7 +216,8 @@ class HTCondorRestarter(Restarter):
         if step.amendment.resources != Resources():
             why = "A DAG's nodes take their requests from their submit files. Edit those."
             return step.outcomes(Result.REFUSED, why)
-        batch = await self._submit_once(description, folder, step, shell, tag)
+        lineage = batch_id_line(first_dagman(step.jobs[0]), tag)
+        batch = await self._submit_once(f"{lineage}\n{description}", folder, step, shell, tag)
         return [Outcome(job, Result.DONE, new_id=batch) for job in step.jobs]
 
     async def _submit_once(

@@ -10,9 +10,9 @@ from jobdash.model.resources import Resources
 from jobdash.model.spans import format_spans, to_spans
 from jobdash.model.tag import Tag
 from jobdash.model.units import MIB
-from jobdash.schedulers.htcondor import condor_submit, event_logs, gpus
+from jobdash.schedulers.htcondor import condor_submit, dag_submit, event_logs, gpus
 from jobdash.schedulers.htcondor.commands import HTCondorCommands
-from jobdash.schedulers.htcondor.condor_submit import literal, words
+from jobdash.schedulers.htcondor.condor_submit import EVENT_LOG, literal, words
 from jobdash.schedulers.htcondor.control import unsupported
 from jobdash.schedulers.htcondor.named_files import named_files
 from jobdash.schedulers.htcondor.rebuild import not_on
@@ -47,7 +47,6 @@ _RESOURCES = {
 _SITE_TIME_LIMITS = {"+maxruntime", "my.maxruntime", "+jobflavour", "my.jobflavour"}
 _IMAGES = {"container_image", "docker_image", "+singularityimage", "my.singularityimage"}
 _INPUT_KEYS = ("executable", "input", "transfer_input_files", "initialdir", "container_image")
-_EVENT_LOG = "events.log"
 _MODULES = "MODULEPATH, MODULESHOME, MODULERCFILE, LMOD_*"
 """The login's variables from which a job makes `module` work as it does there."""
 
@@ -56,6 +55,7 @@ class HTCondorSubmitter(Submitter):
     """Submits each batch as one HTCondor cluster."""
 
     submits_by_script = True
+    runs_dags = True
 
     def __init__(self, commands: HTCondorCommands) -> None:
         self._commands = commands
@@ -76,7 +76,12 @@ class HTCondorSubmitter(Submitter):
         return _read_submit_file(text, options)
 
     def named_files(self, own: UserScript, folder: Path) -> NamedFiles:
+        if own.dag:
+            return dag_submit.local_needs(own, folder)
         return named_files(own.description or "", own.options, folder)
+
+    async def check_dag(self, own: UserScript, folder: str) -> list[str]:
+        return await dag_submit.check_in_place(self._commands.shell, own, folder)
 
     async def shares_files(self, options: Sequence[str]) -> bool:
         chosen = _settings("\n".join(options)).get("should_transfer_files", [""])[-1].upper()
@@ -107,11 +112,16 @@ class HTCondorSubmitter(Submitter):
 
     def describe(self, submissions: Sequence[Submission]) -> str:
         return "\n".join(
-            f"# condor_submit, in {each.workdir}\n{_description(each)}" for each in submissions
+            dag_submit.describe(each, dag)
+            if (dag := _dag_of(each))
+            else f"# condor_submit, in {each.workdir}\n{_description(each)}"
+            for each in submissions
         )
 
     async def submit(self, submissions: Sequence[Submission]) -> list[str]:
         async def send(each: Submission) -> str:
+            if dag := _dag_of(each):
+                return await dag_submit.submit(self._commands, each, dag)
             return (await condor_submit.submit(self._commands, _description(each), each.workdir))[0]
 
         return await in_turn(submissions, send)
@@ -120,15 +130,22 @@ class HTCondorSubmitter(Submitter):
         return await condor_submit.find(self._commands, tag, since)
 
     async def unfinished(self, log_prefixes: Sequence[str]) -> list[dict[str, str]]:
-        logs = [prefix + _EVENT_LOG for prefix in log_prefixes]
+        logs = [prefix + EVENT_LOG for prefix in log_prefixes]
         return await event_logs.open_clusters(self._commands.shell, logs)
 
     def places(self, submission: Submission, batch: str) -> list[JobPaths]:
+        if dag := _dag_of(submission):
+            return [dag_submit.place(submission, dag, batch)]
         logs = f"{submission.log_prefix}{batch}"
         return [
             JobPaths(f"{batch}.{proc}", f"{logs}.{proc}.out", f"{logs}.{proc}.err")
             for proc in range(len(submission.indices))
         ]
+
+
+def _dag_of(submission: Submission) -> UserScript | None:
+    own = submission.user_script
+    return own if own and own.dag else None
 
 
 def _description(submission: Submission) -> str:
@@ -137,13 +154,13 @@ def _description(submission: Submission) -> str:
         f"batch_name = {submission.name}",
         f"output = {logs}$(Cluster).$(Process).out",
         f"error = {logs}$(Cluster).$(Process).err",
-        f"log = {logs}{_EVENT_LOG}",
+        f"log = {logs}{EVENT_LOG}",
     ]
     own = submission.user_script.description if submission.user_script else None
     given = _settings("\n".join([own or "", *submission.options]))
     if "log" in given:
         # A second log, so that the run's folder still tells any login node what is queued.
-        defaults.append(f"dagman_log = {logs}{_EVENT_LOG}")
+        defaults.append(f"dagman_log = {logs}{EVENT_LOG}")
     if submission.resources.gpus or "request_gpus" in given:
         defaults.append(f"job_machine_attrs = {gpus.MACHINE_ATTRIBUTE}")
     contained = bool(_IMAGES & given.keys()) and not submission.collects

@@ -1,20 +1,23 @@
 """Keeps jobs current between polls from their event logs, at no cost to the schedd."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 from jobdash.model.job import Job, State
 from jobdash.schedulers.htcondor import events, ranges
+from jobdash.schedulers.htcondor.dag_nodes import Dags, manages_dag
 from jobdash.schedulers.htcondor.event_logs import EventLogs, NewEvents
 from jobdash.schedulers.htcondor.events import Event
-from jobdash.schedulers.htcondor.ranges import Dags, manages_dag
 from jobdash.schedulers.parts import News
 from jobdash.transport.shell import Shell
 
 # The shadow logs a job's end a moment before it tells the schedd.
 _LAG_SECONDS = 30
+_DAG_LOG_SECONDS = 5
+"""How often DAGMan's log is read while no job changes, as a script's end is no job's event."""
 _status = attrgetter("state", "reason", "requeues")
 
 
@@ -26,6 +29,8 @@ class Watcher:
         self._logs = EventLogs(shell)
         self._watched: Sequence[Job] = ()
         self._paths: list[str] = []
+        self._managers: list[Job] = []
+        self._dags_read_at = 0.0
         self._polled_at = 0.0
         self._stops: dict[str, Event] = {}
         """By job id, the recent log event that stopped the job. condor_q may not show it yet."""
@@ -44,10 +49,13 @@ class Watcher:
     async def watch(self, jobs: Sequence[Job]) -> News:
         if jobs is not self._watched:
             self._watched, self._paths = jobs, await asyncio.to_thread(self._logs_of, jobs)
+            self._managers = list(filter(manages_dag, jobs))
         new = await self._logs.read(self._paths)
-        if not new.events:
-            return News(worth_a_poll=new.unreadable)
-        return await asyncio.to_thread(self._news, jobs, new)
+        news = News(worth_a_poll=new.unreadable)
+        if new.events:
+            news = await asyncio.to_thread(self._news, jobs, new)
+        is_due = news.jobs or time.monotonic() > self._dags_read_at + _DAG_LOG_SECONDS
+        return await self._with_dags(jobs, news) if self._managers and is_due else news
 
     def _logs_of(self, jobs: Sequence[Job]) -> list[str]:
         """Return the paths of the jobs' event logs, those of running jobs first."""
@@ -67,6 +75,8 @@ class Watcher:
         updated: dict[str, Job] = {}
         poll = new.unreadable
         for path, event in new.events:
+            if event.id.startswith("0."):  # DAGMan's stand-in for a node that needs no job.
+                continue
             job = updated.get(event.id) or before.get(event.id)
             if job is None and event.time >= self._polled_at - 2:
                 job = self._new_job(event, before, managers.get(path))
@@ -91,8 +101,6 @@ class Watcher:
             if job != old:
                 changed[id] = job
         changed |= _factory_rests(before, changed)
-        if managers:
-            changed |= self._dag_rests(managers.values(), before, changed)
         return News([job for id, job in changed.items() if job != before.get(id)], poll)
 
     def _new_job(self, event: Event, known: dict[str, Job], manager: Job | None) -> Job | None:
@@ -110,18 +118,22 @@ class Watcher:
             return ranges.factory_job(rest, int(proc))
         return None
 
-    def _dag_rests(
-        self, managers: Iterable[Job], before: dict[str, Job], changed: dict[str, Job]
-    ) -> dict[str, Job]:
-        """Return by id the DAGMan jobs, and updated placeholders for their unsubmitted nodes."""
-        jobs = list((before | changed).values())
-        records = {}
+    async def _with_dags(self, jobs: Sequence[Job], news: News) -> News:
+        """Add to the news what follows for the DAGs: their placeholders, and DAGMan's verdicts."""
+        before, changed = {job.id: job for job in jobs}, {job.id: job for job in news.jobs}
+        for job in news.jobs:
+            self._dags.note(job)
+        managers = [changed.get(job.id, job) for job in self._managers]
+        await self._dags.read_logs(managers)
+        self._dags_read_at = time.monotonic()
+        now = list((before | changed).values())
         for manager in managers:
             if rest := before.get(f"{manager.batch}.{ranges.REST}"):
-                records[rest.id] = replace(rest, count=0)
-            current = changed.get(manager.id, manager)
-            records |= {job.id: job for job in self._dags.records(current, jobs)}
-        return records
+                changed[rest.id] = replace(rest, count=0)
+            records = (*self._dags.records(manager, now), *self._dags.verdicts(manager))
+            changed |= {job.id: job for job in records}
+        new = [job for id, job in changed.items() if job != before.get(id)]
+        return News(new, news.worth_a_poll)
 
 
 def is_same_status(old: Job | None, new: Job) -> bool:

@@ -45,7 +45,7 @@ async def test_a_dag_keeps_its_total_fails_and_resumes_in_the_same_group(account
 
     await eventually(ended, every=0.3)
     assert pool.context.scheduler.queue.commands_run == commands
-    expected = {"A": "completed", "B": "failed", "C": "completed", "my.dag": "failed"}
+    expected = {"A": "completed", "B": "failed", "C": "completed", "D": "cancelled"}
     assert states(pool.jobs) == expected
 
     broken = await once(pool, dag, settled)
@@ -57,7 +57,9 @@ async def test_a_dag_keeps_its_total_fails_and_resumes_in_the_same_group(account
     assert {outcome.result for outcome in outcomes} == {Result.REFUSED}
 
     account.sh("touch mended")
-    plan = await plan_restart(pool, [broken])
+    failed = next(job for job in broken.jobs if job.name == "B")
+    plan = await plan_restart(pool, [await pool.select(failed.id)])
+    assert plan.count == 1
     assert {outcome.result for outcome in await carry_out(pool, plan)} == {Result.DONE}
     assert Result.DONE not in {outcome.result for outcome in await carry_out(pool, plan)}
     mended = await once(pool, dag, settled)

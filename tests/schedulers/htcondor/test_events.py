@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from jobdash.config.models import ClusterConfig
 from jobdash.model.job import Cause, State
+from jobdash.schedulers.htcondor.dag_nodes import Dags
 from jobdash.schedulers.htcondor.event_logs import EventLogs
 from jobdash.schedulers.htcondor.events import apply_event, parse_events
-from jobdash.schedulers.htcondor.ranges import Dags, waiting_like
+from jobdash.schedulers.htcondor.ranges import waiting_like
 from jobdash.schedulers.htcondor.watcher import Watcher
 from tests.schedulers.htcondor.conftest import captured, captured_jobs
 
@@ -124,7 +125,7 @@ async def test_a_log_in_another_format_asks_for_a_poll_when_it_grows(shell, tmp_
 @pytest.mark.posix
 async def test_a_poll_does_not_revive_a_job_that_the_log_has_ended(shell, tmp_path):
     (tmp_path / "log").write_bytes(LOG)
-    ended, watcher = JOBS["exit3"], Watcher(shell, Dags())
+    ended, watcher = JOBS["exit3"], Watcher(shell, Dags(shell))
     running = replace(
         waiting_like(ended, ended.id),
         state=State.RUNNING,

@@ -17,9 +17,9 @@ from jobdash.model.units import MIB
 from jobdash.schedulers.htcondor import pool, ranges, reasons
 from jobdash.schedulers.htcondor.ads import Ad, parse_ads
 from jobdash.schedulers.htcondor.control import parse_answers
+from jobdash.schedulers.htcondor.dag_nodes import Dags, manages_dag
 from jobdash.schedulers.htcondor.details import declared_results
 from jobdash.schedulers.htcondor.parse import ATTRIBUTES, job_from_ad
-from jobdash.schedulers.htcondor.ranges import Dags, manages_dag
 from tests.schedulers.htcondor.conftest import captured, captured_jobs
 
 JOBS = captured_jobs()
@@ -160,7 +160,7 @@ def test_both_forms_of_an_empty_answer():
 def test_any_values_give_a_job_or_a_clear_error(attributes, status):
     with suppress(UnreachableError):
         found = job(**attributes | {"JobStatus": status})
-        records = Dags().records(found, []) if manages_dag(found) else [found]
+        records = Dags(None).records(found, []) if manages_dag(found) else [found]
         assert all(each.count >= 0 for each in records)
         assert found.state is not State.COMPLETED or found.exit_code == 0
 
@@ -182,15 +182,15 @@ def test_a_factory_accounts_for_each_index_once(indices, made):
 
 
 def test_a_dag_counts_its_nodes_ahead_of_dagman():
-    dags, manager = Dags(), JOBS["d.dag"]
+    dags, manager = Dags(None), JOBS["d.dag"]
     lagging = {"nodes_total": "3", "nodes_unsubmitted": "3", "nodes_counted_at": "0"}
     manager = replace(manager, extra={**manager.extra, **lagging})
     assert [each.count for each in dags.records(manager, [])] == [0, 3]
     for node in (JOBS["A"], JOBS["B"], replace(JOBS["B"], id="99999.0")):
         dags.note(node)
     assert [each.count for each in dags.records(manager, [])] == [0, 1]
-    (ended,) = dags.records(replace(manager, state=State.FAILED), [])
-    assert (ended.count, ended.cause, ended.summary) == (1, Cause.DEPENDENCY, "1 node never ran")
+    (left,) = dags.verdicts(replace(manager, state=State.FAILED))
+    assert (left.count, left.cause, left.summary) == (1, Cause.DEPENDENCY, "never ran")
 
 
 def test_each_id_has_its_own_answer():
