@@ -5,11 +5,13 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.context import ClusterContext
+from jobdash.cluster.managers.verdicts import true_outcomes
 from jobdash.errors import UsageError
 from jobdash.model.resources import Allowance, Charge
 from jobdash.store.cluster_store import Span
@@ -76,6 +78,7 @@ async def read_spending(cluster: Cluster, seconds: int) -> Spending:
     days = {span: {key: _stored(row) for key, row in kept[span].items()} for span in kept}
     for part in _slices(spans, days, ledger.slice_days):
         charges = await ledger.charges(part[0][0], min(now, part[-1][1]))
+        charges = await _with_true_outcomes(context, charges)
         found, open_days = await asyncio.to_thread(tally, charges, part, context.shell.now())
         days = found | days
         finished = {
@@ -97,6 +100,17 @@ async def read_spending(cluster: Cluster, seconds: int) -> Spending:
         allowances=await ledger.allowances(),
         caveat=ledger.caveat,
     )
+
+
+async def _with_true_outcomes(context: ClusterContext, charges: Sequence[Charge]) -> list[Charge]:
+    """Return the charges, corrected where a workflow manager knows better how a job ended."""
+    outcomes = await true_outcomes(context, [each.job for each in charges if each.job])
+    return [
+        replace(each, failed=outcome.failed, final=each.final and outcome.final)
+        if each.job and (outcome := outcomes.get(each.job.attempt))
+        else each
+        for each in charges
+    ]
 
 
 def tally(

@@ -60,6 +60,7 @@ def _charges(ad: Ad, *, queued: bool) -> Iterator[Charge]:
             started=job.started,
             ended=ended,
             failed=job.broken,
+            job=job,
             cpu_use=worked / (cpus * seconds) if worked is not None and seconds else None,
             gpu_use=load / 100 / gpus if load is not None and gpus and seconds else None,
         )
