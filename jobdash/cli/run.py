@@ -53,7 +53,7 @@ async def command(
                 f"--{name.replace('_', '-')} is for a sweep. Add --grid, or leave it out."
             )
     work = _work(script, words or (), Inputs.from_grid(grid) if grid else None)
-    request = Request.of(work, project=True, **given)
+    request = Request.of(work, project=not given["workdir_of"], **given)
     chosen, run = await send(fleet, cluster, request, dry_run=dry_run, verbose=verbose)
     if run and detach:
         click.echo(f"{chosen.name}:{run}")

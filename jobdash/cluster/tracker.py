@@ -14,6 +14,7 @@ from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.managers.probes import take_notes
 from jobdash.cluster.managers.series import SeriesIndex
 from jobdash.cluster.run_folders.labels import lacks_label, with_labels
+from jobdash.cluster.run_folders.pieces import lacks_pieces, with_pieces
 from jobdash.cluster.run_names import may_be_whole_run, with_run_names
 from jobdash.errors import JobdashError
 from jobdash.model.job import ACTIVE, ENDED, Job, State
@@ -121,9 +122,7 @@ class Tracker:
                 self._live = {job.id: job for job in stored if job.queued or job.active}
                 self._recorded = {id: job for id, job in self._live.items() if job.state in ENDED}
             self._loaded_window = self.window_seconds
-            self._unlabelled |= {
-                job.id for job in stored if job.tag and (lacks_label(job) or may_be_whole_run(job))
-            }
+            self._unlabelled |= {job.id for job in stored if job.tag and _lacks_run_facts(job)}
             self._known = {job.id: job for job in stored} | self._known
             self._changed = True
             await self._publish()
@@ -246,7 +245,7 @@ class Tracker:
         await self._publish()
 
     async def _read_labels(self) -> None:
-        for read in (with_run_names, with_labels):
+        for read in (with_run_names, with_labels, with_pieces):
             self._learn(*await read(self._context, self._records_of(self._unlabelled)))
         self._unlabelled.clear()
         await self._publish()
@@ -269,7 +268,7 @@ class Tracker:
                 self._unsaved.add(job.id)
                 self._known[job.id] = job
                 self._changed = True
-                if job.tag and (lacks_label(job) or may_be_whole_run(job)):
+                if job.tag and _lacks_run_facts(job):
                     self._unlabelled.add(job.id)
 
     def _drop(self, id: str) -> None:
@@ -417,6 +416,11 @@ class Tracker:
             self._known, self._changed = kept, True
             self._looked_up &= {job.batch for job in kept.values()}
             self._command_line_asked &= kept.keys()
+
+
+def _lacks_run_facts(job: Job) -> bool:
+    """Tell whether the folder of the job's run has more to say about it."""
+    return lacks_label(job) or may_be_whole_run(job) or lacks_pieces(job)
 
 
 async def _in_thread(work: Callable[..., _T], *args: object) -> _T:

@@ -104,6 +104,8 @@ class Submission:
     options: Sequence[str] = ()
     """The user's own scheduler options, passed on verbatim."""
     max_running: int | None = None
+    after: Sequence[str] = ()
+    """The ids, from `Submitter.ids_to_await`, of the jobs that must succeed before these start."""
     follows: bool = False
     """Whether to start only after the previous array ends, so `max_running` holds across both."""
     user_script: UserScript | None = None
@@ -138,6 +140,8 @@ class Submitter(Protocol):
 
     The making of the run's folder can then go in the same round trip.
     """
+    runs_dags: bool = False
+    """Whether it can submit a `UserScript` that has a `dag`."""
 
     def adopt(self, text: str | None, options: Sequence[str]) -> UserScript | None:
         """Parse the user's script or submit file, if any, and their scheduler options."""
@@ -153,6 +157,10 @@ class Submitter(Protocol):
     def named_files(self, own: UserScript, folder: Path) -> NamedFiles:
         """Return the files that the user's file names. It lies in `folder`, on this machine."""
         return NamedFiles()
+
+    async def check_dag(self, own: UserScript, folder: str) -> list[str]:
+        """Return warnings about a DAG in this folder of the cluster. Raise if it cannot run."""
+        return []
 
     async def shares_files(self, options: Sequence[str]) -> bool:
         """Tell whether every node sees the run's folder. If not, files are transferred."""
@@ -172,6 +180,21 @@ class Submitter(Protocol):
             f"OMP_NUM_THREADS={cpus}",
             *("mpirun", "-n", str(ranks)),
         ]
+
+    async def ids_to_await(self, jobs: Sequence[Job]) -> list[str]:
+        """Return the `Submission.after` that makes a batch wait for these active jobs."""
+        job = jobs[0]
+        raise UsageError(
+            f"The scheduler of {job.cluster} cannot make one job wait for another. Submit it after "
+            f"`jobdash wait {job.cluster}:{job.group or job.id}`. On HTCondor, a DAG can hold both."
+        )
+
+    def piece_functions(self) -> str | None:
+        """Return the shell functions by which a job goes on past its time limit, if it can.
+
+        `features/runs/node/pieces.sh` lists them. Such a job's tag has `continuations`.
+        """
+        return None
 
     async def split(self, submission: Submission) -> list[Submission]:
         """Split an array to fit the site's limits. Each piece gets its own id label (`Tag`)."""

@@ -6,7 +6,7 @@ import json
 import math
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import cache
 from typing import Any, Self, cast
@@ -160,6 +160,20 @@ class Launch:
     activation: str = ""
     """Shell code that activates a project's environment, and puts its code on PYTHONPATH."""
     search_paths: str = ""
+    other_run: str = ""
+    """For `--in`, the folder of the run whose variables and environment the jobs take."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pieces:
+    """How a run's jobs are stopped at their time limit, and how often they then go on."""
+
+    continuations: int
+    signal: str
+    seconds: int | None = None
+    """How long before the limit the signal comes. With None, the job works it out."""
+    functions: str
+    """The scheduler's shell functions for `_code/pieces.sh`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -211,6 +225,9 @@ class Manifest(_JsonFile):
     """None in format 1, where only `job.sh` has it. `format_1.py` reads it from there."""
     only: tuple[int, ...] | None = None
     """For a rerun of some of a map's jobs, their indices. The other inputs are not run."""
+    pieces: Pieces | None = None
+    after: tuple[str, ...] = ()
+    """The ids of the jobs, runs and series on this cluster that the run waits for."""
 
     def __post_init__(self) -> None:
         if min(self.count, self.per_job, self.shard_size) < 1:
@@ -249,12 +266,13 @@ class Manifest(_JsonFile):
     def carried(self) -> tuple[str, ...]:
         """The paths of the work folder that a job takes along to a scratch folder or a far node.
 
-        A project's one job takes all of it, so that a restart finds the checkpoints.
+        The one job of a project takes all of it, so that a restart finds the checkpoints. So does
+        a job that runs in pieces.
         """
+        if self.count == 1 and (self.project or (self.pieces and self.pieces.continuations)):
+            return (".",)
         if not self.project:
             return self.uploads
-        if self.count == 1:
-            return (".",)
         uploaded = (name.partition("/")[0] for name in self.uploads)
         return tuple(sorted({*self.project.top_level, *uploaded}))
 
@@ -272,7 +290,8 @@ class Manifest(_JsonFile):
 
     def tag(self) -> Tag:
         """Return a fresh tag for a submission's jobs: this run's identity and a random token."""
-        return Tag(run=self.name, created=self.created)
+        continuations = self.pieces.continuations if self.pieces else None
+        return Tag(run=self.name, created=self.created, continuations=continuations)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -390,15 +409,15 @@ class StoredRun:
             )
 
     def tag_of(self, batch: SentBatch) -> Tag:
-        created = self.manifest.created
-        return Tag(token=batch.token, run=self.name, created=created, offset=batch.offset)
+        return replace(self.manifest.tag(), token=batch.token, offset=batch.offset)
 
     def submission(self, tag: Tag, indices: Sequence[int], resources: Resources) -> Submission:
         """Return the request to the scheduler that runs the jobs with these indices."""
         manifest = self.manifest
         finale = manifest.finale and indices[0] == manifest.slots
         carried = manifest.carried
-        if manifest.project:  # The jobs may start in a subfolder, so these paths are absolute.
+        if manifest.project or carried == (".",):
+            # The jobs may start in a subfolder, so these paths are absolute.
             carried = tuple(posixpath.normpath(f"{self.top_folder}/{name}") for name in carried)
         return Submission(
             name=manifest.job_name or self.name,

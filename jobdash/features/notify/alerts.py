@@ -34,6 +34,7 @@ async def _near_time_limit(cluster: Cluster, jobs: Sequence[Job]) -> dict[str, s
         job.id: f"near its time limit, with {format_duration(max(0, limit - used))} left"
         for job in jobs
         if (limit := job.time_limit_seconds)
+        and job.requeues >= job.continuations
         and (used := job.elapsed(cluster.now()) or 0) >= _NEAR * limit
     }
 

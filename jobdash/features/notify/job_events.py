@@ -54,7 +54,13 @@ def last_submitted(jobs: Collection[Job]) -> float:
 
 
 def _times_preempted(job: Job) -> int:
-    return job.requeues + (1 if job.cause is Cause.PREEMPTED and job.broken else 0)
+    # The scheduler counts a job's own requeues for its next piece too.
+    requeues = max(0, job.requeues - job.continuations)
+    return requeues + (1 if job.cause is Cause.PREEMPTED and job.broken else 0)
+
+
+def _was_preempted(job: Job) -> bool:
+    return job.requeues > job.continuations or job.cause is Cause.PREEMPTED
 
 
 def went_wrong(job: Job) -> bool:
@@ -143,6 +149,8 @@ def _work_began(job: Job) -> float:
 
     It is the job's submit time, or 0 for a first attempt in a pipeline or submission loop.
     """
+    if job.is_continued and job.tag:  # Its next piece is no restart, though Slurm dates it anew.
+        return job.tag.created
     # Pipelines and loops submit bit by bit, so only a restart makes earlier failures old news.
     is_restart = job.requeues or (job.tag and job.tag.replaces)
     return 0 if job.series and not is_restart else job.submitted or 0
@@ -155,14 +163,14 @@ def _changes(members: list[Job]) -> Iterator[JobEvent]:
     def event(kind: EventKind, jobs: list[Job], stamp: float, at: float = math.inf) -> JobEvent:
         return JobEvent(kind, as_selection(jobs), f"{kind} {first.family}", stamp, at)
 
-    if started := [job for job in members if job.started and job.count]:
+    if started := [job for job in members if job.started and job.count and not job.is_continued]:
         last = last_submitted([job for job in started if job.family == started[0].family])
         at = min(job.started or 0 for job in started if (job.submitted or 0) >= last)
         yield event(EventKind.STARTED, started, 0 if first.series else last, at)
     if held := [job for job in members if job.state is State.HELD]:
         stamp = last_submitted(held) if len(members) > 1 else last_began(held)
         yield event(EventKind.HELD, held, stamp)
-    if preempted := [job for job in members if job.requeues or job.cause is Cause.PREEMPTED]:
+    if preempted := [job for job in members if _was_preempted(job)]:
         times = sum(map(_times_preempted, preempted))
         yield event(EventKind.PREEMPTED, preempted, times, max(job.last_seen for job in preempted))
 

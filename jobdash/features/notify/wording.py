@@ -196,8 +196,7 @@ def describe_ending(job: Job, finding: Finding | None) -> str:
     if job.cause and (never_starts(job) or (job.cause is Cause.DEPENDENCY and not job.started)):
         how = "can never start" if job.active else job.state
         return f"{how}, {job.summary or CAUSES[job.cause]}"
-    elapsed = None if job.active else job.elapsed(0)
-    how = job.state + (f" after {format_duration(elapsed)}" if elapsed else "")
+    how = job.state + ("" if job.active else _how_long(job))
     if not job.broken:
         return how
     cause = finding.cause if finding else job.cause
@@ -208,6 +207,16 @@ def describe_ending(job: Job, finding: Finding | None) -> str:
     if why := describe_end(job) or job.summary:
         how += f", {why}"
     return f"{how}; its log ends: {finding.tail[-1]}" if finding and finding.tail else how
+
+
+def _how_long(job: Job) -> str:
+    """Return words like ` after 3m`, with the time of all the job's attempts if that is known."""
+    if not (elapsed := job.total_elapsed(0)):
+        return ""
+    after = f" after {format_duration(elapsed)}"
+    if job.is_continued and job.earlier_seconds:
+        return f"{after} in {job.requeues + 1} pieces"
+    return f"{after} in its last attempt" if job.requeues and not job.earlier_seconds else after
 
 
 def _what_changed(some: Sequence[JobEvent], jobs: Sequence[Job]) -> str:

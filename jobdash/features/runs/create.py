@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
+from jobdash.cluster.resolver import split_ref
 from jobdash.cluster.run_folders.folders import with_free_name
 from jobdash.errors import ManyMailsError, NeedsConsentError, UsageError
 from jobdash.features.project.settings import find_project
@@ -15,10 +16,12 @@ from jobdash.features.runs.shipment import ship
 
 
 async def choose_cluster(fleet: Fleet, name: str | None, request: Request) -> Cluster:
-    """Return the cluster that the user named, or else the project's, or else the default one."""
+    """Return the cluster that the user named, or else the project's, a ref's or the default."""
     project = find_project(request.folder) if request.project and name is None else None
     if not (project and project.settings.cluster):
-        return await fleet.cluster(name)
+        refs = filter(None, (request.workdir_of, *request.after))
+        of_refs = (cluster for cluster, _ in map(split_ref, refs) if cluster)
+        return await fleet.cluster(next(of_refs, None) if name is None else name)
     name = project.settings.cluster
     try:
         cluster = await fleet.cluster(name)
@@ -45,7 +48,7 @@ async def submit_run(cluster: Cluster, request: Request, listener: Listener = SI
             agreed.add(type(question))
 
     async def submit() -> str:
-        draft = await draft_run(context, request, ask_once)
+        draft = await draft_run(cluster, request, ask_once)
         if draft.mails > ManyMailsError.FEW:
             ask_once(ManyMailsError(draft.mails))
         remember_sources(draft.shipment.run.manifest)

@@ -6,8 +6,10 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from jobdash.cluster.awaiting import Awaiting
+from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import NAME, RunFolders
 from jobdash.cluster.run_folders.manifest import Manifest, StoredRun, WorkKind
@@ -19,7 +21,9 @@ from jobdash.features.runs.hidden_code import check_not_hidden
 from jobdash.features.runs.job_script import launch_for, run_files, shard_size
 from jobdash.features.runs.listener import SILENT
 from jobdash.features.runs.local_work import config_for, gather, read_project
-from jobdash.features.runs.request import Request, group_by_resources
+from jobdash.features.runs.other_folder import find_other_folder
+from jobdash.features.runs.pieces import describe_pieces, plan_pieces
+from jobdash.features.runs.request import SETTINGS, Request, flag_of, group_by_resources
 from jobdash.features.runs.shipment import Shipment
 from jobdash.features.runs.submit import collect_job, split_batches
 from jobdash.features.runs.unsent_inputs import describe_unsent_inputs
@@ -29,6 +33,8 @@ from jobdash.schedulers.parts import require_mailer
 from jobdash.schedulers.submission import UserScript
 
 _SUBMIT_FILE = re.compile(r"(?!#!)(?=.*^\s*executable\s*=).*^\s*queue\b", re.I | re.M | re.S)
+_FOR_THE_WRAPPER = ("env", "path", "ntasks", "retries", "continuations", "signal", "workdir_of")
+"""The settings that `job.sh` carries out."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,12 +47,20 @@ class Draft:
 
 
 async def draft_run(
-    context: ClusterContext, request: Request, ask: Callable[[NeedsConsentError], None]
+    cluster: Cluster, request: Request, ask: Callable[[NeedsConsentError], None]
 ) -> Draft:
     """Check the request and work out what to send. `ask` is as in `Listener`."""
+    context = cluster.context
     submitter = context.scheduler.submitter
+    other = await find_other_folder(cluster, request)
     contents = await _read_project_while_connecting(context, request, ask)
-    config = config_for(context.config, contents)
+    config = other.config_for(context.config) if other else config_for(context.config, contents)
+    if other:
+        request = replace(request, workdir=other.path)
+    awaiting = Awaiting(cluster)
+    awaited = await awaiting.select(request.after)
+    unfinished = await awaiting.unfinished(awaited)
+    after = await submitter.ids_to_await(unfinished) if unfinished else []
     if isinstance(request.work, ClusterScript):
         program = await request.work.program_from(context.shell, config)
     else:
@@ -65,6 +79,7 @@ async def draft_run(
     )
     if own and own.indices:
         groups, count = dict.fromkeys(groups, own.indices), len(own.indices)
+    pieces = plan_pieces(context, request, own, groups)
     local = await asyncio.to_thread(gather, context, request, program, own, contents)
     program = local.program
 
@@ -112,11 +127,16 @@ async def draft_run(
         code=local.code,
         local=local.record,
         project=project,
-        launch=launch_for(program, request, config, launcher, local, project),
+        pieces=pieces,
+        after=tuple(each.id for each in awaited),
+        launch=launch_for(
+            program, request, config, launcher, local, project, other.run if other else None
+        ),
     )
     run = StoredRun(await folders.path_of(manifest.name), manifest)
+    await _check_carried(context, manifest, request)
     unsplit = [run.submission(manifest.tag(), slots, asked) for asked, slots in groups.items()]
-    submissions = await split_batches(context, run, unsplit)
+    submissions = await split_batches(context, run, [replace(e, after=after) for e in unsplit])
     if manifest.finale:
         submissions.append(collect_job(run))
     # What cannot be written into a submission should fail now, not after the upload.
@@ -125,6 +145,10 @@ async def draft_run(
     warnings = [*local.warnings, *await check_submissions(context, submissions, *script)]
     await check_not_hidden(context.shell, run, local)
     warnings += await describe_unsent_inputs(context.shell, run, local)
+    if other:
+        warnings.append(other.note)
+    if pieces:
+        warnings.append(describe_pieces(pieces))
     mails = 0
     if mailer and request.mail:
         mails = sum(len(each.indices) if mailer.per_task else 1 for each in submissions)
@@ -135,6 +159,7 @@ async def draft_run(
         uploads=local.uploads,
         code=program.mirrored,
         delivery=delivery,
+        awaiting=awaiting if after else None,
         notes=[*warnings, local.left_out] if local.left_out else warnings,
     )
     return Draft(shipment=shipment, mails=mails)
@@ -175,11 +200,12 @@ def _check_request(
             "--workdir and --chdir, and name a script that is on this machine."
         )
     if own and own.description:
-        if request.env or request.path or request.ntasks > 1 or request.retries:
-            raise UsageError(
-                "A submit file runs its own program, so --env, --path, --ntasks and --retries do "
-                "not reach it. Set them in the file, or submit the program as a script."
-            )
+        for setting in _FOR_THE_WRAPPER:
+            if (value := getattr(request, setting)) and value != SETTINGS[setting].default:
+                raise UsageError(
+                    f"A submit file runs its own program, so {flag_of(setting)} does not reach it. "
+                    "Set that in the file, or submit the program as a script."
+                )
     elif program.own_file and _SUBMIT_FILE.match(program.about):
         raise UsageError(
             f"{program.own_file} is a submit file, which {context.name} cannot read. "
@@ -196,6 +222,21 @@ async def _check_transfer(
             f"The nodes of {context.name} do not all see its files, so a link to a shared folder "
             "would lead nowhere. Take the folders off `shared`, and send them with --upload."
         )
+
+
+async def _check_carried(context: ClusterContext, manifest: Manifest, request: Request) -> None:
+    """Refuse jobs that need earlier files which the scheduler would not carry to their nodes."""
+    is_carried = manifest.count == 1 and not manifest.workdir
+    if request.workdir_of:
+        harm = "--in would not reach that folder. Fetch what it needs, and send that with --upload"
+    elif request.continuations and not is_carried:
+        harm = (
+            "the next piece would miss the checkpoint. Use --continue on one job, with no --workdir"
+        )
+    else:
+        return
+    if not await context.scheduler.submitter.shares_files(manifest.options):
+        raise UsageError(f"The nodes of {context.name} do not all see its files, so {harm}.")
 
 
 async def _workdir(

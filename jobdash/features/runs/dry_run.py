@@ -30,7 +30,7 @@ async def describe_run(cluster: Cluster, request: Request, *, verbose: bool = Fa
         if isinstance(question, HomeUploadError) and not request.yes:
             raise question  # Even listing it could take very long.
 
-    draft = await draft_run(context, request, pass_over)
+    draft = await draft_run(cluster, request, pass_over)
     sent = draft.shipment
     run, in_the_way = sent.run, []
     uploads = mirror_for(context.shell, run, sent.uploads)
@@ -43,6 +43,7 @@ async def describe_run(cluster: Cluster, request: Request, *, verbose: bool = Fa
         ("Run", f"{context.name}:{run.name}, {jobs}{inputs}"),
         ("Command", shlex.join(manifest.command)[:400]),
         ("Folder", run.workdir),
+        ("After", ", ".join(f"{context.name}:{id}" for id in manifest.after)),
         *(("Asks for", each) for each in _requests(sent)),
         ("Variables", " ".join(request.env)),
         ("Code", str(manifest.code or "")),

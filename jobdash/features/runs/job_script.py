@@ -24,6 +24,7 @@ from jobdash.cluster.run_folders.manifest import (
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import UsageError
 from jobdash.features.runs.local_work import LocalWork
+from jobdash.features.runs.pieces import SIGNAL_NUMBERS
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.work.command_line import ClusterScript
 from jobdash.features.runs.work.program import BASH_OR_SH, Program, node_file, shell_text
@@ -54,6 +55,7 @@ def launch_for(
     launcher: Sequence[str] = (),
     local: LocalWork | None = None,
     project: ProjectCopy | None = None,
+    other_run: StoredRun | None = None,
 ) -> Launch:
     """Return how the jobs start this program."""
     search_paths = (
@@ -67,6 +69,8 @@ def launch_for(
     activation = ""
     if local and local.contents and project:
         activation = local.contents.activation(project, local.record.module_paths)
+    # A node's scratch folder is hidden from ranks on other nodes, and lacks earlier jobs' files.
+    works_in_place = request.ntasks > 1 or request.continuations or request.workdir_of
     return Launch(
         task=f"{program.prelude}exec {' '.join([*map(quote, launcher), task])}",
         arguments=program.task_arguments,
@@ -75,10 +79,10 @@ def launch_for(
         launcher=tuple(launcher),
         collect=_collect_step(program, request),
         setup=config.job_setup or "",
-        # Ranks on other nodes could not see this node's scratch folder.
-        node_temp_dir=(config.node_temp_dir or "") if request.ntasks == 1 else "",
+        node_temp_dir="" if works_in_place else config.node_temp_dir or "",
         activation=activation,
         search_paths="\n".join(search_paths),
+        other_run=other_run.path if other_run and other_run.manifest.launch else "",
     )
 
 
@@ -115,7 +119,7 @@ def files_from_manifest(run: StoredRun) -> dict[str, bytes]:
     settings = {
         "run": run.path,
         "work": run.top_folder,
-        "project": "yes" if manifest.project else "",
+        "project": "yes" if manifest.project or launch.other_run else "",
         "subfolder": (manifest.project and manifest.project.subfolder) or ".",
         "suffix": manifest.kind.suffix,
         "count": manifest.count,
@@ -128,9 +132,19 @@ def files_from_manifest(run: StoredRun) -> dict[str, bytes]:
         "stop_on_error": "yes" if manifest.stop_on_error else "",
         "collects": "yes" if manifest.collects and not manifest.finale else "",
         "wants_bash": "yes"
-        if launch.setup or (manifest.project and manifest.project.environment)
+        if launch.setup or launch.other_run or (manifest.project and manifest.project.environment)
         else "",
+        "signal": "",
     }
+    files = {}
+    if pieces := manifest.pieces:
+        settings |= {
+            "signal": pieces.signal,
+            "signal_number": SIGNAL_NUMBERS[pieces.signal],
+            "warning": pieces.seconds or "",
+            "continuations": pieces.continuations,
+        }
+        files["_code/pieces.sh"] = node_file("pieces.sh") + pieces.functions.encode()
     job = _filled(
         "job.sh",
         settings="\n".join(f"jd_{key}={quote(str(value))}" for key, value in settings.items()),
@@ -144,17 +158,29 @@ def files_from_manifest(run: StoredRun) -> dict[str, bytes]:
         top=quote(run.top_folder),
         name=manifest.name,
         ranks=str(manifest.ranks),
+        other_run=_entering(launch.other_run, run) if launch.other_run else "",
         setup=quote(launch.setup),
         modules=MODULES.text if launch.setup else "",
         activation=launch.activation,
         search_paths=launch.search_paths,
     )
     return {
+        **files,
         "manifest.json": manifest.to_json().encode() + b"\n",
         "_code/jobdash.sh": node_file("jobdash.sh"),
         "_code/enter.sh": enter,
         "job.sh": b"#!/bin/sh\n" + job,
     }
+
+
+def _entering(other: str, run: StoredRun) -> str:
+    """Return the lines of `enter.sh` that take the environment of the run in the folder `other`."""
+    enter, modules = (quote(f"{other}/_code/{name}") for name in ("enter.sh", "modules"))
+    return (
+        f"jd_top=; . {enter}\n"
+        f'[ ! -d {modules} ] || export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{modules}\n'
+        f"jd_run={quote(run.path)} jd_top={quote(run.top_folder)}"
+    )
 
 
 def _filled(template: str, /, **parts: str) -> bytes:

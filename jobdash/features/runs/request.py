@@ -78,10 +78,24 @@ class Request:
     )
     env: Mapping[str, str] = _setting((), "NAME[=VALUE]", "Forward or set a variable.")
     workdir: str | None = _setting(None, "DIR", "Work in this folder of the cluster.")
+    workdir_of: str | None = _setting(
+        None, "REF", "Work in this job's folder, with its code and environment.", flags=("--in",)
+    )
+    after: Sequence[str] = _setting((), "REF", "Start once this job, run or series has succeeded.")
     path: Sequence[str] = _setting(
         (), "DIR", "Also search here for programs and for Python or MATLAB code."
     )
     retries: int = _setting(0, "N", "Try what fails up to N more times.", least=0)
+    continuations: int = _setting(
+        0,
+        "N",
+        "At the time limit, start the program again in the same folder, up to N times.",
+        flags=("--continue",),
+        least=0,
+    )
+    signal: str | None = _setting(
+        None, "NAME[@SECONDS]", "Send this signal before the time limit, like USR1@120."
+    )
     mail: str | None = _setting(None, "ADDRESS", "Have the scheduler send mail at the end.")
     yes: bool = _setting(
         False,
@@ -119,6 +133,11 @@ SETTINGS: dict[str, Setting] = {
 }
 
 
+def flag_of(name: str) -> str:
+    """Return a setting's long flag, such as `--per-job`."""
+    return SETTINGS[name].flags[-1] if SETTINGS[name].flags else f"--{name.replace('_', '-')}"
+
+
 def check_setting_names(names: Collection[str]) -> None:
     """Refuse a name that is neither a setting nor a resource."""
     known = [*resources_for("submit"), *SETTINGS]
@@ -143,12 +162,19 @@ def _plain(name: str, value: Any) -> Any:
         return int(value)
     if not setting.metavar:
         return bool(value)
+    if setting.metavar == "REF":  # Python's runs and jobs stand for their refs.
+        many = isinstance(value, list | tuple) and setting.default == ()
+        value = [_as_ref(each) for each in value] if many else _as_ref(value)
     if isinstance(value, os.PathLike):
         value = as_argument(value)
     if setting.default != ():
         return value
     items = [value] if isinstance(value, str) else value
     return list(map(as_argument, items))
+
+
+def _as_ref(value: object) -> str:
+    return str(getattr(value, "ref", value))
 
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")

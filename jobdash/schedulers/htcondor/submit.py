@@ -15,6 +15,7 @@ from jobdash.schedulers.htcondor.commands import HTCondorCommands
 from jobdash.schedulers.htcondor.condor_submit import EVENT_LOG, literal, words
 from jobdash.schedulers.htcondor.control import unsupported
 from jobdash.schedulers.htcondor.named_files import named_files
+from jobdash.schedulers.htcondor.pieces import PIECE_FUNCTIONS, piece_lines
 from jobdash.schedulers.htcondor.rebuild import not_on
 from jobdash.schedulers.submission import (
     FileTransfer,
@@ -104,6 +105,9 @@ class HTCondorSubmitter(Submitter):
             )
         return await super().launcher(ranks, cpus, mpi=mpi)
 
+    def piece_functions(self) -> str:
+        return PIECE_FUNCTIONS.text
+
     async def split(self, submission: Submission) -> list[Submission]:
         """Return the submission unsplit: a lazily materialized cluster has no size limit."""
         first = submission.indices[0]
@@ -184,6 +188,8 @@ def _description(submission: Submission) -> str:
         lines += _collect_job(submission.tag)
     else:
         lines += [*_transfer(submission.transfer), *submission.options, *asked]
+        if submission.tag.continuations is not None:
+            lines += piece_lines(given)
     return "\n".join([*lines, tag, *_queue(submission), ""])
 
 

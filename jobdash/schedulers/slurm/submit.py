@@ -9,10 +9,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from jobdash.errors import UsageError
+from jobdash.model.job import Job
 from jobdash.model.spans import indices_in
 from jobdash.model.tag import Tag
 from jobdash.schedulers.site_cache import CachedQuery
-from jobdash.schedulers.slurm import request, sbatch
+from jobdash.schedulers.slurm import awaiting, request, sbatch
 from jobdash.schedulers.slurm.commands import SlurmCommands
 from jobdash.schedulers.slurm.filenames import Naming, log_paths
 from jobdash.schedulers.slurm.ids import LONGEST_ARRAY_VALUE, JobId, array_value, parse_spans
@@ -28,10 +29,12 @@ from jobdash.schedulers.submission import (
     UserScript,
 )
 from jobdash.transport.shell import Shell
+from jobdash.transport.shell_file import ShellFile
 
 _Options = dict[str, str | None]
 
 CONFIG_QUERY = "scontrol show config"
+_PIECES = ShellFile(__file__, "pieces.sh")
 _SPELLINGS = {
     "memory_bytes": MEMORY_OPTIONS,
     "time_limit_seconds": ("time",),
@@ -102,6 +105,12 @@ class SlurmSubmitter(Submitter):
         mpirun = shlex.join(await super().launcher(ranks, cpus))
         either = f'command -v mpirun >/dev/null && exec {mpirun} "$@"; exec {shlex.join(srun)} "$@"'
         return ["/bin/sh", "-c", either, "sh"]
+
+    async def ids_to_await(self, jobs: Sequence[Job]) -> list[str]:
+        return await awaiting.ids_to_await(self._commands, jobs)
+
+    def piece_functions(self) -> str:
+        return _PIECES.text
 
     async def split(self, submission: Submission) -> list[Submission]:
         """Split a batch into arrays within MaxArraySize, which bounds a task's number."""
@@ -196,7 +205,26 @@ def sbatch_options(submission: Submission) -> _Options:
     if "output" not in theirs:
         logs = submission.log_prefix.replace("%", "%%") + ("%A_%a" if "array" in ours else "%j")
         ours |= {"output": f"{logs}.out", "error": theirs.get("error") or f"{logs}.err"}
+    if submission.after:
+        if "dependency" in theirs:
+            raise UsageError("--after cannot go with sbatch's --dependency. Leave one of them out.")
+        # Some sites cancel a job whose dependency has failed. It could then not follow a restart.
+        ours |= {"dependency": awaiting.after_ok(submission.after), "kill-on-invalid-dep": "no"}
+    if submission.tag.continuations is not None:
+        ours |= _for_pieces(submission.tag.continuations, theirs)
     return _with_resources(theirs | ours, submission)
+
+
+def _for_pieces(continuations: int, theirs: _Options) -> _Options:
+    """Return the options for a job that signals its own program, and may requeue itself."""
+    if "signal" in theirs:
+        raise UsageError(
+            "jobdash sends the signal itself. Leave out sbatch's --signal, and give its name to "
+            "jobdash's, like --signal USR1@120."
+        )
+    if continuations and "no-requeue" in theirs:
+        raise UsageError("--continue requeues the job. Leave out sbatch's --no-requeue.")
+    return {"requeue": None, "open-mode": "append"} if continuations else {}
 
 
 def _with_resources(options: _Options, submission: Submission) -> _Options:
@@ -227,8 +255,11 @@ def _with_resources(options: _Options, submission: Submission) -> _Options:
 def _command_line(submission: Submission) -> str:
     options = sbatch_options(submission)
     comment = options.pop("comment", None) or ""
+    follows = ""
+    if submission.follows:
+        first = f"{options.pop('dependency')}," if submission.after else ""
+        follows = f' --dependency="{first}afterany:$previous"'
     words = sbatch.command(to_words(list(options.items())), submission.tag, comment)
-    follows = ' --dependency="afterany:$previous"' if submission.follows else ""
     return f"{shlex.join(words)}{follows}"
 
 

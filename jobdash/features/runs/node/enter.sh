@@ -4,7 +4,9 @@
 # Written by jobdash. Sourcing this gives a job, or a shell inside it, the run's variables.
 # It never exits: it sets jd_problem to what went wrong. A job sets jd_run and jd_top beforehand.
 [ -n "$jd_top" ] || jd_run=@run@ jd_top=@top@
-jd_problem='' jd_setup=@setup@
+jd_problem=''
+@other_run@
+jd_setup=@setup@
 export JOBDASH_RUN=@name@ JOBDASH_RANKS=@ranks@ PYTHONUNBUFFERED=1
 . "$jd_run/_code/env.sh"
 @modules@

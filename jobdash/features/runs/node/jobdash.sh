@@ -14,6 +14,7 @@ unset JOBDASH_BASH
 # shellcheck disable=SC2034 # The inputs' lines use jd_newline.
 jd_slot=$1 jd_status=0 jd_child='' jd_ending='' jd_scratch='' jd_mail='' jd_newline='
 '
+jd_alarm='' jd_timer=''
 jd_first=$((jd_slot * jd_per_job)) jd_end=$(((jd_slot + 1) * jd_per_job))
 [ "$jd_end" -le "$jd_count" ] || jd_end=$jd_count
 jd_shard=$((jd_slot / jd_shard_size))
@@ -48,7 +49,9 @@ jd_prepare() {
 jd_call() {
   "$@" <&3 3<&- &
   jd_child=$!
-  while jd_signalled=; wait "$jd_child"; jd_status=$?; [ -n "$jd_signalled" ]; do :; done
+  while jd_signalled=; wait "$jd_child"; jd_status=$?; [ -n "$jd_signalled" ]; do
+    [ -z "$jd_alarm" ] || jd_near_limit
+  done
   jd_child=
 }
 jd_pass_on() { jd_signalled=1; [ -z "$jd_child" ] || kill -s "$1" "$jd_child" 2>/dev/null; }
@@ -124,7 +127,7 @@ jd_enter_scratch() {
   eval "set -- $jd_uploads"
   for jd_name; do
     mkdir -p "$(dirname "./$jd_name")" || exit 1
-    if [ -n "$jd_project" ]; then cp -RP "$jd_uploaded/$jd_name" .
+    if [ -n "$jd_project" ] || [ "$jd_name" = . ]; then cp -RP "$jd_uploaded/$jd_name" .
     elif [ -n "$jd_away" ]; then mv "$jd_uploaded/$jd_name" "./$jd_name"
     else cp -RL "$jd_uploaded/$jd_name" "./$jd_name"; fi || exit 1
   done
@@ -294,7 +297,8 @@ else
   JOBDASH_TEMP=$(mktemp -d) && mkfifo "$JOBDASH_TEMP/pipe"
 fi || exit 1
 exec 3<&0
-trap 'rm -rf "$JOBDASH_TEMP" ${jd_mail:+"$jd_mail"} ${jd_scratch:+"$jd_scratch"}' EXIT
+trap '[ -z "$jd_timer" ] || kill "$jd_timer" 2>/dev/null
+  rm -rf "$JOBDASH_TEMP" ${jd_mail:+"$jd_mail"} ${jd_scratch:+"$jd_scratch"}' EXIT
 trap 'jd_ending=1; jd_pass_on TERM' TERM INT HUP
 trap 'jd_pass_on USR1' USR1
 trap 'jd_pass_on USR2' USR2
@@ -312,6 +316,11 @@ if [ -n "$JOBDASH_OTHERS" ]; then
   exit
 fi
 
+if [ -n "$jd_signal" ]; then
+  # shellcheck source=/dev/null
+  . "$jd_run/_code/pieces.sh"
+  jd_begin_piece
+fi
 jd_temp=$(jd_node_temp_dir)
 [ -z "$jd_away$jd_temp" ] || jd_enter_scratch "${jd_temp:-$jd_run}"
 jd_prepare
@@ -323,6 +332,7 @@ if [ "$jd_exit" != 0 ]; then
   [ -z "$jd_stop_on_error" ] || [ -n "$jd_ending" ] || : >"$jd_run/_state/stop"
   # The scheduler should see a kill as one: a restart can answer it with more memory.
   [ "$jd_exit" != 137 ] || { rm -rf "$JOBDASH_TEMP"; kill -s KILL $$; }
+  [ -z "$jd_signal" ] || jd_exit=$(jd_exit_code "$jd_exit")
   exit "$jd_exit"
 fi
 [ -z "$jd_collects" ] || ! jd_all_done || jd_collect_once

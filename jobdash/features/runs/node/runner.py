@@ -103,6 +103,10 @@ def public_module(name: str) -> str:
     return "pathlib" if name == "pathlib._local" else name
 
 
+class _Stopped(BaseException):
+    """The job is near its time limit, and the current input is left to its next piece."""
+
+
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         # The pickles name this file as a module of jobdash, which the node does not have.
@@ -222,6 +226,12 @@ def _inputs() -> Iterator[tuple[int, bytes]]:
         yield from enumerate(lines, int(os.environ["JOBDASH_FIRST"]))
 
 
+def _exit_if_stopped() -> None:
+    """Exit with no result if the call was told of the time limit, as it may have ended early."""
+    if Path(os.environ["JOBDASH_TEMP"], "stopped").exists():
+        raise _Stopped
+
+
 def _call(target: str, number: int, line: bytes, result: Path) -> None:
     try:
         function = _function(target)
@@ -229,9 +239,12 @@ def _call(target: str, number: int, line: bytes, result: Path) -> None:
             args, kwargs = json.loads(line)
         else:
             args, kwargs = _load(base64.b64decode(line), number)
-        value = function(*args, **kwargs)
-        if inspect.iscoroutine(value):
-            value = importlib.import_module("asyncio").run(value)
+        try:
+            value = function(*args, **kwargs)
+            if inspect.iscoroutine(value):
+                value = importlib.import_module("asyncio").run(value)
+        finally:
+            _exit_if_stopped()
         for suffix in (".err", ".exc", ".pkl"):
             result.with_suffix(suffix).unlink(missing_ok=True)
         if not _is_plain(value):
@@ -263,4 +276,5 @@ def main(target: str) -> None:
 if __name__ in ("__main__", "__mp_main__"):
     ForkingPickler.reducer_override = _reduce_sent  # type: ignore[method-assign]
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with contextlib.suppress(_Stopped):
+        main(sys.argv[1])

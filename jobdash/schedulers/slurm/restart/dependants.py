@@ -14,13 +14,13 @@ from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State
 from jobdash.model.spans import indices_in
 from jobdash.schedulers.slurm import control
+from jobdash.schedulers.slurm.awaiting import MOST_NAMED
 from jobdash.schedulers.slurm.commands import SlurmCommands
 from jobdash.schedulers.slurm.ids import id_of, narrowed, offset_of
 from jobdash.schedulers.slurm.queue import SlurmQueue
 
 _TERM = re.compile(r"([a-z]+)(?::([\d_+]+?)(?:_\*)?)?(?:\((\w+)\))?")
 _NEEDS_SUCCESS = ("afterok", "aftercorr")
-_MOST_NAMED = 2000
 
 _Work = tuple[str, int | None]
 """Identifies a job or task across restarts: (original job or array id, task index or None)."""
@@ -90,7 +90,7 @@ async def _repoint(commands: SlurmCommands, restarted: Sequence[Job]) -> list[st
     stuck = []
     for dependency, jobs in waiting.items():
         for some, wanted in _changes(dependency, jobs, attempts, again):
-            if wanted.count(":") > _MOST_NAMED:
+            if wanted.count(":") > MOST_NAMED:
                 stuck += [job.id for job in some]
                 continue
             outcomes = await control.update(commands, some, [f"Dependency={wanted}"])

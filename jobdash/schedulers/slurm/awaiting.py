@@ -1,0 +1,42 @@
+"""Writing the dependency by which a job waits for others to succeed."""
+
+from collections.abc import Sequence
+
+from jobdash.errors import UsageError
+from jobdash.model.grouping import group_by
+from jobdash.model.job import Job, State
+from jobdash.schedulers.slurm.commands import SlurmCommands
+from jobdash.schedulers.slurm.ids import id_of
+from jobdash.schedulers.slurm.queue import SlurmQueue
+
+MOST_NAMED = 2000
+"""The most jobs that one dependency names."""
+
+
+async def ids_to_await(commands: SlurmCommands, jobs: Sequence[Job]) -> list[str]:
+    """Return the ids for an `afterok` on these active jobs.
+
+    An array goes by its own id only if all its other tasks have succeeded at their first try.
+    """
+    ids = list(dict.fromkeys(job.batch for job in jobs if "_" not in job.id))
+    arrays = group_by((job for job in jobs if "_" in job.id), lambda job: job.batch)
+    records = group_by(await SlurmQueue(commands).lookup(list(arrays)), lambda job: job.batch)
+    for batch, some in arrays.items():
+        tasks = {task for job in some for task in id_of(job).tasks}
+        is_whole = all(
+            (job.state is State.COMPLETED or (job.active and id_of(job).tasks <= tasks))
+            and job.requeues <= job.continuations
+            for job in records.get(batch, ())
+        )
+        ids += [batch] if is_whole else [f"{batch}_{task}" for task in sorted(tasks)]
+    if len(ids) > MOST_NAMED:
+        raise UsageError(
+            f"Slurm would have to be told each of {len(ids):,} jobs to wait for, and jobdash names "
+            f"at most {MOST_NAMED:,}. Try again once fewer are left."
+        )
+    return ids
+
+
+def after_ok(ids: Sequence[str]) -> str:
+    """Return the dependency on these jobs' success; an empty one for no jobs."""
+    return ":".join(["afterok", *ids]) if ids else ""

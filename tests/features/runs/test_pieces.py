@@ -1,0 +1,139 @@
+"""`--continue` and `--signal`. An early signal makes a one-minute piece last only seconds."""
+
+import json
+
+import pytest
+
+from tests.features.runs.places import cli
+from tests.support import until
+
+# It needs PIECES pieces. Like most trainings, it saves at the signal and then exits with 0.
+TRAIN = """
+import os, pathlib, signal, sys, time
+
+def train(pieces, ending="succeed"):
+    saved = pathlib.Path(f"saved-{os.getenv('JOBDASH_TASK')}-{os.getenv('SLURM_PROCID', 0)}")
+    piece = int(saved.read_text()) + 1 if saved.exists() else 1
+    signalled = []
+    signal.signal(signal.SIGUSR1, lambda *_: signalled.append(True))
+    print("piece", piece)
+    if piece == pieces and ending == "fail":
+        raise KeyError("val")
+    while piece < pieces and not signalled:
+        time.sleep(0.1)
+    saved.write_text(str(piece))
+    return piece
+
+if __name__ == "__main__":
+    train(int(sys.argv[1]), *sys.argv[2:])
+"""
+SCRIPT = "#!/bin/bash\ntrap : EXIT\npython3 train.py 3\necho trained\n"
+UNAWARE = "echo piece $JOBDASH_PIECE; [ -e saved ] || { touch saved; sleep 600; }"
+
+
+@pytest.fixture(autouse=True)
+def program(here):
+    (here / "train.py").write_text(TRAIN)
+    (here / "train.sh").write_text(SCRIPT)
+
+
+def submit(place, name, *words, times=3):
+    flags = ("--time=1m", "--signal=USR1@54", "--mem=100M", "--upload=train.py")
+    return place.submit(*flags, f"--continue={times}", *words, name=name)
+
+
+def shown(name):
+    return json.loads(cli("show", f"c:{name}", "--json").stdout)
+
+
+def lines(name):
+    return cli("logs", f"c:{name}").stdout.splitlines()
+
+
+@pytest.mark.slow
+def test_a_training_goes_on_and_is_evaluated_with_no_client(remote):
+    place = remote("slurm")
+    cli("news")
+    assert "its own checkpoint" in submit(place, "train", "train.sh").stderr
+    place.submit("--after=c:train", "--in=c:train", "--", "cat", "saved-0-0", name="evaluate")
+    until(lambda: not place.account.sh("squeue --me -h"))
+
+    until(lambda: [job["state"] for job in json.loads(cli("ls", "--json").stdout)] == ["completed"] * 2)
+    assert lines("train") == ["piece 1", "piece 2", "piece 3", "trained"]
+    assert lines("evaluate") == ["3"]
+    news = [line for line in cli("news").stdout.splitlines() if "c:" in line]
+    assert len(news) == 2
+    runs = place.account.sh("sacct -D -X -n -o ElapsedRaw --name=train").split()
+    [told] = (line for line in news if "in 3 pieces" in line)
+    seconds = int(told.partition("completed after ")[2].partition("s")[0])
+    assert seconds > max(map(int, runs))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", ["trixie", pytest.param("bookworm", marks=pytest.mark.long)])
+def test_every_kind_of_work_goes_on_until_it_succeeds_fails_or_is_cancelled(remote, suite):
+    place = remote("slurm", suite)
+    submit(place, "unaware", "--", "sh", "-c", UNAWARE)
+    submit(place, "ranks", "--ntasks=2", "--", "python3", "train.py", "2")
+    submit(place, "fails", "--", "python3", "train.py", "2", "fail")
+    stubborn = "trap 'touch signalled' USR1; while :; do sleep 1; done"
+    submit(place, "cancelled", "--", "sh", "-c", stubborn)
+    flags = ("--time=1m", "--signal=USR1@54", "--mem=100M", "--continue=3", "--per-job=2")
+    place.map(*flags, "--range=1:3", "--python=train.py:train", name="map")
+
+    until((place.folder("cancelled") / "work/signalled").exists)
+    cli("cancel", "c:cancelled", "--yes")
+    cli("wait", "c:unaware", "c:ranks", "c:map")
+    assert lines("unaware") == ["piece 1", "piece 2"]
+    assert lines("ranks") == ["piece 1", "piece 1", "piece 2", "piece 2"]
+    assert place.results("map") == [1, 2, 3]
+    assert not list(place.folder("map").glob("results/*.err"))
+    cli("wait", "c:fails", status=1)
+    assert lines("fails") == ["piece 1", "piece 2"]
+    assert "KeyError: 'val'" in cli("why", "c:fails").stdout.splitlines()[0]
+    assert (shown("cancelled")["state"], shown("cancelled").get("requeues")) == ("cancelled", None)
+
+
+@pytest.mark.long
+def test_the_last_piece_on_slurm_ends_out_of_time_though_the_program_exits_with_0(remote):
+    place = remote("slurm")
+    submit(place, "r", "train.sh", times=1)
+    cli("wait", "c:r", status=1)
+    assert (shown("r")["cause"], lines("r")) == ("timeout", ["piece 1", "piece 2"])
+
+
+@pytest.mark.long_for("htcondor")
+@pytest.mark.parametrize("kind", ["htcondor", "transfer"])
+def test_htcondor_goes_on_with_one_log_and_a_restart_gives_new_pieces(remote, kind):
+    place = remote(kind)
+    submit(place, "r", "train.sh")
+    submit(place, "short", "train.sh", times=1)
+    place.submit("--time=1m", "--continue=1", "--", "sh", "-c", "exit 211", name="fails")
+    cli("wait", "c:r")
+    assert lines("r") == ["piece 1", "piece 2", "piece 3", "trained"]
+    cli("wait", "c:short", "c:fails", status=1)
+    assert shown("short")["cause"] == "timeout"
+    assert (shown("fails")["state"], shown("fails").get("requeues")) == ("failed", None)
+    cli("restart", "c:short", "--yes")
+    cli("wait", "c:short")
+    assert lines("short")[-2:] == ["piece 3", "trained"]
+
+
+def test_bad_input_is_refused_before_anything_is_sent(remote):
+    place = remote("slurm")
+    for flags, said in {
+        "--continue=2": "needs a time limit",
+        "--time=1h --continue=2 --signal=SIGKILL": "No program can catch",
+        "--time=1h --signal=stop@60": "No program can catch",
+        "--time=1h --signal=USR3": "not a signal",
+        "--time=1h --signal=USR1@soon": "whole number",
+        "--time=1m --signal=USR1@60": "does not fit",
+        "--time=1h --continue=2 --option=--no-requeue": "--no-requeue",
+        "--time=1h --continue=2 --option=--signal=B:USR1@60": "sends the signal itself",
+    }.items():
+        assert said in place.submit(*flags.split(), "--", "true", status=2).stderr
+    assert not place.folder().exists()
+
+
+def test_a_cluster_with_no_time_limit_refuses_it(local):
+    assert "no time limit" in local().submit("--time=1h", "--continue=1", "--", "x", status=2).stderr
