@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jobdash.api.loop import Loop
-from jobdash.api.types import AnyPath, Job, public_job
+from jobdash.api.types import AnyPath, Job, Ref, public_job
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.control import is_changed_by
 from jobdash.cluster.run_folders.manifest import StoredRun
@@ -26,7 +26,7 @@ from jobdash.features.runs.results import Value, read_values
 from jobdash.features.runs.work.pickled import unpickle
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.job import Selection, State, Stream
-from jobdash.model.request import Change
+from jobdash.model.request import Change, as_ref
 from jobdash.model.text import plural, printable
 from jobdash.present.chains import describe_fates
 from jobdash.present.labels import note
@@ -152,8 +152,13 @@ class Run:
         partition: str | None = None,
         qos: str | None = None,
         max_running: int | None = None,
+        after: Ref | Sequence[Ref] | None = None,
     ) -> None:
-        """Change what the waiting jobs ask for, or how many jobs may run at once (0 for all)."""
+        """Change what the waiting jobs ask for or wait for, or how many may run at once.
+
+        `max_running=0` lifts the limit, and `after="none"` the wait.
+        """
+        refs = after if isinstance(after, list | tuple) else [after] if after else []
         change = Change(
             mem=mem,
             time=time,
@@ -162,6 +167,7 @@ class Run:
             partition=partition,
             qos=qos,
             max_running=max_running,
+            after=list(map(as_ref, refs)),
         )
         jobs = [job for job in self._select().jobs if is_changed_by(change, job)]
         outcomes = self._loop.call(self._cluster.edit(jobs, change))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
 from jobdash.features.runs.request import PerInput
 from jobdash.model import job as model
@@ -62,6 +62,15 @@ def public_job(job: model.Job) -> Job:
 AnyPath = str | os.PathLike[str]
 
 
+class _HasRef(Protocol):
+    @property
+    def ref(self) -> str: ...
+
+
+Ref = str | _HasRef
+"""A ref like `hpc:4711`, or a `Run` or `Job`."""
+
+
 class Settings(TypedDict, total=False):
     """The keywords of `submit`, `map` and `executor`, which are the command line's flags.
 
@@ -84,10 +93,14 @@ class Settings(TypedDict, total=False):
     exclude: str | Sequence[str]
     env: Mapping[str, str] | str | Sequence[str]
     workdir: AnyPath | None
+    workdir_of: Ref | None
+    after: Ref | Sequence[Ref]
     path: AnyPath | Sequence[AnyPath]
     per_job: int
     max_running: int | None
     retries: int
+    continuations: int
+    signal: str | None
     stop_on_error: bool
     collect: str | None
     delete_on_success: bool

@@ -126,7 +126,7 @@ release = _command(
 
 @click.command(
     epilog="\b\nExamples:\n  jobdash edit hpc:4711 --time 2h --partition short\n"
-    "  jobdash edit hpc:sweep --max-running 20"
+    "  jobdash edit hpc:sweep --max-running 20\n  jobdash edit hpc:evaluate --after hpc:sweep"
 )
 @takes_targets
 @resource_options("edit")
@@ -136,12 +136,19 @@ release = _command(
     help="How many jobs of the whole array or run may run at once; 0 for any number. "
     "Those that run already go on.",
 )
+@click.option(
+    "--after",
+    metavar="REF",
+    multiple=True,
+    help="Wait for this job, run or series, in place of any other; `none` lifts the wait.",
+)
 @click.option("--trust", is_flag=True, help="Ask for it even if it seems over a partition's limit.")
 @changing
 @with_fleet
 async def edit(fleet: Fleet, trust: bool, **given: Any) -> int:
-    """Change what waiting or held jobs ask for, or how many may run at once."""
-    change = Change(**{key: given.pop(key) for key in (*resources_for("edit"), "max_running")})
+    """Change what waiting or held jobs ask for or wait for, or how many may run at once."""
+    settings = (*resources_for("edit"), "max_running", "after")
+    change = Change(**{key: given.pop(key) for key in settings})
     change.require_something()
     return await _act(
         fleet,

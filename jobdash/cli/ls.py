@@ -105,7 +105,7 @@ def _row(job: Job, chains: Chains, now: float, with_glyph: bool) -> list[Cell]:
         one_line(job.shown_ref),
         one_line(name_beside(job.shown_id, job.title)) or "-",
         (state, COLOURS[job.state]),
-        clock(job.elapsed(now)) or "-",
+        clock(job.total_elapsed(now)) or "-",
         gpu_label(job.gpus, job.gpu_model) or "-",
         ", ".join(filter(None, (tasks, limit, why))),
     ]

@@ -4,28 +4,48 @@ A job starts once all that it waits for has succeeded. Tasks that the user cance
 A run notes its refs in its manifest, so they are looked up again after a cancel or a restart.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from __future__ import annotations
 
-from jobdash.cluster.cluster import Cluster
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.endings import never_starts
 from jobdash.cluster.managers.probes import launch_of
-from jobdash.cluster.resolver import no_such_job, split_ref
+from jobdash.cluster.resolver import RefResolver, no_such_job, split_ref
 from jobdash.cluster.run_folders.folders import RunFolders
-from jobdash.errors import JobdashError, UsageError
+from jobdash.errors import JobdashError, UnknownJobError, UsageError
 from jobdash.model.actions import Outcome, Result
 from jobdash.model.chains import Chains
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, Selection, State, count_tasks
-from jobdash.model.text import plural
+from jobdash.model.text import list_some, plural
+from jobdash.schedulers.submission import Submission
+
+
+@dataclass(frozen=True, slots=True)
+class Prerequisites:
+    """The jobs, runs and series that a submission is to wait for, by their ids."""
+
+    awaiting: Awaiting
+    ids: Sequence[str]
+    must_succeed: bool = True
+    """If not, only what is still active is waited for, and a failure stops nothing."""
+    caveats: tuple[str, ...] = ()
+    doubt: str | None = None
+
+    async def added_to(self, submissions: Sequence[Submission]) -> list[Submission]:
+        """Return the submissions with a dependency on whatever is unfinished at this moment."""
+        after = await self.awaiting.ids_to_await(self.ids, must_succeed=self.must_succeed)
+        return [replace(each, after=after) for each in submissions]
 
 
 class Awaiting:
     """Makes one cluster's jobs wait for others."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._context, self._resolver = cluster.context, cluster.resolver
+    def __init__(self, context: ClusterContext, resolver: RefResolver) -> None:
+        self._context, self._resolver = context, resolver
 
     async def select(self, refs: Sequence[str], flag: str = "--after") -> list[Selection]:
         """Look up the refs that were given with this flag. They must be on this cluster."""
@@ -49,10 +69,32 @@ class Awaiting:
             await self._require_complete(selection)
         return list({j.id: j for each in selections for j in each.jobs if j.active}.values())
 
-    async def ids_for(self, noted: Sequence[str]) -> list[str]:
-        """Return `Submission.after` for the refs in a manifest. Any that is gone is left out."""
-        jobs = await self._unfinished_of(noted)
+    async def ids_to_await(self, ids: Sequence[str], *, must_succeed: bool = True) -> list[str]:
+        """Return `Submission.after` for the ids in a manifest."""
+        if must_succeed:
+            jobs = await self.unfinished(await self.select(ids))
+        else:
+            jobs = [job for each in await self._find(ids) for job in each.jobs if job.unsettled]
         return await self._context.scheduler.submitter.ids_to_await(jobs) if jobs else []
+
+    async def plan_again(self, ids: Sequence[str], jobs: Sequence[Job]) -> Prerequisites:
+        """Return what the restart or rerun of a run's jobs waits for. `ids` are the manifest's."""
+        found = await self._find(ids)
+        unfinished = [each.ref for each in found if any(job.unsettled for job in each.jobs)]
+        caveats = (f"It starts after {list_some(unfinished)}.",) if unfinished else ()
+        lenient = Prerequisites(self, ids, must_succeed=False, caveats=caveats)
+        if any(job.started for job in jobs):  # What it waited for did succeed.
+            return lenient
+        by_id = {each.id: each for each in found}
+        for id in ids:
+            with suppress(UsageError):
+                if id in by_id:
+                    _require_on_course(by_id[id])
+                    continue
+            ref = f"{self._context.name}:{id}"
+            doubt = f"It was to start after {ref}, which has not succeeded. Restart that first."
+            return replace(lenient, doubt=doubt)
+        return replace(lenient, must_succeed=True)
 
     async def change(self, jobs: Sequence[Job], refs: Sequence[str]) -> list[Outcome]:
         """Make waiting jobs wait for these refs, and for nothing else."""
@@ -61,37 +103,51 @@ class Awaiting:
         awaited = await self.unfinished(selections)
         outcomes = await self._context.scheduler.control.wait_for(jobs, awaited)
         done = (each.job for each in outcomes if each.result is Result.DONE)
-        for name in {job.run for job in done if job.run}:
-            if run := await RunFolders(self._context).find(name):
-                manifest = replace(run.manifest, after=tuple(each.id for each in selections))
-                await self._context.shell.write_file(
-                    f"{run.path}/manifest.json", manifest.to_json() + "\n"
-                )
-        return outcomes
+        for some in group_by((job for job in done if job.run), lambda job: job.run).values():
+            ids = [each.id for each in selections]
+            await RunFolders(self._context).change_manifest(some[0], after=ids)
+        names = list_some([each.ref for each in selections])
+        said = f"after {names}" if awaited else "waits for no other job"
+        return [
+            replace(each, message=said) if each.result is Result.DONE else each for each in outcomes
+        ]
 
-    async def look_again(self, dependants: Sequence[Job]) -> list[Outcome]:
-        """Make the runs among these jobs wait for what their refs name after a cancel or restart.
+    async def follow_change(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        """After a cancel or a restart, have the runs behind it wait for what their refs now name.
 
-        A run whose refs cannot succeed stays as it is, which keeps it from starting.
+        Return the outcomes, with a warning if that failed.
         """
-        outcomes = []
-        for name, jobs in group_by(dependants, lambda job: job.run).items():
-            run = await RunFolders(self._context).find(name) if name else None
-            if not (run and run.manifest.after):
-                continue
-            try:
-                with suppress(UsageError):
-                    awaited = await self._unfinished_of(run.manifest.after, may_be_gone=False)
-                    outcomes += await self._context.scheduler.control.wait_for(jobs, awaited)
-            except JobdashError as error:
-                outcomes += [Outcome(job, Result.UNKNOWN, str(error)) for job in jobs]
-        return outcomes
+        changed = [each.job for each in outcomes if each.result in (Result.DONE, Result.UNKNOWN)]
+        if not changed or not self._context.scheduler.control.has_chains:
+            return list(outcomes)
+        try:
+            problems = await self._look_again(changed)
+        except JobdashError as error:
+            problems = [str(error)]
+        if not problems:
+            return list(outcomes)
+        warning = f"a run that waits for it may need `jobdash edit --after` ({problems[0]})"
+        return [each.with_warning(warning) for each in outcomes]
 
-    async def _unfinished_of(self, ids: Sequence[str], *, may_be_gone: bool = True) -> list[Job]:
-        found = (await self._resolver.select(ids))[0] if ids else {}
-        if not may_be_gone and len(found) < len(ids):
-            raise UsageError("What it waits for is gone.")
-        return await self.unfinished(list(found.values()))
+    async def _look_again(self, changed: Sequence[Job]) -> list[str]:
+        """Update the runs that wait for the changed jobs' families. Return what went wrong."""
+        queue = await self._context.scheduler.queue.current()
+        families = {job.family for job in changed}
+        problems = []
+        for name, jobs in _runs_behind(families, changed, queue).items():
+            run = await RunFolders(self._context).find(name)
+            try:
+                selections = await self.select(run.manifest.after if run else ())
+                awaited = await self.unfinished(selections)
+            except (UsageError, UnknownJobError):
+                continue  # Its old dependency stays, and keeps it from starting.
+            if any(job.family in families for each in selections for job in each.jobs):
+                answers = await self._context.scheduler.control.wait_for(jobs, awaited)
+                problems += [a.message for a in answers if a.result is Result.REFUSED]
+        return problems
+
+    async def _find(self, ids: Sequence[str]) -> list[Selection]:
+        return list((await self._resolver.select(ids))[0].values()) if ids else []
 
     async def _require_complete(self, selection: Selection) -> None:
         """Raise if a workflow manager may still add jobs to the selection."""
@@ -114,6 +170,22 @@ class Awaiting:
                     f"That would make a circle: {selection.ref} is {jobs[0].shown_ref}, or waits "
                     "for it, so neither could start. Name a job that comes before it."
                 )
+
+
+def _runs_behind(
+    families: Collection[str], changed: Sequence[Job], queue: Sequence[Job]
+) -> dict[str, list[Job]]:
+    """Return the waiting jobs of each run that may wait for one of these families, by run."""
+    batches = {job.batch for job in (*changed, *queue) if job.family in families}
+    waiting = [job for job in queue if job.run and job.state in (State.PENDING, State.HELD)]
+    behind = {
+        job.run
+        for job in waiting
+        # A failed dependency may name a batch that has long left the queue.
+        if (job.after and job.cause) or any(id.partition("_")[0] in batches for id in job.after)
+    }
+    others = (job for job in waiting if job.run in behind and job.family not in families)
+    return group_by(others, lambda job: job.run or "")
 
 
 def _overlap(job: Job, other: Job) -> bool:

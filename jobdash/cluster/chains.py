@@ -33,6 +33,11 @@ class ChainFinder:
         self._context, self._tracker, self._resolver = context, tracker, resolver
         self._last = Chains(())
 
+    @property
+    def are_possible(self) -> bool:
+        """Whether this scheduler can make one job wait for another."""
+        return self._context.scheduler.control.has_chains
+
     def polled(self) -> Chains:
         """Return the chains as of the last poll."""
         if self._last.jobs is not self._tracker.jobs:

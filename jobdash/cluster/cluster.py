@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from jobdash.cluster import control, throttle
 from jobdash.cluster.attempts import AttemptFinder
@@ -24,6 +25,9 @@ from jobdash.model.request import Change
 from jobdash.model.resources import Partition
 from jobdash.model.spans import to_spans
 from jobdash.schedulers.parts import Script
+
+if TYPE_CHECKING:
+    from jobdash.cluster.awaiting import Awaiting
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -80,6 +84,13 @@ class Cluster:
         self.on_close = AsyncExitStack()
         self._services: dict[object, object] = {}
         self._warned_of_no_history = False
+
+    @cached_property
+    def awaiting(self) -> Awaiting:
+        # `ls` loads only what it needs: see the rule on speed in docs/architecture.md.
+        from jobdash.cluster.awaiting import Awaiting
+
+        return Awaiting(self.context, self.resolver)
 
     def service(self, make: Callable[[Cluster], _T]) -> _T:
         """Return `make(self)`, cached so that a cluster has one of each, such as a log reader."""
@@ -176,19 +187,25 @@ class Cluster:
         return self.context.scheduler.queue.part_of(job, to_spans(indices)) if job.spans else job
 
     async def control(self, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
-        return await control.control(self.context, action, jobs)
+        outcomes = await control.control(self.context, action, jobs)
+        return await self.awaiting.follow_change(outcomes) if action is Action.CANCEL else outcomes
 
     async def edit(
         self, jobs: Sequence[Job], change: Change, *, override_limits: bool = False
     ) -> list[Outcome]:
         """Make each part of the change to the jobs that it applies to.
 
-        A limit on running tasks goes to the jobs' whole arrays and runs. `override_limits` ignores
-        the site's limits.
+        A limit on running tasks goes to the jobs' whole arrays and runs, and `after` to their whole
+        runs. `override_limits` ignores the site's limits.
         """
         self.context.require_writable("edit")
         change.require_something()
         outcomes = []
+        if change.after is not None:  # It goes first, as it may be refused.
+            runs = await self.find(list({job.family for job in jobs if job.run}))
+            named = [*jobs, *(job for run in runs.values() for job in run.jobs)]
+            if waiting := list({job.id: job for job in named if control.editable(job)}.values()):
+                outcomes += await self.awaiting.change(waiting, change.after)
         if change.sets_resources:
             # With a new limit, running jobs are named for its sake, and are no news here.
             some = jobs if change.max_running is None else list(filter(control.editable, jobs))

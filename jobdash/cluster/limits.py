@@ -32,7 +32,10 @@ def memory_factor(jobs: Sequence[Job]) -> int:
 
 def flag_for_more(lacking: Cause, jobs: Sequence[Job]) -> str:
     """Return the restart flag that gives the jobs more of what they ran out of."""
-    return "--time 2x" if lacking is Cause.TIMEOUT else f"--mem {memory_factor(jobs)}x"
+    if lacking is Cause.TIMEOUT:
+        # With `--continue`, a plain restart brings new pieces.
+        return "" if all(job.continuations for job in jobs) else "--time 2x"
+    return f"--mem {memory_factor(jobs)}x"
 
 
 class SiteLimits:

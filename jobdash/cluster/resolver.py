@@ -11,6 +11,7 @@ from jobdash.cluster.managers.probes import needs_notes, take_notes
 from jobdash.cluster.managers.series import SeriesIndex
 from jobdash.cluster.restart_log import RestartLog
 from jobdash.cluster.run_folders.labels import with_labels
+from jobdash.cluster.run_folders.pieces import with_pieces
 from jobdash.cluster.tracker import Tracker
 from jobdash.errors import UnknownJobError, UnreachableError, UsageError
 from jobdash.model.job import Job, Selection
@@ -190,6 +191,7 @@ class RefResolver:
         unread = [job for job in jobs if needs_notes(job) or len(jobs) == 1]
         noted, _ = await take_notes(self._context, unread[:_MOST_PROBES])
         records = {job.id: job for job in (*jobs, *noted, *await with_labels(self._context, jobs))}
+        records |= {job.id: job for job in await with_pieces(self._context, records.values())}
         index = SeriesIndex(self._context.scheduler.queue.invocation)
         index.describe(records.values(), {job.id: job for job in related})
         described = (index.described(id) or job for id, job in records.items())

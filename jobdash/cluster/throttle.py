@@ -1,6 +1,5 @@
 """The limit on how many tasks of an array or a run may run at once: reading and changing it."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -9,7 +8,6 @@ from jobdash.errors import JobdashError, UsageError
 from jobdash.model.actions import Outcome, Result
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State
-from jobdash.transport.shell_file import command
 
 _Array = list[Job]
 
@@ -96,13 +94,4 @@ async def _keep_for_restarts(context: ClusterContext, job: Job, most: int) -> No
     # `ls` loads only what it needs: see the rule on speed in docs/architecture.md.
     from jobdash.cluster.run_folders.folders import RunFolders
 
-    run = await RunFolders(context).find(job.run or "")
-    if not run or not job.tag or run.manifest.created != job.tag.created:
-        return
-    # The file's own text is changed, so that it keeps its format and any later release's fields.
-    path = f"{run.path}/manifest.json"
-    done = await context.shell.run(command("cat", path), reads=[path])
-    if not done.ok:
-        raise JobdashError(f"Cannot read {path}: {done.stderr.strip()}.")
-    manifest = json.loads(done.stdout) | {"max_running": most or None}
-    await context.shell.write_file(path, json.dumps(manifest, separators=(",", ":")) + "\n")
+    await RunFolders(context).change_manifest(job, max_running=most or None)

@@ -1,7 +1,8 @@
 """Changes to jobs, and how each turned out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
 
 from jobdash.model.job import Job
 
@@ -34,3 +35,9 @@ class Outcome:
     """Why the change was not made, or a warning about one that was."""
     new_id: str | None = None
     """After a restart, the new job's id; for a range of tasks, the new array's or run's id."""
+
+    def with_warning(self, warning: str | None) -> Self:
+        """Return a copy with the warning added, if the change was made."""
+        if not warning or self.result is not Result.DONE:
+            return self
+        return replace(self, message="; ".join(filter(None, (self.message, warning))))

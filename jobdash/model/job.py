@@ -262,6 +262,14 @@ class Job:
         return (self.earlier_seconds or 0) + current
 
     @property
+    def total_time_limit(self) -> float | None:
+        """The most that `total_elapsed` can reach, with every piece that `--continue` allows."""
+        if not (limit := self.time_limit_seconds):
+            return None
+        pieces_left = 1 + max(0, self.continuations - self.requeues)
+        return (self.earlier_seconds or 0) + limit * pieces_left
+
+    @property
     def attempt(self) -> Attempt:
         return Attempt(self.id, self.submitted, self.started)
 

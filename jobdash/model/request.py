@@ -8,7 +8,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -162,11 +162,14 @@ class Change:
         *,
         env: Mapping[str, str] | None = None,
         max_running: int | str | None = None,
+        after: str | Sequence[str] | None = None,
         **typed: object,
     ) -> None:
         """Other keywords name resources, as in `Change(mem="2x")`. `mem` is for each node."""
         self.max_running = None if max_running is None else _parse_limit(str(max_running))
         """For an edit, how many tasks of an array may run at once. 0 lifts the limit."""
+        self.after = _parse_refs(after) if after else None
+        """For an edit, the refs that the jobs are to wait for. An empty list lifts their wait."""
         self.typed = {name: str(text) for name, text in typed.items() if text not in (None, "")}
         self.env = env or {}
         """Environment variables for a new attempt. Their values may be secrets."""
@@ -188,7 +191,7 @@ class Change:
 
     def __bool__(self) -> bool:
         """Return whether it sets anything that `jobdash edit` can change, which `env` is not."""
-        return self.sets_resources or self.max_running is not None
+        return self.sets_resources or self.max_running is not None or self.after is not None
 
     @property
     def sets_resources(self) -> bool:
@@ -197,8 +200,8 @@ class Change:
     def require_something(self) -> None:
         if not self:
             raise UsageError(
-                "Nothing to change. Give --mem, --time, --cpus, --gpus, --partition, --qos "
-                "or --max-running."
+                "Nothing to change. Give --mem, --time, --cpus, --gpus, --partition, --qos, "
+                "--after or --max-running."
             )
 
     def applied_to(self, job: Job) -> Resources:
@@ -215,6 +218,16 @@ def _parse_limit(text: str) -> int:
             f"{text!r} is no limit on running jobs. Write a whole number, or 0 for no limit."
         )
     return int(text)
+
+
+def _parse_refs(given: str | Sequence[str]) -> list[str]:
+    refs = given.split() if isinstance(given, str) else list(given)
+    return [] if refs == ["none"] else refs
+
+
+def as_ref(value: object) -> str:
+    """Return a ref as text. Python's runs and jobs stand for their refs."""
+    return str(getattr(value, "ref", value))
 
 
 def _new_value(resource: Resource, text: str, job: Job) -> Any:

@@ -1,5 +1,6 @@
 """Creating, reading, measuring and deleting the folders of runs on the cluster."""
 
+import json
 import posixpath
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.manifest import StoredRun, WorkKind
 from jobdash.errors import JobdashError, UnknownJobError, UnreachableError, UsageError
+from jobdash.model.job import Job
 from jobdash.remote import archive
 from jobdash.remote.file_stats import FILE_STATS, Entry, parse_entries
 from jobdash.transport.lane import Completed
@@ -99,6 +101,19 @@ class RunFolders:
                 f"There is no run {name!r} on {self._context.name}. `jobdash runs` lists them."
             )
         return run
+
+    async def change_manifest(self, job: Job, **fields: object) -> None:
+        """Set fields in the manifest of the job's run, unless that run was deleted."""
+        run, shell = await self.find(job.run or ""), self._context.shell
+        if not run or not job.tag or run.manifest.created != job.tag.created:
+            return
+        # The file's own text is changed, to keep its format and any later release's fields.
+        path = f"{run.path}/manifest.json"
+        done = await shell.run(command("cat", path), reads=[path])
+        if not done.ok:
+            raise JobdashError(f"Cannot read {path}: {done.stderr.strip()}.")
+        manifest = json.loads(done.stdout) | fields
+        await shell.write_file(path, json.dumps(manifest, separators=(",", ":")) + "\n")
 
     async def all(self) -> tuple[list[StoredRun], list[str]]:
         """Return the runs, oldest first, and a message for each folder that cannot be read."""

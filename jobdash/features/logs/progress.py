@@ -183,8 +183,7 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     """Merge both logs' progress, preferring stdout's. Stderr matters: tqdm and logging use it."""
     if hung := out.hung or err.hung:
         return Progress(hung=hung)
-    started, limit = job.started, job.time_limit_seconds
-    pieces_left = 1 + max(0, job.continuations - job.requeues)
+    started, limit = job.started, job.total_time_limit
     messages = out if out.primary or out.secondary else err
     counter = out if out.fraction(started) is not None else err
     eta = counter.eta(started, now) if job.state is State.RUNNING else None
@@ -198,7 +197,7 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
         secondary=messages.secondary,
         fraction=counter.fraction(started),
         eta_seconds=eta,
-        past_limit=bool(eta and limit and started and now + eta > started + limit * pieces_left),
+        past_limit=bool(eta and limit and (job.total_elapsed(now) or 0) + eta > limit),
         metric=metric,
         values=tuple(point.value for point in series[metric]) if metric else (),
         not_finite=broken,

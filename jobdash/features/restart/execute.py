@@ -7,7 +7,6 @@ step. Both use the turn's shell, which changes nothing once another restart has 
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
@@ -42,7 +41,8 @@ async def carry_out(cluster: Cluster, plan: RestartPlan, *, trust: bool = False)
     if steps:
         await make_folders(context.shell, plan.folders)
     if not plan.is_rerun:
-        return outcomes + await _restart_all(cluster, plan, steps)
+        restarted = await _restart_all(cluster, plan, steps)
+        return outcomes + await cluster.awaiting.follow_change(restarted)
     # A rerun replaces no job, so it cannot conflict with a restart and needs no `Turn`.
     for step in steps:
         outcomes += await _run_step(step, context.shell, Tag())
@@ -146,13 +146,7 @@ async def _restart(cluster: Cluster, turn: Turn, step: RestartStep) -> list[Outc
     if not turn.obstacle and all(each.result is not Result.UNKNOWN for each in outcomes):
         with suppress(JobdashError):
             await turn.close(tag.token, await _new_batches(context, tag, outcomes))
-    return [_with_warning(each, turn.warning) for each in outcomes]
-
-
-def _with_warning(outcome: Outcome, warning: str | None) -> Outcome:
-    if not warning or outcome.result is not Result.DONE:
-        return outcome
-    return replace(outcome, message="; ".join(filter(None, (outcome.message, warning))))
+    return [each.with_warning(turn.warning) for each in outcomes]
 
 
 async def _run_step(step: RestartStep, shell: Shell, tag: Tag) -> list[Outcome]:

@@ -198,7 +198,7 @@ class StepPlanner:
     def __init__(self, cluster: Cluster, override: Override, listener: Listener | None) -> None:
         self._listener = listener
         self.limits = SiteLimits(cluster.context)
-        self._context = cluster.context
+        self._cluster, self._context = cluster, cluster.context
         self._override = override
         self._owned = OwnedRestarter(cluster, override_owner=Override.OWNER in override)
 
@@ -206,7 +206,7 @@ class StepPlanner:
         """Plan how to run the jobs again. All must belong to the same job, array or jobdash run."""
         restarter = self._context.scheduler.restarter
         if jobs[0].run:
-            restarter = RunRestarter(self._context, jobs[0].run, self._listener)
+            restarter = RunRestarter(self._cluster, jobs[0].run, self._listener)
         elif jobs[0].owner:
             restarter = self._owned
         return await restarter.plan_steps(jobs, await self._context.store.scripts(jobs), amendment)
@@ -247,6 +247,8 @@ async def _choose_resources(
     def shortage(job: Job) -> Cause | None:
         """Return OUT_OF_MEMORY or TIMEOUT if the job died of it and `change` sets no new amount."""
         cause = cause_of[job.id]
+        if cause is Cause.TIMEOUT and job.continuations:  # A restart gives it new pieces.
+            return None
         return cause if cause in _CURED_BY and _CURED_BY[cause] not in change.typed else None
 
     requests: dict[tuple[str, Resources], list[Job]] = defaultdict(list)

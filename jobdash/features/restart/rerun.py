@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from jobdash.cluster.awaiting import Prerequisites
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders import format_1, labels
 from jobdash.cluster.run_folders.folders import (
@@ -61,6 +62,7 @@ async def plan_copy(
     amendment: Amendment,
     edits: Edits | None,
     listener: Listener,
+    after: Prerequisites | None = None,
 ) -> RestartStep:
     """Plan a new run like these jobs of an old one, with its files or with `edits`."""
     jobs = tuple(job for alike in requests.values() for job in alike)
@@ -96,7 +98,7 @@ async def plan_copy(
     return RestartStep(
         jobs=jobs,
         method="submit a new run",
-        action=partial(_submit, context, old, manifest, code, requests, edits, listener),
+        action=partial(_submit, context, old, manifest, code, requests, edits, listener, after),
         amendment=amendment,
         caveats=(caveat, *(edits.caveats() if edits else ())),
         overwrites_logs=False,
@@ -147,6 +149,7 @@ async def _submit(
     requests: JobsByRequest,
     edits: Edits | None,
     listener: Listener,
+    after: Prerequisites | None,
     step: RestartStep,
     _shell: Shell,
     _tag: Tag,
@@ -208,6 +211,7 @@ async def _submit(
             },
             submissions=submissions,
             script=_SCRIPT.text + " && ".join(calls),
+            after=after if new.after else None,
         )
         if edits:
             remember_sources(new)

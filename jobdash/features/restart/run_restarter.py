@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from jobdash.cluster.awaiting import Prerequisites
+from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import SentBatch, StoredRun, WorkKind
@@ -52,9 +54,9 @@ _OTHERS_ACTIVE = (
 class RunRestarter(Restarter):
     """Plans restarts and reruns of the jobs of one run (work that jobdash submitted itself)."""
 
-    def __init__(self, context: ClusterContext, name: str, listener: Listener | None) -> None:
+    def __init__(self, cluster: Cluster, name: str, listener: Listener | None) -> None:
         """With no `listener` nobody is there to choose, so edited files are not looked for."""
-        self._context = context
+        self._context, self._awaiting = cluster.context, cluster.awaiting
         self._name = name
         self._listener = listener or SILENT
         self._offers_edits = listener is not None
@@ -171,25 +173,28 @@ class RunRestarter(Restarter):
                 asked = first_batch.get(min(slots_of(job)), batch).resources
                 asked = overridden(asked, run.manifest.edited_resources)
                 from_folder[RequestedResources(asked, _last_request(batch, job))].append(job)
+        after = await self._awaiting.plan_again(run.manifest.after, jobs)
         if from_folder and amendment.is_rerun:
-            return [await plan_copy(context, run, from_folder, amendment, edits, self._listener)]
+            listener = self._listener
+            step = await plan_copy(context, run, from_folder, amendment, edits, listener, after)
+            return [_with_wait(step, after)]
 
         steps = []
         if for_scheduler:
             steps = await context.scheduler.restarter.plan_steps(for_scheduler, saved, amendment)
         if is_restart:
-            steps = [step.wrapped(partial(self._restart, None, edits)) for step in steps]
+            steps = [step.wrapped(partial(self._restart, None, edits, after)) for step in steps]
         for request, alike in from_folder.items():
             step = RestartStep(
                 jobs=tuple(alike),
                 method="resubmit from the run's folder",
                 action=partial(
-                    self._restart, edits.applied_to(request) if edits else request, edits
+                    self._restart, edits.applied_to(request) if edits else request, edits, after
                 ),
                 amendment=amendment,
                 overwrites_logs=bool(run.manifest.own and run.manifest.own.logs),
             )
-            steps.append(step)
+            steps.append(_with_wait(step, after))
         if edits and is_restart:
             replacement = await plan_replacement(context.shell, run, edits)
             caveats = (*edits.caveats(), *replacement.caveats())
@@ -219,6 +224,7 @@ class RunRestarter(Restarter):
         self,
         request: RequestedResources | None,
         edits: Edits | None,
+        after: Prerequisites,
         step: RestartStep,
         shell: Shell,
         tag: Tag,
@@ -242,7 +248,7 @@ class RunRestarter(Restarter):
         not_restarted = step.jobs
         try:
             if request:
-                outcomes = await _submit_from_folder(context, run, request, step, tag, edits)
+                outcomes = await _submit_from_folder(context, run, request, step, tag, edits, after)
             else:
                 outcomes = await _submit_by_scheduler(context, run, step, tag)
             not_restarted = tuple(each.job for each in outcomes if each.result is Result.REFUSED)
@@ -257,6 +263,12 @@ class RunRestarter(Restarter):
                     script += "\n" + command("close_again", tag.token)
                 with suppress(JobdashError):
                     await shell.run(script, timeout=300, changes=True)
+
+
+def _with_wait(step: RestartStep, after: Prerequisites) -> RestartStep:
+    """Return the step with the plan's words on what its jobs wait for."""
+    step = step.with_caveats(*after.caveats)
+    return step.with_doubt(after.doubt) if after.doubt else step
 
 
 def _last_request(batch: SentBatch, job: Job) -> Resources:
@@ -312,14 +324,14 @@ async def _submit_from_folder(
     step: RestartStep,
     tag: Tag,
     edits: Edits | None,
+    after: Prerequisites,
 ) -> list[Outcome]:
     """Resubmit the step's tasks from the script and inputs in the run's folder."""
     collector = await _new_collector(context, run)
     requests = {request.amended(step.amendment.resources, run): step.jobs}
     added = edits.new_options if edits else ()
-    submissions = (
-        await plan_resubmission(context, run, requests, tag, new_options=added) + collector
-    )
+    planned = await plan_resubmission(context, run, requests, tag, new_options=added)
+    submissions = await after.added_to(planned) + collector
     batches: Sequence[str] = ()
     result, message = Result.SKIPPED, "It has been restarted already."
     try:

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from jobdash.cluster.awaiting import Awaiting
+from jobdash.cluster.awaiting import Prerequisites
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import NAME, RunFolders
@@ -57,9 +57,8 @@ async def draft_run(
     config = other.config_for(context.config) if other else config_for(context.config, contents)
     if other:
         request = replace(request, workdir=other.path)
-    awaiting = Awaiting(cluster)
-    awaited = await awaiting.select(request.after)
-    unfinished = await awaiting.unfinished(awaited)
+    awaited = await cluster.awaiting.select(request.after)
+    unfinished = await cluster.awaiting.unfinished(awaited)
     after = await submitter.ids_to_await(unfinished) if unfinished else []
     if isinstance(request.work, ClusterScript):
         program = await request.work.program_from(context.shell, config)
@@ -159,7 +158,7 @@ async def draft_run(
         uploads=local.uploads,
         code=program.mirrored,
         delivery=delivery,
-        awaiting=awaiting if after else None,
+        after=Prerequisites(cluster.awaiting, manifest.after) if after else None,
         notes=[*warnings, local.left_out] if local.left_out else warnings,
     )
     return Draft(shipment=shipment, mails=mails)

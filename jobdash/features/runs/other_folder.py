@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jobdash.cluster.awaiting import Awaiting
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import StoredRun
@@ -51,7 +50,7 @@ async def find_other_folder(cluster: Cluster, request: Request) -> OtherFolder |
         raise UsageError(
             "--in uses the folder and the code of another job. Leave out --project and --workdir."
         )
-    [selection] = await Awaiting(cluster).select([request.workdir_of], "--in")
+    [selection] = await cluster.awaiting.select([request.workdir_of], "--in")
     ref, names = selection.ref, {job.run for job in selection.jobs}
     name = names.pop() if len(names) == 1 else None
     run = await RunFolders(cluster.context).find(name) if name else None

@@ -17,7 +17,7 @@ from jobdash.features.runs.inputs import Inputs
 from jobdash.features.runs.work.command_line import ClusterScript
 from jobdash.features.runs.work.program import Work
 from jobdash.features.runs.work.typed_paths import as_argument
-from jobdash.model.request import resources_for, to_resources, variables
+from jobdash.model.request import as_ref, resources_for, to_resources, variables
 from jobdash.model.resources import Resources
 from jobdash.model.text import nearest_or_all
 
@@ -164,17 +164,13 @@ def _plain(name: str, value: Any) -> Any:
         return bool(value)
     if setting.metavar == "REF":  # Python's runs and jobs stand for their refs.
         many = isinstance(value, list | tuple) and setting.default == ()
-        value = [_as_ref(each) for each in value] if many else _as_ref(value)
+        value = [as_ref(each) for each in value] if many else as_ref(value)
     if isinstance(value, os.PathLike):
         value = as_argument(value)
     if setting.default != ():
         return value
     items = [value] if isinstance(value, str) else value
     return list(map(as_argument, items))
-
-
-def _as_ref(value: object) -> str:
-    return str(getattr(value, "ref", value))
 
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")

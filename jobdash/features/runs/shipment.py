@@ -4,10 +4,10 @@ import asyncio
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from jobdash.cluster.awaiting import Awaiting
+from jobdash.cluster.awaiting import Prerequisites
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import DiskFullError, NameTakenError, RunFolders
 from jobdash.cluster.run_folders.manifest import StoredRun
@@ -48,8 +48,8 @@ class Shipment:
     script: str = ":"
     """Shell code that completes the new folder, such as with copies from an earlier run."""
     notes: Sequence[str] = ()
-    awaiting: Awaiting | None = None
-    """If set, what the run waits for is looked up after the upload, as it may end meanwhile."""
+    after: Prerequisites | None = None
+    """What the run waits for. It is looked up after the upload, as it may end meanwhile."""
 
 
 async def ship(context: ClusterContext, shipment: Shipment, listener: Listener) -> None:
@@ -78,9 +78,8 @@ async def ship(context: ClusterContext, shipment: Shipment, listener: Listener) 
         else:
             await _upload(context, shipment, uploads, listener)
             submissions = shipment.submissions
-            if shipment.awaiting:
-                after = await shipment.awaiting.ids_for(run.manifest.after)
-                submissions = [replace(each, after=after) for each in submissions]
+            if shipment.after:
+                submissions = await shipment.after.added_to(submissions)
             submitting = True
             await submit_batches(context, run, submissions)
     except NameTakenError:

@@ -66,7 +66,7 @@ def _asked(job: Job) -> str:
 
 
 def _used(job: Job, usage: Usage, now: float) -> str:
-    elapsed, cpu_seconds = job.elapsed(now), usage.cpu_seconds or 0
+    elapsed, cpu_seconds = job.total_elapsed(now), usage.cpu_seconds or 0
     source = usage if usage.peak_memory_bytes else job
     peak = source.peak_memory_bytes
     return _joined(

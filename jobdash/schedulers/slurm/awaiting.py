@@ -6,6 +6,7 @@ from jobdash.errors import UsageError
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State
 from jobdash.schedulers.slurm.commands import SlurmCommands
+from jobdash.schedulers.slurm.dependencies import conditions, is_singleton
 from jobdash.schedulers.slurm.ids import id_of
 from jobdash.schedulers.slurm.queue import SlurmQueue
 
@@ -40,3 +41,22 @@ async def ids_to_await(commands: SlurmCommands, jobs: Sequence[Job]) -> list[str
 def after_ok(ids: Sequence[str]) -> str:
     """Return the dependency on these jobs' success; an empty one for no jobs."""
     return ":".join(["afterok", *ids]) if ids else ""
+
+
+async def new_dependencies(
+    commands: SlurmCommands, jobs: Sequence[Job], awaited: Sequence[Job]
+) -> dict[str, list[Job]]:
+    """Group waiting jobs by the dependency that makes them wait for the `awaited` instead.
+
+    A job stays a singleton, and a run's array still follows the run's previous one.
+    """
+    wanted = after_ok(await ids_to_await(commands, awaited)) if awaited else ""
+    ahead = {c.id for job in jobs if job.run for c in conditions(job) if c.kind == "afterany"}
+    found = await SlurmQueue(commands).lookup(sorted(ahead)) if ahead else []
+    family_of = {job.batch: job.family for job in found}
+
+    def dependency(job: Job) -> str:
+        own = (f"{c.kind}:{c.id}" for c in conditions(job) if family_of.get(c.id) == job.family)
+        return ",".join(filter(None, (wanted, *own, "singleton" if is_singleton(job) else "")))
+
+    return group_by(jobs, dependency)

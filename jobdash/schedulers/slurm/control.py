@@ -14,7 +14,7 @@ from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State, count_tasks
 from jobdash.model.resources import Resources
 from jobdash.schedulers.parts import Control, Mailer
-from jobdash.schedulers.slurm import formats, request
+from jobdash.schedulers.slurm import awaiting, formats, request
 from jobdash.schedulers.slurm.commands import QUERIES, SlurmCommands, never_sent, reply_lost
 from jobdash.schedulers.slurm.fates import after_cancel, after_restart
 from jobdash.schedulers.slurm.ids import JobId, id_of, parse_spans, targets
@@ -94,6 +94,14 @@ class SlurmControl(Control):
                 outcomes += await update(self._commands, some, settings)
             else:
                 outcomes += [Outcome(j, Result.SKIPPED, "there is nothing to change") for j in some]
+        return outcomes
+
+    async def wait_for(self, jobs: Sequence[Job], awaited: Sequence[Job]) -> list[Outcome]:
+        self._queue.controller.note_change(jobs)
+        wanted = await awaiting.new_dependencies(self._commands, jobs, awaited)
+        outcomes = []
+        for dependency, some in wanted.items():
+            outcomes += await update(self._commands, some, [f"Dependency={dependency}"])
         return outcomes
 
     async def set_max_running(self, jobs: Sequence[Job], most: int) -> list[Outcome]:

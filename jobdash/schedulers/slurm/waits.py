@@ -138,6 +138,18 @@ class SlurmExplainer(Explainer):
             return replace(general, meaning=meaning, advice=advice)
         return replace(general, advice=advice)
 
+    async def _only_thinned(self, job: Job, awaited: Sequence[str]) -> list[str]:
+        """Return the refs of all that the job awaits, if only cancelled tasks are in its way."""
+        if any(each.kind != "afterok" for each in dependencies.conditions(job)):
+            return []
+        found = await self._queue.lookup(sorted({id.partition("_")[0] for id in awaited}))
+        kept = [each for each in found if each.active or each.state is State.COMPLETED]
+        families = dict.fromkeys(each.family for each in found)
+        is_thinned = len(kept) < len(found) and {each.family for each in kept} == families.keys()
+        if not is_thinned or any(each.cause or each.broken for each in found):
+            return []
+        return [f"{job.cluster}:{family}" for family in families]
+
     async def _of_dependency(self, job: Job, general: Explanation) -> Explanation:
         root, awaited = dependencies.own_root(job), dependencies.awaited(job)
         if not root and job.reason == "Dependency" and awaited:
@@ -150,6 +162,15 @@ class SlurmExplainer(Explainer):
         if not root:
             return general
         via = f"It waits for job {root.through}, and so for" if root.through else "It needs"
+        if not root.through and (refs := await self._only_thinned(job, awaited)):
+            return replace(
+                general,
+                meaning=f"It needs all of job {root.id}, of which some tasks were cancelled.",
+                starts_by_itself=False,
+                advice="It can wait for the other tasks alone.",
+                remedy="edit",
+                flags=" ".join(f"--after {ref}" for ref in refs),
+            )
         advice = {
             "did not succeed": f"Restart job {root.id}, and this one waits for the new attempt.",
             "cannot start": f"`jobdash why {job.cluster}:{root.id}` says what is in the way.",

@@ -137,6 +137,7 @@ class ChangeActions:
         has_limit = all(group and not group.series for group in groups)
         limits = {str(group.max_running or "") for group in groups if group}
         assumed = describe_fields(jobs) | {_LIMIT: " or ".join(sorted(filter(None, limits)))}
+        assumed["after"] = "refs to wait for, or none"
 
         async def propose(values: Mapping[str, str]) -> Proposal[Change]:
             change = Change.of(values)
@@ -146,6 +147,8 @@ class ChangeActions:
             if change.max_running is not None:
                 limit = limit_label(change.max_running) or "none"
                 news.append(f"New limit for the whole array or run: {limit}")
+            if change.after is not None:
+                news.append(f"Will wait for: {one_line(', '.join(change.after)) or 'no other job'}")
             prompt = Text("\n".join(news), "bold") if change else _HOW_TO_ADJUST
             body = Stack(_listed("edit", rows), Text(), prompt)
             return Proposal(change, body, {"y": "edit"} if change else {}, assumed)
@@ -154,7 +157,10 @@ class ChangeActions:
             self._carry_out("edit", _by_cluster(jobs), lambda to, some: to.edit(some, answer[0]))
 
         title = f"Edit {plural(_tasks(jobs), 'job')}"
-        fields = [*_FIELDS, _LIMIT] if has_limit else _FIELDS
+        fields = [*_FIELDS, _LIMIT] if has_limit else [*_FIELDS]
+        with suppress(UnreachableError):
+            if all(self._monitor.cluster(name).chains.are_possible for name in _by_cluster(jobs)):
+                fields = [*fields, "after"]
         PlanDialog(title, fields, propose, start_in_fields=True).open(confirmed)
 
     def action_restart(self) -> None:

@@ -135,8 +135,8 @@ def bar(counts: Counter[State], width: int) -> Line:
 
 
 def _time(row: Row, context: CellContext, width: int) -> Line:
-    elapsed = row.elapsed(context.now)
-    limit = row.time_limit_seconds if isinstance(row, Job) and row.active else None
+    elapsed = row.total_elapsed(context.now)
+    limit = row.total_time_limit if isinstance(row, Job) and row.active else None
     if elapsed is None:
         return [piece(f"–/{format_duration(limit)}", "dim")] if limit else []
     if not limit:

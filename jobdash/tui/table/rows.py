@@ -77,7 +77,7 @@ class Group:
         self.started = min(_known(jobs, "started"), default=None)
         self.ended = max(_known(jobs, "ended"), default=None)
         done = by_state.get(State.COMPLETED, [])[-_TASKS_FOR_ETA:]
-        self._mean_seconds = sum(job.elapsed(0) or 0 for job in done) / len(done) if done else 0
+        self._mean_seconds = sum(job.total_elapsed(0) or 0 for job in done) / max(1, len(done))
         self._last_start = max(_known(by_state.get(State.RUNNING, ()), "started"), default=0)
         self._seconds_per_start = _seconds_per_start(jobs) if self._last_start else 0
 
@@ -96,9 +96,15 @@ class Group:
         ends = (job.stopped or job.ended for job in self.jobs if job.started)
         return max(filter(None, ends), default=None)
 
-    def elapsed(self, now: float) -> float | None:
+    @cached_property
+    def _began(self) -> float | None:
+        """When the first task would have started, had it run its attempts without a break."""
+        starts = (job.started - (job.earlier_seconds or 0) for job in self.jobs if job.started)
+        return min(starts, default=None)
+
+    def total_elapsed(self, now: float) -> float | None:
         end = now if self.active and self.state is not State.HELD else self._stopped
-        return None if self.started is None or end is None else max(0, end - self.started)
+        return None if self._began is None or end is None else max(0, end - self._began)
 
     def remaining_seconds(self, now: float) -> float | None:
         """Estimate the time left from the completed tasks' run times and how many run at once."""

@@ -128,7 +128,7 @@ def _sorted(rows: Sequence[Row], view: TableState, now: float) -> list[Row]:
         "job": lambda row: f"{row.cluster} {row.batch:>12}",
         "name": lambda row: row.title.casefold(),
         "user": lambda row: lead_of(row).user,
-        "time": lambda row: -(row.elapsed(now) or 0),
+        "time": lambda row: -(row.total_elapsed(now) or 0),
         "partition": lambda row: lead_of(row).partition or "~",
         "qos": lambda row: lead_of(row).qos or "~",
         "cpus": lambda row: -(lead_of(row).cpus or 0),

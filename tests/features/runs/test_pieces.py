@@ -58,7 +58,11 @@ def test_a_training_goes_on_and_is_evaluated_with_no_client(remote):
     place.submit("--after=c:train", "--in=c:train", "--", "cat", "saved-0-0", name="evaluate")
     until(lambda: not place.account.sh("squeue --me -h"))
 
-    until(lambda: [job["state"] for job in json.loads(cli("ls", "--json").stdout)] == ["completed"] * 2)
+    until(
+        lambda: (
+            [job["state"] for job in json.loads(cli("ls", "--json").stdout)] == ["completed"] * 2
+        )
+    )
     assert lines("train") == ["piece 1", "piece 2", "piece 3", "trained"]
     assert lines("evaluate") == ["3"]
     news = [line for line in cli("news").stdout.splitlines() if "c:" in line]
@@ -136,4 +140,6 @@ def test_bad_input_is_refused_before_anything_is_sent(remote):
 
 
 def test_a_cluster_with_no_time_limit_refuses_it(local):
-    assert "no time limit" in local().submit("--time=1h", "--continue=1", "--", "x", status=2).stderr
+    assert (
+        "no time limit" in local().submit("--time=1h", "--continue=1", "--", "x", status=2).stderr
+    )
