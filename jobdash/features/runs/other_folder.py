@@ -54,9 +54,8 @@ async def find_other_folder(cluster: Cluster, request: Request) -> OtherFolder |
     ref, names = selection.ref, {job.run for job in selection.jobs}
     name = names.pop() if len(names) == 1 else None
     run = await RunFolders(cluster.context).find(name) if name else None
-    if name and not (
-        run and selection.jobs[0].origin.startswith(f"{name}@{run.manifest.created}[")
-    ):
+    tag = selection.jobs[0].tag
+    if name and not (run and tag and tag.created == run.manifest.created):
         raise UsageError(f"The folder of {ref} was deleted. Name another job with --in.")
     folders = {run.workdir} if run else {job.workdir for job in selection.jobs}
     if len(folders) > 1:

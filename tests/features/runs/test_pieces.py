@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from jobdash.model.tag import find_tag
 from tests.features.runs.places import cli
 from tests.support import until
 
@@ -137,6 +138,12 @@ def test_bad_input_is_refused_before_anything_is_sent(remote):
     }.items():
         assert said in place.submit(*flags.split(), "--", "true", status=2).stderr
     assert not place.folder().exists()
+
+
+def test_a_tag_gains_its_pieces_at_the_end_where_an_older_release_ignores_them():
+    plain = "jobdash1:f71dfe9dafeb:run:train:1798921110:0"
+    for text, continuations in {plain: None, f"{plain}:more0": 0, f"{plain}:more6": 6}.items():
+        assert (find_tag(text).continuations, str(find_tag(text))) == (continuations, text)
 
 
 def test_a_cluster_with_no_time_limit_refuses_it(local):
