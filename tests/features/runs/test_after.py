@@ -1,4 +1,4 @@
-"""`--after`, `--in` and `edit --after`. Jobs wait in the partition `parked` until they are let go."""
+"""`--after`, `--in` and `edit --after`. Jobs wait in the partition `parked` until let go."""
 
 import json
 
@@ -140,7 +140,7 @@ def test_it_waits_for_a_whole_loop(remote):
 @pytest.mark.long_for("htcondor")
 @pytest.mark.parametrize("kind", ["slurm", "htcondor"])
 def test_in_has_the_other_runs_code_and_variables_as_they_were_sent(remote, here, kind):
-    place = remote(kind)
+    remote(kind)
     (here / "jobdash.toml").write_text("")
     (here / "model.py").write_text("import os; print('sent', os.getenv('SEED'), os.listdir('out'))")
     train = ("--", "sh", "-c", "mkdir out; touch out/weights")
