@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +35,8 @@ _MOST_FOLDERS = 8
 _ALIKE_MESSAGES = 4
 """Messages that differ in just one word are grouped as one error, given at least this many."""
 _LONGEST_LABEL = 60
+_NEW_PIECE = re.compile(r"^jobdash: piece \d+ of at most \d+$", re.MULTILINE)
+"""The line with which a job under `--continue` goes on. What came before did not end it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,8 +140,9 @@ def _with_logs(
 ) -> list[Finding]:
     """Update each finding from its paired log text. Of two errors, the more severe is kept."""
     findings = []
-    for old, text in pairs:
-        if not text or not text.strip():
+    for old, whole in pairs:
+        text = _NEW_PIECE.split(whole or "")[-1]
+        if not text.strip():
             continue
         job, cause, error = old.job, old.cause, find_error(text)
         if job.broken and cause in VAGUE_CAUSES:

@@ -62,6 +62,8 @@ def _if_any(amount: float | None, show: Callable[[float], str], template: str = 
 def _asked(job: Job) -> str:
     cpus = plural(job.cpus, "CPU") if job.cpus else None
     limit = _if_any(job.time_limit_seconds, format_duration)
+    if limit and job.continuations:
+        limit += f" for each of up to {job.continuations + 1} pieces"
     return _joined(cpus, describe_gpus(job), describe_memory(job), limit)
 
 

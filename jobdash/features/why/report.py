@@ -69,6 +69,7 @@ def build_report(selection: Selection, usage: Mapping[str, Usage], now: float) -
     ran = [(job, filled_usage(usage.get(job.id, Usage()), job, now)) for job in started]
     used = [use for _, use in ran]
     starts = [job.started for job in started if job.started]
+    starts += (run.started for run in runs_before(selection) if run.continuations and run.started)
     ends = [(job.started or 0) + (use.elapsed_seconds or 0) for job, use in ran]
     wall = max(ends) - min(starts) if starts else None
     run_seconds = _total(use.elapsed_seconds for use in used)
@@ -79,6 +80,7 @@ def build_report(selection: Selection, usage: Mapping[str, Usage], now: float) -
     before = _total(job.earlier_seconds for job in selection.jobs) or _total(
         run.elapsed(now) for run in runs_before(selection)
     )
+    in_pieces = sum(job.earlier_seconds or 0 for job in started if job.is_continued)
     counted = (job for job in selection.jobs if job.count and (job.broken or job.started))
     return Report(
         selection=selection,
@@ -102,7 +104,7 @@ def build_report(selection: Selection, usage: Mapping[str, Usage], now: float) -
         cpu_efficiency=cpu_efficiency,
         memory_efficiency=_memory_efficiency(ran),
         wall_seconds=wall,
-        speed_up=(run_seconds or 0) / wall if wall and len(ran) > 1 else None,
+        speed_up=((run_seconds or 0) + in_pieces) / wall if wall and len(ran) > 1 else None,
         next_time=Resources(
             memory_bytes=_memory_to_ask(ran, selection.earlier),
             time_limit_seconds=_time_to_ask(ran, selection, now),
@@ -176,6 +178,8 @@ def _memory_to_ask(ran: Sequence[tuple[Job, Usage]], earlier: Sequence[Job]) -> 
         # Cache grows into any memory that is free, so it is no reason to ask for more.
         enough = job.node_memory_bytes if use.peak_counts_cache else None
         needs.append(min(need, enough or need))
+        if job.is_continued:  # The peak is that of its last piece, which may have done little.
+            needs.append(job.node_memory_bytes or 0)
     latest = max(job.node_memory_bytes or 0 for job, _ in ran)
     for job in earlier:
         if job.cause is Cause.OUT_OF_MEMORY:
@@ -198,7 +202,7 @@ def _time_to_ask(ran: Sequence[tuple[Job, Usage]], selection: Selection, now: fl
     needs = [
         2 * (job.time_limit_seconds or use.elapsed_seconds or 0)
         for job, use in ran
-        if job.cause is Cause.TIMEOUT
+        if job.cause is Cause.TIMEOUT and not job.continuations
     ]
     if not needs and (partial or not any(_succeeded(job) for job, _ in ran)):
         return None

@@ -1,11 +1,16 @@
 """`--continue` and `--signal`. An early signal makes a one-minute piece last only seconds."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from jobdash.model.tag import find_tag
+from jobdash.features.why.report import build_report
+from jobdash.model.job import Selection, State
+from jobdash.model.resources import Usage
+from jobdash.model.tag import Tag, find_tag
 from tests.features.runs.places import cli
+from tests.records import job
 from tests.support import until
 
 # It needs PIECES pieces. Like most trainings, it saves at the signal and then exits with 0.
@@ -19,10 +24,12 @@ def train(pieces, ending="succeed"):
     signal.signal(signal.SIGUSR1, lambda *_: signalled.append(True))
     print("piece", piece)
     if piece == pieces and ending == "fail":
-        raise KeyError("val")
+        sys.exit(3)
     while piece < pieces and not signalled:
         time.sleep(0.1)
     saved.write_text(str(piece))
+    if ending == "fail":
+        raise InterruptedError("saved")
     return piece
 
 if __name__ == "__main__":
@@ -72,6 +79,8 @@ def test_a_training_goes_on_and_is_evaluated_with_no_client(remote):
     [told] = (line for line in news if "in 3 pieces" in line)
     seconds = int(told.partition("completed after ")[2].partition("s")[0])
     assert seconds > max(map(int, runs))
+    report = json.loads(cli("report", "c:train", "--json").stdout)
+    assert report["wall_seconds"] >= report["all_runs_seconds"] - 1 >= seconds - 2
 
 
 @pytest.mark.slow
@@ -95,7 +104,8 @@ def test_every_kind_of_work_goes_on_until_it_succeeds_fails_or_is_cancelled(remo
     assert not list(place.folder("map").glob("results/*.err"))
     cli("wait", "c:fails", status=1)
     assert lines("fails") == ["piece 1", "piece 2"]
-    assert "KeyError: 'val'" in cli("why", "c:fails").stdout.splitlines()[0]
+    why = cli("why", "c:fails").stdout
+    assert "exit code 3" in why.splitlines()[0] and "InterruptedError" not in why
     assert (shown("cancelled")["state"], shown("cancelled").get("requeues")) == ("cancelled", None)
 
 
@@ -105,6 +115,7 @@ def test_the_last_piece_on_slurm_ends_out_of_time_though_the_program_exits_with_
     submit(place, "r", "train.sh", times=1)
     cli("wait", "c:r", status=1)
     assert (shown("r")["cause"], lines("r")) == ("timeout", ["piece 1", "piece 2"])
+    assert "more time: jobdash restart c:r\n" in cli("why", "c:r").stdout
 
 
 @pytest.mark.long_for("htcondor")
@@ -138,6 +149,15 @@ def test_bad_input_is_refused_before_anything_is_sent(remote):
     }.items():
         assert said in place.submit(*flags.split(), "--", "true", status=2).stderr
     assert not place.folder().exists()
+
+
+def test_a_report_advises_no_less_memory_from_the_last_piece_alone():
+    tag = Tag(run="r", continuations=3)
+    done = job("7", state=State.COMPLETED, tag=tag, started=0, ended=9, memory_bytes=2**30)
+    for requeues, advised in {0: 2**26, 2: 2**30}.items():
+        selection = Selection("c", "7", (replace(done, requeues=requeues),))
+        report = build_report(selection, {"7": Usage(peak_memory_bytes=2**20)}, 10)
+        assert report.next_time.memory_bytes == advised
 
 
 def test_a_tag_gains_its_pieces_at_the_end_where_an_older_release_ignores_them():
