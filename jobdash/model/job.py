@@ -263,11 +263,10 @@ class Job:
 
     @property
     def total_time_limit(self) -> float | None:
-        """The most that `total_elapsed` can reach, with every piece that `--continue` allows."""
+        """The limit on `total_elapsed`, with every piece that `--continue` allows."""
         if not (limit := self.time_limit_seconds):
             return None
-        pieces_left = 1 + max(0, self.continuations - self.requeues)
-        return (self.earlier_seconds or 0) + limit * pieces_left
+        return max(limit * (self.continuations + 1), (self.earlier_seconds or 0) + limit)
 
     @property
     def attempt(self) -> Attempt:

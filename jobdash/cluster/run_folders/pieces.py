@@ -1,5 +1,6 @@
 """Reading how long the earlier pieces of a job with `--continue` ran, from its run's folder."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,6 +10,9 @@ from jobdash.model.grouping import group_by
 from jobdash.model.job import Job
 from jobdash.remote.batch import Call, read_each
 from jobdash.transport.shell_file import ShellFile
+
+NEW_PIECE = re.compile(r"^jobdash: piece \d+ of at most \d+$", re.MULTILINE)
+"""The line on stderr with which a job begins each piece after its first."""
 
 _SCRIPT = ShellFile(__file__, "pieces.sh")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.run_folders.pieces import NEW_PIECE
 from jobdash.features.logs.counters import BAR
 from jobdash.features.logs.loops import Loops, Overall
 from jobdash.features.logs.metrics import MetricRecorder, by_interest, direction, not_finite
@@ -191,6 +192,7 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     broken = not_finite(series)
     judged = (name for name in series if direction(name))
     metric = broken or next(iter(by_interest(judged)), None)
+    has_stderr = bool(err.file and err.file.size and err.file != out.file)
     written = [watch.file.modified for watch in (out, err) if watch.file]
     return Progress(
         primary=messages.primary,
@@ -202,7 +204,7 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
         values=tuple(point.value for point in series[metric]) if metric else (),
         not_finite=broken,
         silent_seconds=max(0.0, now - max(*written, started or 0)) if written else None,
-        has_stderr=bool(err.file and err.file.size and err.file != out.file),
+        has_stderr=has_stderr and not NEW_PIECE.match(err.primary or ""),
     )
 
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
+from jobdash.cluster.run_folders.pieces import NEW_PIECE
 from jobdash.features.logs.reader import logs_of
 from jobdash.features.why.error_kinds import Category, ErrorKind, categorize
 from jobdash.features.why.error_lines import LogError, find_error, last_lines
@@ -35,8 +35,6 @@ _MOST_FOLDERS = 8
 _ALIKE_MESSAGES = 4
 """Messages that differ in just one word are grouped as one error, given at least this many."""
 _LONGEST_LABEL = 60
-_NEW_PIECE = re.compile(r"^jobdash: piece \d+ of at most \d+$", re.MULTILINE)
-"""The line with which a job under `--continue` goes on. What came before did not end it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +139,7 @@ def _with_logs(
     """Update each finding from its paired log text. Of two errors, the more severe is kept."""
     findings = []
     for old, whole in pairs:
-        text = _NEW_PIECE.split(whole or "")[-1]
+        text = NEW_PIECE.split(whole or "")[-1]  # An earlier piece did not end the job.
         if not text.strip():
             continue
         job, cause, error = old.job, old.cause, find_error(text)

@@ -187,9 +187,11 @@ class SlurmSite(Site):
             survey = Survey(kept)
             names = _lines(worth_trying(survey, survey.offered(options)))
         script = f"{CAPACITY_SCRIPT} || exit\n{_SURVEY.call('survey')} || exit\n{trying(names)}"
+        script += "\ncontention"
         done = await self._commands.read(script, long=True, program="sinfo")
         listing, divider, rest = done.stdout.partition(b"~~config\n")
         text, _, tried = (divider + rest).decode(errors="replace").partition("~~trials\n")
+        tried, _, contention = tried.partition("~~contention\n")
         await self._survey().keep(text)
         listed = await self._commands.parse("sinfo", replace(done, stdout=listing), parse_capacity)
         partitions, survey, trials = list(filter(shown, listed)), Survey(text), _by_name(tried)
@@ -201,7 +203,8 @@ class SlurmSite(Site):
             )
         coming = parse_maintenance(_reservations_in(text), self.now())
         forecast = Forecast(survey, coming, self.now())
-        return Outlook([forecast.start(p, options, trials.get(p.name)) for p in partitions], coming)
+        starts = [forecast.start(p, options, trials.get(p.name), contention) for p in partitions]
+        return Outlook(starts, coming)
 
     async def maintenance(self) -> Sequence[Maintenance]:
         return parse_maintenance(await self._reservations().fresh(), self.now())

@@ -15,7 +15,7 @@ from jobdash.model.units import MIB, format_duration
 from jobdash.schedulers.parts import Objection
 from jobdash.schedulers.slurm import formats
 from jobdash.schedulers.slurm.demand import demand_of
-from jobdash.schedulers.slurm.maintenance import Delay, find_delay
+from jobdash.schedulers.slurm.maintenance import Delay, find_delay, node_names
 from jobdash.schedulers.slurm.request import Options
 from jobdash.schedulers.slurm.survey import Survey
 
@@ -25,6 +25,12 @@ _AT_ONCE_SECONDS = 30
 _FARTHEST_SECONDS = 300 * 86400
 _NO_ANSWER = re.compile("to start at|timed out|Unable to contact|Zero Bytes|not found")
 _NO_NODES = re.compile("Requested node configuration is not available|Required node not available")
+_CONTENDS = re.compile("Priority|Resources|None|ReqNodeNotAvail|Nodes.required|Licenses|Sched")
+# With any other option, such as a feature or a licence, an idle node may not be enough.
+_PLAIN_OPTIONS = re.compile(
+    r"partition|account|qos|time|mem(-per-\w+)?|nodes|ntasks(-per-node)?|cpus-per-\w+|gpus|gres"
+    r"|gpus-per-node|mail-\w+"
+)
 
 
 class Forecast:
@@ -33,8 +39,13 @@ class Forecast:
     def __init__(self, survey: Survey, coming: Sequence[Maintenance], now: float) -> None:
         self._survey, self._coming, self._now = survey, coming, now
 
-    def start(self, partition: Partition, options: Options, trial: str | None) -> Start:
-        """Say when a job would start there. `trial` is the time, a blank and sbatch's answer."""
+    def start(
+        self, partition: Partition, options: Options, trial: str | None, contention: str = ""
+    ) -> Start:
+        """Say when a job would start there.
+
+        `trial` is the time, a blank and sbatch's answer. `contention` is as survey.sh prints it.
+        """
         options = self._survey.with_variables({**options, "partition": partition.name})
         if obstacle := self._survey.obstacle(options):
             return Start(partition=partition, obstacle=obstacle)
@@ -44,6 +55,8 @@ class Forecast:
         asked_at, _, said = trial.strip().partition(" ")
         estimate = _ESTIMATE.search(said)
         time = int(estimate[1]) if estimate else None
+        if time and self._has_free_way(partition.name, options, contention):
+            time = formats.number(asked_at) or int(self._now)
         # A job that is short enough today may not be once its nodes come free.
         delay = self._delay(options) or (self._delay(options, start=time) if time else None)
         if estimate and estimate[2] not in (None, partition.name):
@@ -57,6 +70,24 @@ class Forecast:
             return Start(partition=partition, note="Slurm sees no end to the wait.")
         at_once = time <= (formats.number(asked_at) or self._now) + _AT_ONCE_SECONDS
         return Start(partition=partition, time=time, at_once=at_once)
+
+    def _has_free_way(self, partition: str, options: Options, contention: str) -> bool:
+        """Tell whether the job fits on idle nodes that no waiting job could take.
+
+        Slurm's estimate lets every waiting job go first, even one behind a dependency or on hold.
+        """
+        survey = self._survey
+        idle, answered, waiting = contention.partition("~~waiting\n")
+        if not answered or survey.hides_jobs or not all(map(_PLAIN_OPTIONS.fullmatch, options)):
+            return False
+        wanted: set[str] = set()
+        for names, _, reason in (line.partition(" ") for line in waiting.splitlines()):
+            if _CONTENDS.match(reason):
+                wanted.update(*map(survey.node_names, names.split(",")))
+        free = node_names(",".join(idle.split())) - wanted
+        return survey.fits_without(
+            partition, demand_of(options), survey.node_names(partition) - free
+        )
 
     def objections(self, options: Options) -> list[Objection]:
         """Return a warning if a new job with these options would wait for maintenance."""

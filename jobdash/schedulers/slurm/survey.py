@@ -50,6 +50,11 @@ class Survey:
             row[1:] for row in _rows(parts["associations"], 6) if row[0].lower() == cluster
         ]
 
+    @property
+    def hides_jobs(self) -> bool:
+        """Whether other users' jobs are kept out of the queue's listing."""
+        return "jobs" in self._config["PrivateData"]
+
     def objections(self, options: Options) -> list[Objection]:
         """Return what would keep a job with these options from starting, if anything."""
         options = self.with_variables(options)

@@ -50,3 +50,12 @@ few_partitions() {
   names=$(sinfo -h -o '%R %a' | sed -n 's/ up$//p' | sort -u)
   [ "$(printf '%s\n' "$names" | wc -l)" -gt "$1" ] || printf '%s\n' "$names"
 }
+
+# contention: print the nodes that are wholly idle, then why jobs wait in which partitions.
+contention() {
+  echo '~~contention'
+  waiting=$(timeout 5 squeue -a -h -t PD -o '%P %r') || return 0
+  sinfo -a -h -o '%t %N' | sed -n 's/^idle //p'
+  echo '~~waiting'
+  printf '%s\n' "$waiting" | sort -u
+}

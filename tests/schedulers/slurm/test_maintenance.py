@@ -93,3 +93,26 @@ def test_what_slurms_trial_is_worth(name, said, time, words):
 
 def test_node_lists_are_expanded():
     assert node_names("g[08-10,3],r[1-2]n[1],x") == {"g08", "g09", "g10", "g3", "r1n1", "r2n1", "x"}
+
+
+@pytest.mark.parametrize(
+    ("options", "idle", "waiting", "at_once"),
+    [
+        ("-t 10", "n[2-3]", "batch Dependency\nbatch JobArrayTaskLimit", True),
+        ("-t 10", "n[1-3]", "gpu Resources", True),
+        ("-t 10", "n[2-3]", "gpu,theirs Priority", False),
+        ("-t 10 --gres=gpu:1", "n1", "batch Dependency", False),
+        ("-t 10 -C fast", "n[1-3]", "batch Dependency", False),
+        ("-t 10", "", "batch Dependency", False),
+    ],
+)
+def test_jobs_that_cannot_start_do_not_put_off_an_estimate(options, idle, waiting, at_once):
+    now = START - 3 * HOUR
+    trial = f"{now} sbatch: Job 7 to start at {now + 47 * HOUR} using 1 processors on nodes n1"
+    start = forecast(3, "").start(
+        Partition(name="batch"),
+        leading_options(options.split())[0],
+        trial,
+        f"{idle}\n~~waiting\n{waiting}\n",
+    )
+    assert (start.at_once, start.time) == (at_once, now if at_once else now + 47 * HOUR)
