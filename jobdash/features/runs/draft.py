@@ -17,6 +17,7 @@ from jobdash.errors import NeedsConsentError, UsageError
 from jobdash.features.project.contents import Contents
 from jobdash.features.project.delivery import folders_to_list, plan_delivery
 from jobdash.features.runs.checks import check_submissions
+from jobdash.features.runs.dag import adopt_dag, check_dag
 from jobdash.features.runs.hidden_code import check_not_hidden
 from jobdash.features.runs.job_script import launch_for, run_files, shard_size
 from jobdash.features.runs.listener import SILENT
@@ -26,6 +27,7 @@ from jobdash.features.runs.pieces import describe_pieces, plan_pieces
 from jobdash.features.runs.request import SETTINGS, Request, flag_of, group_by_resources
 from jobdash.features.runs.shipment import Shipment
 from jobdash.features.runs.submit import collect_job, split_batches
+from jobdash.features.runs.submit_file import top_of
 from jobdash.features.runs.unsent_inputs import describe_unsent_inputs
 from jobdash.features.runs.work.command_line import ClusterScript
 from jobdash.features.runs.work.program import Program
@@ -57,20 +59,25 @@ async def draft_run(
     config = other.config_for(context.config) if other else config_for(context.config, contents)
     if other:
         request = replace(request, workdir=other.path)
-    awaited = await cluster.awaiting.select(request.after)
-    unfinished = await cluster.awaiting.unfinished(awaited)
-    after = await submitter.ids_to_await(unfinished) if unfinished else []
     if isinstance(request.work, ClusterScript):
         program = await request.work.program_from(context.shell, config)
     else:
         program = request.work.program(config)
-    options = (*config.defaults.options, *request.options)
+    # A DAG's options are for the command that submits it, so `own` holds them.
+    options = (*config.defaults.options, *(() if program.is_dag else request.options))
     mailer = None
     if request.mail is not None:
         mailer = require_mailer(context.scheduler.mailer, context.name, request.mail)
         options += tuple(mailer.options(request.mail))
-    own = submitter.adopt(program.about if program.own_file else None, options)
+    own: UserScript | None
+    if program.is_dag:
+        own = await asyncio.to_thread(adopt_dag, context, request, program)
+    else:
+        own = submitter.adopt(program.about if program.own_file else None, options)
     _check_request(context, request, program, own)
+    awaited = await cluster.awaiting.select(request.after)
+    unfinished = await cluster.awaiting.unfinished(awaited)
+    after = await submitter.ids_to_await(unfinished) if unfinished else []
     count = len(program.lines) or 1
     already_set, first_number = own.sets if own else (), program.source_kind.first_number
     groups = group_by_resources(
@@ -111,7 +118,7 @@ async def draft_run(
         count=count,
         per_job=request.per_job,
         shard_size=shard_size(program, request.per_job),
-        workdir=await _workdir(context, request, own, program.own_folder),
+        workdir=await _workdir(context, request, own, program),
         uploads=local.upload_names,
         ranks=request.ntasks,
         options=options,
@@ -142,6 +149,8 @@ async def draft_run(
     submitter.describe(submissions)
     script = (program.about, program.own_file.name) if program.own_file else (None, None)
     warnings = [*local.warnings, *await check_submissions(context, submissions, *script)]
+    if program.is_dag:
+        warnings += await check_dag(context, run, local)
     await check_not_hidden(context.shell, run, local)
     warnings += await describe_unsent_inputs(context.shell, run, local)
     if other:
@@ -239,21 +248,24 @@ async def _check_carried(context: ClusterContext, manifest: Manifest, request: R
 
 
 async def _workdir(
-    context: ClusterContext, request: Request, own: UserScript | None, folder: str | None
+    context: ClusterContext, request: Request, own: UserScript | None, program: Program
 ) -> str | None:
     """Return the folder that the jobs work in; None for `work` in the run's folder.
 
-    `folder` holds the user's script, if that is on the cluster. On a cluster reached without SSH,
+    A script that is on the cluster works in its own folder. On a cluster reached without SSH,
     the user's files are there already, so the default is the current folder.
     """
     given = request.workdir or (own.workdir if own else None)
-    if folder and not request.workdir:
-        return posixpath.normpath(posixpath.join(folder, given or "."))
+    if program.own_folder and not request.workdir:
+        return posixpath.normpath(posixpath.join(program.own_folder, given or "."))
     if context.config.host:
         return await context.shell.absolute(given) if given else None
     if given:
         return os.path.abspath(request.folder / os.path.expanduser(given))
-    return None if request.upload or request.project else str(request.folder)
+    if request.upload or request.project:
+        return None
+    dag = program.own_file if program.is_dag else None
+    return str(top_of(dag, request.folder) if dag else request.folder)
 
 
 def _stem(title: str) -> str:

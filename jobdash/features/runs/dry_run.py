@@ -1,10 +1,12 @@
 """The text of `--dry-run`: what a submit would send and ask for."""
 
+import posixpath
 import shlex
 from collections.abc import Iterator
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.manifest import WorkKind
+from jobdash.cluster.run_folders.status import is_dag
 from jobdash.errors import HomeUploadError, NeedsConsentError
 from jobdash.features.project.left_out import KEPT_FOLDER
 from jobdash.features.runs.draft import draft_run
@@ -39,10 +41,11 @@ async def describe_run(cluster: Cluster, request: Request, *, verbose: bool = Fa
     manifest = run.manifest
     jobs = plural(sum(len(each.indices) for each in sent.submissions), "job")
     inputs = f" for {plural(manifest.count, 'input')}" if manifest.kind is not WorkKind.JOB else ""
+    dag = manifest.own if is_dag(run) else None
     rows = [
-        ("Run", f"{context.name}:{run.name}, {jobs}{inputs}"),
+        ("Run", f"{context.name}:{run.name}, {'a DAG' if dag else jobs}{inputs}"),
         ("Command", shlex.join(manifest.command)[:400]),
-        ("Folder", run.workdir),
+        ("Folder", posixpath.normpath(f"{run.workdir}/{dag.dag_folder}") if dag else run.workdir),
         ("After", ", ".join(f"{context.name}:{id}" for id in manifest.after)),
         *(("Asks for", each) for each in _requests(sent)),
         ("Variables", " ".join(request.env)),
@@ -56,13 +59,15 @@ async def describe_run(cluster: Cluster, request: Request, *, verbose: bool = Fa
         rows.append(("Moves", f"{names}: different on the cluster, and kept in {KEPT_FOLDER}"))
     text = "".join(f"{title:<12} {one_line(value)}\n" for title, value in rows if value)
     if not verbose:
-        return f"{text}Nothing was sent. --verbose adds every file, and the job's wrapper.\n"
+        more = "the command that submits it" if dag else "the job's wrapper"
+        return f"{text}Nothing was sent. --verbose adds every file, and {more}.\n"
     listing = [f"{path}  {format_size(size)}" for path, size in _every_file(sent)]
     sections = {
         plural(len(listing), "file"): "\n".join(listing),
         **{
             name: (sent.files[name] or b"").decode(errors="replace")
             for name in ("_code/enter.sh", "job.sh")
+            if not dag
         },
         "to the scheduler": context.scheduler.submitter.describe(sent.submissions),
     }
@@ -80,6 +85,9 @@ def _requests(sent: Shipment) -> Iterator[str]:
         yield plural(len(more), "other request")
     if manifest.ranks > 1:
         yield plural(manifest.ranks, "rank")
+    if manifest.own and manifest.own.dag:
+        yield from manifest.own.options
+        return
     if manifest.own and manifest.own.options:
         yield f"{shlex.join(manifest.own.options)} (from the script)"
     yield from manifest.options

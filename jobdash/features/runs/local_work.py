@@ -29,7 +29,7 @@ from jobdash.features.project.files import (
 from jobdash.features.project.scripts import mend
 from jobdash.features.project.settings import find_project, possible_roots
 from jobdash.features.runs.request import Request
-from jobdash.features.runs.submit_file import add_inputs
+from jobdash.features.runs.submit_file import add_dag_inputs, add_inputs
 from jobdash.features.runs.uploads import Entries, Uploads, ask_if_large, destination_of
 from jobdash.features.runs.work.program import Program
 from jobdash.model.grouping import group_by
@@ -52,6 +52,8 @@ class LocalWork:
     left_out: str | None
     """A message that names the secret files and virtual environments that are not sent."""
     warnings: tuple[str, ...]
+    expected: Sequence[str] | None = None
+    """For a DAG that is sent, the files that it needs besides the uploads."""
 
     @property
     def upload_names(self) -> tuple[str, ...]:
@@ -107,8 +109,13 @@ def gather(
     works_here = not (context.config.host or request.upload or request.workdir or contents)
     for path in request.upload:
         uploads.add(path)
+    expected, submitter = None, context.scheduler.submitter
     if own and program.own_file and not (program.own_folder or works_here):
-        warnings += add_inputs(uploads, own, program.own_file, context.scheduler.submitter, request)
+        if own.dag:
+            notes, expected = add_dag_inputs(uploads, own, program.own_file, submitter, request)
+        else:
+            notes = add_inputs(uploads, own, program.own_file, submitter)
+        warnings += notes
     roots, module_paths = uploads.roots, tuple[str, ...]()
     code_digest = program.code_digest or _digest_of_code(program)
     if contents:
@@ -159,6 +166,7 @@ def gather(
         code=contents.code if contents else _commit_of(program, roots),
         left_out=uploads.describe_left_out(),
         warnings=tuple(warnings),
+        expected=expected,
     )
 
 
@@ -240,7 +248,7 @@ def _run_from_project(program: Program, contents: Contents) -> tuple[Program, tu
     file = Path(program.source_file or root)
     inside = file.parent.resolve() / file.name
     name = inside.relative_to(root).as_posix() if root in inside.parents else ""
-    if name in index and program.source_kind is CodeKind.SCRIPT:
+    if name in index and program.source_kind is CodeKind.SCRIPT and not program.is_dag:
         # A script whose line ends were mended only in its copy has to run from that copy.
         is_as_saved = index[name][1:] == content_digest(program.files["script"])
         if is_as_saved or name.endswith(".py"):

@@ -1,5 +1,6 @@
 """Finds the files that a DAG needs, and tells a missing one from one that an earlier node makes."""
 
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -99,7 +100,8 @@ class _Finder:
             paths = (path_in(node.folder, word) for word in arguments)
             files = {path for path in paths if self._is_file(path)}
             self._found.if_present.update(files)
-            script.programs.add(path_in(node.folder, program))
+            script.programs.add(path := path_in(node.folder, program))
+            self._check_run_bit(path)
             script.code = script.programs | files
             script.words.update(arguments)
             self._steps.append(script)
@@ -136,6 +138,13 @@ class _Finder:
         self._found.if_present.update(placed(named.if_present))
         if self._sources.here(".").is_dir():
             self._found.warnings.update(named.warnings)
+
+    def _check_run_bit(self, script: str) -> None:
+        """Warn of a script on this machine that DAGMan cannot start. It would only log status 1."""
+        file = self._sources.here(script)
+        if not script.startswith("/") and os.path.isfile(file) and not os.access(file, os.X_OK):
+            warning = f"{script} is not executable, so DAGMan cannot start it. Use chmod +x."
+            self._found.warnings[warning] = None
 
     def _is_file(self, path: str) -> bool:
         return "$" not in path and self._sources.read(path, _SEARCHED_BYTES) is not None

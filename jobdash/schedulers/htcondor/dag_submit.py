@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from jobdash.errors import UsageError
@@ -23,6 +24,9 @@ _MENDED = (".dag", ".sub", ".submit")
 # Any other line, such as `requirements`, would apply to DAGMan itself, and might stall it.
 _FOR_DAGMAN = re.compile(r"\s*(notification|notify_user|accounting_group(_user)?)\s*=", re.I)
 _CHOOSES_RESCUE = re.compile(r"--?(autorescue|dorescuefrom|load_save)", re.IGNORECASE)
+_FORCE = re.compile(r"--?f(orce)?", re.IGNORECASE)
+_HIDES_THE_DAG = re.compile(r"--?(no_s|usedag|outfile|r$|remote|schedd)", re.IGNORECASE)
+"""The options with which DAGMan would not run, or not where jobdash looks for it and its files."""
 
 
 def batch_id_line(first: str, tag: Tag) -> str:
@@ -38,22 +42,41 @@ def local_needs(own: UserScript, folder: Path) -> NamedFiles:
     return dag_needs(own.dag or "", own.dag_folder, LocalSources(folder), _MENDED)
 
 
-async def check_in_place(shell: Shell, own: UserScript, folder: str) -> list[str]:
-    """Return warnings about a DAG on the cluster. Raise if it lacks a file, or is half done."""
+async def check(
+    shell: Shell, own: UserScript, folder: str, unsent: Sequence[str] | None
+) -> list[str]:
+    """Do `Submitter.check_dag`. Raise if the DAG lacks a file, is running, or is half done."""
     sources, dag = ClusterSources(shell, folder), path_in(own.dag_folder, own.dag or "")
 
-    def look() -> tuple[list[str], list[str], bool]:
-        named = dag_needs(own.dag or "", own.dag_folder, sources)
+    def look() -> tuple[list[str], list[str], list[str]]:
+        if unsent is None:
+            named = dag_needs(own.dag or "", own.dag_folder, sources)
+        else:
+            named = NamedFiles(inputs=set(unsent))
         missing = [path for path in sorted(named.inputs) if not sources.exists(path)]
-        return missing, list(named.warnings), sources.exists(f"{dag}.rescue001")
+        marks = [end for end in (".lock", ".rescue001") if sources.exists(dag + end)]
+        warnings = list(named.warnings)
+        if absent := [path for path in sorted(named.folders) if not sources.exists(path)]:
+            warnings.append(
+                f"{folder} lacks folders that the DAG's nodes need: {list_some(absent, most=5)}. "
+                "Make them, unless an earlier node does."
+            )
+        return missing, warnings, marks
 
-    missing, warnings, has_rescue = await sources.settled(look)
+    missing, warnings, marks = await sources.settled(look)
     if missing:
+        where = f"not in {folder}" if unsent is None else "neither sent nor on the cluster"
         raise UsageError(
-            f"The DAG names files that are not in {folder}: {list_some(missing, most=5)}. "
+            f"The DAG names files that are {where}: {list_some(missing, most=5)}. "
             "Mend the paths. If a node makes such a file, put an empty one in its place."
         )
-    if has_rescue and not any(_CHOOSES_RESCUE.match(o) or "-force" in o for o in own.options):
+    if ".lock" in marks:
+        raise UsageError(
+            f"{own.dag} is running already, as {path_in(folder, dag)}.lock shows. Wait for it, or "
+            "cancel it. If it is in no queue, delete that file."
+        )
+    words = _words(own)
+    if marks and not any(_CHOOSES_RESCUE.match(word) or _FORCE.fullmatch(word) for word in words):
         raise UsageError(
             f"{own.dag} has a rescue file from an earlier try. Go on from there with `jobdash "
             "restart` or --option='-autorescue 1', or run every node again with --option=-force."
@@ -68,11 +91,10 @@ def describe(submission: Submission, own: UserScript) -> str:
 
 async def submit(commands: HTCondorCommands, submission: Submission, own: UserScript) -> str:
     """Submit the DAG, and return DAGMan's cluster id."""
-    again = "-update_submit" if any(map(_CHOOSES_RESCUE.match, own.options)) else "-force"
+    options = _options(submission, own)
+    again = "-update_submit" if any(map(_CHOOSES_RESCUE.match, options)) else "-force"
     place = _folder(submission, own), own.dag
-    script = _SCRIPT.call(
-        "submit_dag", *place, _lines(submission.tag), again, *_options(submission, own)
-    )
+    script = _SCRIPT.call("submit_dag", *place, _lines(submission.tag), again, *options)
     return (await condor_submit.run_submit(commands, script))[0]
 
 
@@ -96,4 +118,34 @@ def _options(submission: Submission, own: UserScript) -> list[str]:
     lines += filter(_FOR_DAGMAN.match, submission.options)
     if account := submission.resources.account:
         lines.append(f"accounting_group = {literal(account)}")
-    return [*own.options, *(word for line in lines for word in ("-append", line))]
+    words = _words(own)
+    if submission.like:  # A rerun starts from the first node, wherever the old run started.
+        pairs = zip(["", *words], words, strict=False)
+        words = [
+            word for before, word in pairs if not any(map(_CHOOSES_RESCUE.match, (before, word)))
+        ]
+    return [*words, *(word for line in lines for word in ("-append", line))]
+
+
+def _words(own: UserScript) -> list[str]:
+    """Return the user's options as words for condor_submit_dag."""
+    words = []
+    for option in own.options:
+        try:
+            some = shlex.split(option)
+        except ValueError as error:
+            raise UsageError(
+                f"Cannot read the option {option!r}: {error}. Mend its quotes."
+            ) from None
+        if not option.lstrip().startswith("-"):
+            raise UsageError(
+                f"{option!r} is no option of condor_submit_dag, like --option='-maxjobs 5'. "
+                "A submit file's line belongs in the nodes' submit files."
+            )
+        if unfit := next(filter(_HIDES_THE_DAG.match, some), None):
+            raise UsageError(
+                f"jobdash cannot follow a DAG that is submitted with {unfit}. "
+                "Leave that out, or run condor_submit_dag yourself."
+            )
+        words += some
+    return words

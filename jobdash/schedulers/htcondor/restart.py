@@ -164,7 +164,7 @@ class HTCondorRestarter(Restarter):
 
     async def _plan_resume(self, jobs: Sequence[Job], amendment: Amendment) -> RestartStep:
         """Plan to submit the DAG of these nodes again. It goes on from its rescue file."""
-        if amendment.env or amendment.resources.avoid:
+        if amendment.env or amendment.resources != Resources():
             why = "A DAG's nodes take their settings from their submit files. Edit those."
             return _refused(jobs, why)
         family = first_dagman(jobs[0])
@@ -175,8 +175,6 @@ class HTCondorRestarter(Restarter):
             return _refused(jobs, "HTCondor has forgotten its DAG. Run condor_submit_dag again.")
         if last.active:
             return _refused(jobs, "Its DAG is still running. Restart it once that has ended.")
-        if last.state is State.COMPLETED:
-            return _refused(jobs, "Its DAG succeeded in spite of it, so there is no rescue file.")
         dag, shell = dag_file(last.event_log, "") or "", self._commands.shell
         path = f"{dag}.condor.sub"
         submit_file = (await read_files(shell, {path: LARGEST_SCRIPT}, "surrogateescape")).get(path)
@@ -186,6 +184,9 @@ class HTCondorRestarter(Restarter):
         writers = {word for word in said if word.startswith("condor_")}
         if "locked" in said or writers - {f"condor_scheduniv_exec.{last.id}"}:
             return _refused(jobs, f"{dag} has been submitted again since. Look at that run.")
+        # A FINAL node that succeeds makes DAGMan succeed, but that leaves a rescue file.
+        if last.state is State.COMPLETED and "unfinished" not in said:
+            return _refused(jobs, "Its DAG succeeded in spite of it, so there is no rescue file.")
         doubt = None
         if "rescue" not in said and any(job.state is State.COMPLETED for job in members):
             doubt = "The rescue file is gone, so the nodes that succeeded would run again too."
@@ -213,9 +214,6 @@ class HTCondorRestarter(Restarter):
     async def _resume(
         self, description: str, folder: str, step: RestartStep, shell: Shell, tag: Tag
     ) -> list[Outcome]:
-        if step.amendment.resources != Resources():
-            why = "A DAG's nodes take their requests from their submit files. Edit those."
-            return step.outcomes(Result.REFUSED, why)
         lineage = batch_id_line(first_dagman(step.jobs[0]), tag)
         batch = await self._submit_once(f"{lineage}\n{description}", folder, step, shell, tag)
         return [Outcome(job, Result.DONE, new_id=batch) for job in step.jobs]

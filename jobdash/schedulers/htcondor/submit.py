@@ -81,8 +81,10 @@ class HTCondorSubmitter(Submitter):
             return dag_submit.local_needs(own, folder)
         return named_files(own.description or "", own.options, folder)
 
-    async def check_dag(self, own: UserScript, folder: str) -> list[str]:
-        return await dag_submit.check_in_place(self._commands.shell, own, folder)
+    async def check_dag(
+        self, own: UserScript, folder: str, unsent: Sequence[str] | None = None
+    ) -> list[str]:
+        return await dag_submit.check(self._commands.shell, own, folder, unsent)
 
     async def shares_files(self, options: Sequence[str]) -> bool:
         chosen = _settings("\n".join(options)).get("should_transfer_files", [""])[-1].upper()

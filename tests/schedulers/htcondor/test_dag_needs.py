@@ -16,6 +16,7 @@ def needs(folder: Path, dag: str, files: dict[str, str]):
     for name, text in {"my.dag": dag, **files}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
+        (folder / name).chmod(0o755)
     return local_needs(UserScript(dag="my.dag"), folder)
 
 

@@ -28,6 +28,13 @@ _BRACES = re.compile(r"\{\{([^{}]*)\}\}|(?<!\$)\{([^{}]*)\}")
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"})
 _SAFE_IN_SHELL = re.compile(r"[\w@%+=:,./-]*")
 _LAUNCHER = re.compile(r"^[^#\n]*\b(?:srun|mpirun|mpiexec)\b", re.MULTILINE)
+_DAG_START = re.compile(
+    r"(?!#!)(?:[ \t]*(?:#.*)?\n)*[ \t]*"
+    r"(?:job|subdag|splice|config|dot|node_status_file|jobstate_log|submit-description)"
+    r"[ \t]+[^=\s]",
+    re.IGNORECASE,
+)
+_DAG_NODE = re.compile(r"^[ \t]*(?:JOB|SUBDAG|SPLICE)[ \t]+[^=\s]+[ \t]+[^=\s]", re.MULTILINE)
 _MAX_ARGUMENT_BYTES = 2**17 - 1
 
 
@@ -88,7 +95,7 @@ def _for_each_input(once: Program, words: Sequence[str], inputs: Inputs) -> Prog
 
 @dataclass(frozen=True, slots=True)
 class ScriptWork:
-    """A job script or a submit file on this machine."""
+    """A job script, a submit file or a DAG on this machine."""
 
     path: Path
     arguments: Sequence[str] = ()
@@ -96,14 +103,21 @@ class ScriptWork:
     """If given, the script runs once for each, with placeholders in `arguments` as in `Command`."""
 
     def program(self, config: ClusterConfig) -> Program:
+        text = "" if _is_dag(self.path, "") else read_source(self.path).lstrip()
+        if _is_dag(self.path, text):
+            if self.inputs:
+                raise UsageError("A DAG cannot be swept. Give it a node for each input, with VARS.")
+            if not self.path.is_file():
+                raise UsageError(f"There is no file {self.path} on this machine. Check the path.")
+            return _dag_program(self.path, self.arguments)
         arguments = list(map(argument_for_cluster, self.arguments))
-        once = _script_program(self.path, read_source(self.path).lstrip(), arguments, config)
+        once = _script_program(self.path, text, arguments, config)
         return _for_each_input(once, arguments, self.inputs) if self.inputs else once
 
 
 @dataclass(frozen=True, slots=True)
 class ClusterScript:
-    """A job script or a submit file that is on the cluster already."""
+    """A job script, a submit file or a DAG that is on the cluster already."""
 
     path: str
     arguments: Sequence[str] = ()
@@ -117,17 +131,44 @@ class ClusterScript:
                 f"To run a program of the cluster, put it after `--`: jobdash submit -- {self.path}"
             )
         text = file.text.removeprefix("\ufeff").replace("\r\n", "\n").lstrip()
-        if not text or re.search(r"\0|(?m:^[^#\n]*\ufffd)", text) or len(text) > LARGEST_SCRIPT:
+        if _is_dag(Path(path), text):
+            program = _dag_program(Path(path), self.arguments)
+        elif not text or re.search(r"\0|(?m:^[^#\n]*\ufffd)", text) or len(text) > LARGEST_SCRIPT:
             raise UsageError(f"{path} is empty, over 4 MB, or not UTF-8 text. Check the path.")
-        if path.endswith(".m") and not text.startswith("#!"):
+        elif path.endswith(".m") and not text.startswith("#!"):
             raise UsageError(f"{path} is a MATLAB script. Submit a copy that is on this machine.")
-        program = _script_program(Path(path), text, self.arguments, config)
+        else:
+            program = _script_program(Path(path), text, self.arguments, config)
         return replace(
             program,
             own_folder=posixpath.dirname(path),
             source_kind=CodeKind.CLUSTER_SCRIPT,
             source_file=path,
         )
+
+
+def _is_dag(path: Path, text: str) -> bool:
+    """Tell a DAG by its suffix, or else by its first statement and a line that declares a node."""
+    return path.suffix.lower() == ".dag" or bool(_DAG_START.match(text) and _DAG_NODE.search(text))
+
+
+def _dag_program(path: Path, arguments: Sequence[str]) -> Program:
+    if arguments:
+        raise UsageError(
+            f"A DAG takes no arguments, such as {arguments[0]!r}. Set them with VARS lines. "
+            "An option for condor_submit_dag goes like this: --option='-maxjobs 5'."
+        )
+    return Program(
+        kind=WorkKind.JOB,
+        title=path.stem,
+        about=path.name,
+        task="false",  # The scheduler runs the DAG, so the wrapper is never started.
+        command=(path.as_posix(),),
+        source_kind=CodeKind.SCRIPT,
+        source_file=os.path.abspath(path),
+        own_file=path,
+        is_dag=True,
+    )
 
 
 def _script_program(

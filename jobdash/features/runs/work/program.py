@@ -66,6 +66,8 @@ class Program:
     """The folder of the user's script, if the script is on the cluster."""
     own_file: Path | None = None
     """The path of the user's script or submit file, if any. `about` then holds its text."""
+    is_dag: bool = False
+    """Whether `own_file` is a DAG. It may be huge, so `about` holds only its name."""
     launches_itself: bool = False
     """Whether the work calls srun or mpirun by itself."""
     uses_mpi: bool = True
