@@ -8,10 +8,10 @@ from rich.text import Text
 
 from jobdash.model.actions import Outcome, Result
 from jobdash.model.grouping import group_by
-from jobdash.model.job import Cause, Job, State, count_tasks, tally
+from jobdash.model.job import Cause, Job, State, count_tasks
 from jobdash.model.names import name_beside
 from jobdash.model.text import one_line, plural, printable
-from jobdash.model.words import CAUSES, describe_end, failed_step
+from jobdash.model.words import CAUSES, NEVER_RAN, count_by_word, describe_end, failed_step
 
 GLYPHS = {
     State.PENDING: "○",
@@ -121,9 +121,11 @@ def clock(seconds: float | None) -> str:
 
 def totals(jobs: Iterable[Job]) -> Text:
     """Count tasks by state, each count in its state's colour."""
-    counts = tally(jobs)
-    present = (state for state in TOTALS_ORDER if counts[state])
-    return Text("  ").join(Text(f"{counts[state]:,} {state}", COLOURS[state]) for state in present)
+    counts = count_by_word(jobs)
+    colours = {str(state): COLOURS[state] for state in TOTALS_ORDER}
+    colours[NEVER_RAN] = COLOURS[State.CANCELLED]
+    parts = (Text(f"{counts[word]:,} {word}", ink) for word, ink in colours.items() if counts[word])
+    return Text("  ").join(parts)
 
 
 def bar(fraction: float, width: int) -> str:

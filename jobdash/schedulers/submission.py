@@ -45,7 +45,7 @@ class UserScript:
     logs: tuple[str, ...] = ()
     """The log paths that the script names. With none, logs go to the run's folder."""
     dag: str | None = None
-    """A DAG file's path, from `dag_folder`. `description` is then the command that submits it."""
+    """A DAG file's path, from `dag_folder`. `description` then only repeats it."""
     dag_folder: str = "."
     """The folder that the DAG's relative paths start in, from the run's work folder."""
 
@@ -158,8 +158,13 @@ class Submitter(Protocol):
         """Return the files that the user's file names. It lies in `folder`, on this machine."""
         return NamedFiles()
 
-    async def check_dag(self, own: UserScript, folder: str) -> list[str]:
-        """Return warnings about a DAG in this folder of the cluster. Raise if it cannot run."""
+    async def check_dag(
+        self, own: UserScript, folder: str, unsent: Sequence[str] | None = None
+    ) -> list[str]:
+        """Return warnings about a DAG in this folder of the cluster. Raise if it cannot run.
+
+        For a DAG that is yet to be sent, `unsent` are the files that the cluster must have.
+        """
         return []
 
     async def shares_files(self, options: Sequence[str]) -> bool:

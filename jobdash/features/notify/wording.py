@@ -24,7 +24,7 @@ from jobdash.model.job import Cause, Job, State, count_tasks
 from jobdash.model.names import name_of_all
 from jobdash.model.text import one_line, plural
 from jobdash.model.units import format_duration
-from jobdash.model.words import CAUSES, describe_counts, describe_end
+from jobdash.model.words import CAUSES, NEVER_RAN, describe_counts, describe_end, never_ran
 from jobdash.present.labels import note
 
 _MOST_REASONS = 4
@@ -169,6 +169,8 @@ def _how_it_ended(jobs: Sequence[Job], findings: Mapping[str, Finding]) -> str:
     for job in others:
         if never_starts(job):
             wrong["can never start"] += job.count
+        elif never_ran(job):
+            rest[NEVER_RAN] += job.count
         elif job.cause is Cause.DEPENDENCY or job.vanished:
             wrong[CAUSES[job.cause] if job.cause else "ended with no record"] += job.count
         else:

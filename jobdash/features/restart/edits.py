@@ -11,6 +11,7 @@ from pathlib import Path
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import CodeKind, LocalFiles, Manifest, StoredRun, WorkKind
+from jobdash.cluster.run_folders.status import is_dag
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import JobdashError, UsageError
 from jobdash.features.matlab.session_calls import SentCalls
@@ -134,6 +135,8 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         if old.workdir and not context.config.host:
             return None
         raise UsageError("It was sent no files. `jobdash run` sends a project's.")
+    if is_dag(run) and not old.uploads:
+        return None
     _require_here(old, before)
     call = await read_settings(context, run) if old.launch.is_matlab else None
     calls = None
@@ -149,7 +152,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         upload=list(map(Path, before.uploads)),
         exclude=before.exclude,
         path=before.path,
-        workdir=old.workdir if old.own and old.own.dag and context.config.host else None,
+        workdir=old.workdir if is_dag(run) else None,
     )
     contents = await read_project(request, context.config, ask=lambda question: None)
     config = config_for(context.config, contents)
@@ -158,7 +161,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
     else:
         program = request.work.program(config)
     own = old.own
-    if program.own_file and not (own and own.dag):
+    if program.own_file and not is_dag(run):
         own = context.scheduler.submitter.adopt(program.about, old.options)
     local = await asyncio.to_thread(gather, context, request, program, own, contents)
     await check_not_hidden(context.shell, run, local)

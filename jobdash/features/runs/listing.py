@@ -11,11 +11,12 @@ from jobdash.cluster.fleet import Fleet
 from jobdash.cluster.resolver import split_ref
 from jobdash.cluster.run_folders.folders import RunFolders, measure_runs
 from jobdash.cluster.run_folders.manifest import StoredRun
-from jobdash.cluster.run_folders.status import RunStatus, read_statuses
+from jobdash.cluster.run_folders.status import RunStatus, is_dag, read_statuses
 from jobdash.errors import UnknownJobError, UsageError
 from jobdash.model.job import State
 from jobdash.model.text import one_line
 from jobdash.model.units import format_duration, format_size
+from jobdash.model.words import describe_counts
 from jobdash.present.columns import render_columns
 from jobdash.present.json_fields import iso_time
 
@@ -101,6 +102,8 @@ def runs_table(runs: Sequence[ListedRun]) -> Text:
 def _cells(run: ListedRun) -> dict[str, str]:
     manifest, counts = run.status.run.manifest, run.status.counts()
     jobs = ", ".join(f"{counts[state]:,} {state}" for state in State if counts[state])
+    if jobs and is_dag(run.status.run):
+        jobs = describe_counts(run.status.latest().values())
     return {
         "RUN": run.ref,
         "AGE": format_duration(max(0, run.cluster.now() - manifest.created)),

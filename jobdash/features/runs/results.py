@@ -9,7 +9,8 @@ from typing import Any
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.manifest import StoredRun, WorkKind
-from jobdash.cluster.run_folders.status import read_statuses
+from jobdash.cluster.run_folders.status import is_dag, read_statuses
+from jobdash.errors import UsageError
 from jobdash.model.job import State, Stream
 from jobdash.model.text import plural
 from jobdash.remote import archive
@@ -40,6 +41,11 @@ async def read_values(
 ) -> list[Value]:
     """Return the values of these inputs, or of all, in input order and in one round trip."""
     run.require_sent(cluster.name)
+    if is_dag(run):
+        ref = f"{cluster.name}:{run.name}"
+        raise UsageError(
+            f"{ref} is a DAG, which has no values. `jobdash fetch {ref}` brings its files."
+        )
     context = cluster.context
     kind = run.manifest.kind
     if kind is WorkKind.JOB:

@@ -30,7 +30,7 @@ async def describe_unsent_inputs(shell: Shell, run: StoredRun, local: LocalWork)
             place = posixpath.join(run.workdir, PurePath(text).as_posix())
             places.setdefault(posixpath.normpath(place), (number, text))
     top = f"{run.top_folder}/"
-    places = {k: v for k, v in places.items() if not _is_sent(k.removeprefix(top), local)}
+    places = {k: v for k, v in places.items() if not is_sent(k.removeprefix(top), local)}
     # The run's own work folder does not exist yet, and will hold only what is sent.
     elsewhere = [path for path in places if run.manifest.workdir or not path.startswith(top)]
     there = await stat_paths(shell, elsewhere) if elsewhere else {}
@@ -67,7 +67,7 @@ def _names_local_file(folder: Path, text: str) -> bool:
     return os.path.isfile(folder / text) or (is_path and os.path.isdir(folder / text))
 
 
-def _is_sent(name: str, local: LocalWork) -> bool:
+def is_sent(name: str, local: LocalWork) -> bool:
     """Tell whether the run's work folder gets this path."""
     if any(name in entries for entries in local.uploads.values()):
         return True

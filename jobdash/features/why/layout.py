@@ -19,7 +19,14 @@ from jobdash.model.names import name_of_all
 from jobdash.model.resources import Resources, Usage
 from jobdash.model.text import one_line, plural
 from jobdash.model.units import MIB, format_duration, format_size
-from jobdash.model.words import CAUSES, describe_gpus, describe_memory, describe_peak, failed_step
+from jobdash.model.words import (
+    CAUSES,
+    describe_gpus,
+    describe_memory,
+    describe_peak,
+    failed_step,
+    never_ran,
+)
 from jobdash.present.chains import chain_lines
 from jobdash.present.columns import fields
 from jobdash.present.json_fields import selection_json
@@ -159,7 +166,7 @@ def render_details(details: JobDetails, now: float) -> Text:
 def _render_group(details: JobDetails) -> Text:
     selection, jobs = details.selection, details.selection.jobs
     first = next((job for job in jobs if job.count), jobs[0])
-    restarted = len({job.origin for job in selection.earlier})
+    restarted = len({job.origin for job in selection.earlier if job.count and not never_ran(job)})
     return fields(
         [
             (

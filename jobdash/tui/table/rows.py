@@ -15,7 +15,7 @@ from jobdash.cluster.throttle import listed_limit
 from jobdash.model.chains import Chains
 from jobdash.model.grouping import group_by
 from jobdash.model.job import ENDED, Job, Selection, State, tally
-from jobdash.model.names import name_of_all
+from jobdash.model.names import manager_of, name_of_all
 from jobdash.monitor.monitor import Monitor
 from jobdash.present.labels import gpu_label
 
@@ -57,7 +57,7 @@ class Group:
         held = [job for job in by_state.get(State.HELD, ()) if job.broken]
         self.broken: list[Job] = by_state.get(State.FAILED, []) + held
         # A job with a count of 0, such as DAGMan, only manages the others.
-        manager = next((job for job in reversed(jobs) if not job.count), None)
+        manager = manager_of(reversed(jobs))
         if manager and (manager.active or not self.broken):
             by_state.setdefault(manager.state, []).append(manager)
             if manager.broken:
