@@ -218,6 +218,7 @@ class Monitor:
                 if is_old and cluster.tracker.confirmed:
                     cluster, made_at = await self._fleet.renew(cluster), time.monotonic()
                     follow_up.use_cluster(cluster)
+                    maintenance = MaintenanceWatch(cluster, self.maintenance)
                     self._register(cluster)
                 follow_up.reach_back()
                 if self._attended:

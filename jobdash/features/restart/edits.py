@@ -26,6 +26,7 @@ from jobdash.features.runs.inputs import Inputs
 from jobdash.features.runs.job_script import launch_for
 from jobdash.features.runs.known_sources import are_sources_known
 from jobdash.features.runs.local_work import LocalWork, config_for, gather, read_project
+from jobdash.features.runs.other_folder import config_inside
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.submit import RequestedResources
 from jobdash.features.runs.work.command_line import ClusterScript, Command, ScriptWork
@@ -131,7 +132,13 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         raise UsageError("An earlier jobdash submitted it, and noted no files. Submit it again.")
     if old.is_session_only:
         raise UsageError(_FROM_SESSION)
+    other_name = posixpath.basename(old.launch.other_run)
     if not old.has_local_files:
+        if other_name:
+            raise UsageError(
+                f"It runs the code that was sent for {other_name}. For an edited file, submit it "
+                f"anew with --in {other_name} --upload FILE."
+            )
         if old.workdir and not context.config.host:
             return None
         raise UsageError("It was sent no files. `jobdash run` sends a project's.")
@@ -156,6 +163,8 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
     )
     contents = await read_project(request, context.config, ask=lambda question: None)
     config = config_for(context.config, contents)
+    if other_name:
+        config = config_inside(await RunFolders(context).find(other_name), config)
     if isinstance(request.work, ClusterScript):
         program = await request.work.program_from(context.shell, config)
     else:

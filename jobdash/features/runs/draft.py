@@ -22,7 +22,7 @@ from jobdash.features.runs.hidden_code import check_not_hidden
 from jobdash.features.runs.job_script import launch_for, run_files, shard_size
 from jobdash.features.runs.listener import SILENT
 from jobdash.features.runs.local_work import config_for, gather, read_project
-from jobdash.features.runs.other_folder import find_other_folder
+from jobdash.features.runs.other_folder import config_inside, find_other_folder
 from jobdash.features.runs.pieces import describe_pieces, plan_pieces
 from jobdash.features.runs.request import SETTINGS, Request, flag_of, group_by_resources
 from jobdash.features.runs.shipment import Shipment
@@ -56,7 +56,7 @@ async def draft_run(
     submitter = context.scheduler.submitter
     other = await find_other_folder(cluster, request)
     contents = await _read_project_while_connecting(context, request, ask)
-    config = other.config_for(context.config) if other else config_for(context.config, contents)
+    config = config_inside(other.run if other else None, config_for(context.config, contents))
     if other:
         request = replace(request, workdir=other.path)
     if isinstance(request.work, ClusterScript):

@@ -28,18 +28,19 @@ class OtherFolder:
             )
         return f"It works in the folder of {self.ref}, with the code and environment sent for that."
 
-    def config_for(self, config: ClusterConfig) -> ClusterConfig:
-        """Return the cluster's config as the other run's project changed it."""
-        if not (self.run and self.run.manifest.launch):
-            return config
-        project, local = self.run.manifest.project, self.run.manifest.local
-        resources: dict[str, Any] = local.defaults if local else {}
-        return replace(
-            config,
-            python="python" if project and project.environment else config.python,
-            job_setup=None,  # The other run's enter.sh has it.
-            defaults=replace(config.defaults, **resources),
-        )
+
+def config_inside(run: StoredRun | None, config: ClusterConfig) -> ClusterConfig:
+    """Return the cluster's config for a job in this run's folder, as its project changed it."""
+    if not (run and run.manifest.launch):
+        return config
+    project, local = run.manifest.project, run.manifest.local
+    resources: dict[str, Any] = local.defaults if local else {}
+    return replace(
+        config,
+        python="python" if project and project.environment else config.python,
+        job_setup=None,  # The other run's enter.sh has it.
+        defaults=replace(config.defaults, **resources),
+    )
 
 
 async def find_other_folder(cluster: Cluster, request: Request) -> OtherFolder | None:

@@ -110,7 +110,7 @@ def test_jobs_that_cannot_start_do_not_put_off_an_estimate(options, idle, waitin
     now = START - 3 * HOUR
     trial = f"{now} sbatch: Job 7 to start at {now + 47 * HOUR} using 1 processors on nodes n1"
     start = forecast(3, "").start(
-        Partition(name="batch"),
+        Partition(name="batch", cpus=1, free_cpus=1),
         leading_options(options.split())[0],
         trial,
         f"{idle}\n~~waiting\n{waiting}\n",
