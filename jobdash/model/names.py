@@ -102,3 +102,9 @@ def _apart(names: list[str], width: int) -> dict[str, str]:
         own = {name: shorter[part] for name, part in own.items()}
     head = start[: max(_SHORTEST_HEAD, width - 1 - max(map(len, own.values())))]
     return {name: f"{head}…{part}" for name, part in own.items()}
+
+
+def is_ended_dag(jobs: Iterable[Job]) -> bool:
+    """Tell whether the jobs include one that managed the others, and has ended."""
+    manager = manager_of(jobs)
+    return bool(manager and not manager.active)

@@ -27,6 +27,7 @@ from jobdash.features.why.findings import (
 from jobdash.features.why.provenance import RunCache
 from jobdash.features.why.unsent import find_unsent
 from jobdash.model.job import Cause, Job, Selection, State, Stream, count_tasks
+from jobdash.model.names import is_ended_dag
 from jobdash.model.text import plural
 from jobdash.model.units import format_duration
 from jobdash.model.words import (
@@ -326,7 +327,7 @@ async def _diagnose_group(
         evidence=(f"Tasks: {counts}", *knock_on, *doubts),
         buckets=buckets,
         advice=" ".join(list(dict.fromkeys(advice))[:3]) or None,
-        remedies=_group_remedies(ref, findings),
+        remedies=_group_remedies(ref, findings, is_dag=is_ended_dag(jobs)),
         starts_by_itself=False if blocked else None,
     )
     for each in examples:
@@ -336,7 +337,10 @@ async def _diagnose_group(
     return diagnosis
 
 
-def _group_remedies(ref: str, findings: Sequence[Finding]) -> tuple[Remedy, ...]:
+def _group_remedies(ref: str, findings: Sequence[Finding], *, is_dag: bool) -> tuple[Remedy, ...]:
+    if is_dag and any(each.restart_cause in _MORE for each in findings):
+        edited = "--edited" if findings[0].job.run else ""
+        return (_remedy("Ask for more in the submit files, then resume", "restart", ref, edited),)
     remedies = []
     for cause, more in _MORE.items():
         if jobs := [each.job for each in findings if each.restart_cause is cause]:

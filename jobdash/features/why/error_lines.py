@@ -29,7 +29,7 @@ _PREFIX = re.compile(
 )
 _CLUTTER = re.compile(
     r"^.{0,80}\d%\|[^|]*\|[^]]*\]|^\{ ?(?=[A-Z])|^\S*/(?=slurm_script|condor_exec)"
-    r"|^\[?\d{4}-\d\d-\d\d[ T][\d:.,]{5,}Z?\]?[ :|-]*"
+    r"|^\[?\d{4}-\d\d-\d\d[ T][\d:.,]{5,}Z?\]?[ :|-]*|^\d\d/\d\d/\d\d \d\d:\d\d:\d\d "
 )
 _LEAD = re.compile(r'^(?:slurm_script: |condor_exec.exe: |Exception in thread "[^"]*" )')
 _NUMBER = re.compile(r"[1-9]\d*")

@@ -24,7 +24,7 @@ from jobdash.features.restart.planner import Override, RestartPlan, plan_rerun, 
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Cause, Job, Selection, State, count_tasks
-from jobdash.model.names import name_beside
+from jobdash.model.names import is_ended_dag, name_beside
 from jobdash.model.request import Change, resources_for, split_words
 from jobdash.model.text import one_line, plural
 from jobdash.model.words import describe_counts
@@ -194,9 +194,10 @@ class ChangeActions:
         what = rows[0].shown_ref if len(rows) == 1 else "the marked jobs"
         lost = any(job.cause is Cause.NODE_FAILURE for row in rows for job in jobs_of(row))
         # A workflow manager's jobs are refused, so drop the fields to make room for the reason.
-        steps_only = all(lead_of(row).stage for row in rows)
+        # An ended DAG takes its requests from its own files.
+        no_fields = all(lead_of(row).stage or is_ended_dag(jobs_of(row)) for row in rows)
         fields = [*_FIELDS, "env", "avoid"] if lost else [*_FIELDS, "env"]
-        PlanDialog(f"Restart {what}", [] if steps_only else fields, propose).open(confirmed)
+        PlanDialog(f"Restart {what}", [] if no_fields else fields, propose).open(confirmed)
 
     def action_rerun(self) -> None:
         rows = self._table.targets()

@@ -17,7 +17,7 @@ from jobdash.model.live import UseSummary
 from jobdash.model.names import name_beside
 from jobdash.model.text import one_line
 from jobdash.model.units import format_duration, format_size
-from jobdash.model.words import CAUSES
+from jobdash.model.words import CAUSES, NEVER_RAN
 from jobdash.present.labels import (
     COLOURS,
     GLYPHS,
@@ -257,7 +257,8 @@ def _group_note(group: Group, context: CellContext, width: int) -> Line:
     for state in State:
         skipped = state is State.FAILED or (state is State.COMPLETED and group.active)
         if (count := group.counts[state]) and not skipped:
-            parts.append([piece(f"{count:,} {state}", "dim")])
+            word = NEVER_RAN if state is State.CANCELLED and group.only_never_ran else state
+            parts.append([piece(f"{count:,} {word}", "dim")])
     if limit := limit_label(group.whole.max_running):
         parts.append([piece(limit, "dim")])
     if is_waiting and not context.wait:

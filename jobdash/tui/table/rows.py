@@ -16,6 +16,7 @@ from jobdash.model.chains import Chains
 from jobdash.model.grouping import group_by
 from jobdash.model.job import ENDED, Job, Selection, State, tally
 from jobdash.model.names import manager_of, name_of_all
+from jobdash.model.words import never_ran
 from jobdash.monitor.monitor import Monitor
 from jobdash.present.labels import gpu_label
 
@@ -62,6 +63,8 @@ class Group:
             by_state.setdefault(manager.state, []).append(manager)
             if manager.broken:
                 self.broken.append(manager)
+        self.only_never_ran = all(map(never_ran, by_state.get(State.CANCELLED, ())))
+        """Whether all its cancelled jobs are nodes that their DAG ended without."""
         self.samples = [members[0] for members in by_state.values()]
         """One job in each state that occurs in the group."""
         self.state: State = min(by_state, key=_STATE_PRECEDENCE.index, default=first.state)
