@@ -25,6 +25,7 @@ from jobdash.features.runs.request import environment
 from jobdash.features.runs.results import Value, read_values
 from jobdash.features.runs.work.pickled import unpickle
 from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.chains import named_whole
 from jobdash.model.job import Selection, State, Stream
 from jobdash.model.request import Change, as_ref
 from jobdash.model.text import plural, printable
@@ -179,10 +180,12 @@ class Run:
 
         It warns of other jobs that wait for these.
         """
-        active = [job for job in self._select().jobs if job.active]
-        for line in describe_fates(self._loop.call(self._cluster.chains.fates_now(active))):
+        selection = self._select()
+        active, whole = [job for job in selection.jobs if job.active], named_whole([selection])
+        for line in describe_fates(self._loop.call(self._cluster.chains.fates_now(active, whole))):
             warn(line)
-        return _count_done("cancel", self._loop.call(self._cluster.control(Action.CANCEL, active)))
+        outcomes = self._loop.call(self._cluster.control(Action.CANCEL, active, whole))
+        return _count_done("cancel", outcomes)
 
     def fetch(self, to: AnyPath | None = None) -> Path:
         """Bring the logs, the results and the work folder here. Returns the folder they are in."""

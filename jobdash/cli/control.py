@@ -18,6 +18,7 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.control import applies_to, is_changed_by
 from jobdash.cluster.fleet import Fleet
 from jobdash.model.actions import Action, Outcome
+from jobdash.model.chains import named_whole
 from jobdash.model.job import Job, State
 from jobdash.model.request import Change, resources_for
 from jobdash.model.text import one_line
@@ -35,7 +36,7 @@ async def _act(
     *,
     verb: str,
     applies: Callable[[Job], bool],
-    do: Callable[[Cluster, list[Job]], Awaitable[list[Outcome]]],
+    do: Callable[[Cluster, list[Job], set[str]], Awaitable[list[Outcome]]],
     loses_work: Callable[[Job], bool],
     yes: bool,
     dry_run: bool,
@@ -54,6 +55,7 @@ async def _act(
                 status = status or 1
         by_id = {job.id: job for each in selections for job in each.jobs if applies(job)}
         targets[cluster] = list(by_id.values())
+    whole = {cluster: named_whole(selections) for cluster, selections in chosen.items()}
     jobs = [job for some in targets.values() for job in some]
     if not (jobs or refs or status):
         err.print(f"No job to {verb} matches the filter.")
@@ -62,7 +64,7 @@ async def _act(
             out.print(f"Would {verb} {name_jobs([job])}")
     if verb == Action.CANCEL:
         for cluster, some in targets.items():
-            for line in describe_fates(await cluster.chains.fates_now(some)):
+            for line in describe_fates(await cluster.chains.fates_now(some, whole[cluster])):
                 (out if dry_run else err).print(line)
     if dry_run:
         return status
@@ -73,7 +75,7 @@ async def _act(
         )
     for cluster, some in targets.items():
         if some:
-            status = max(status, tell(_PAST_TENSE[verb], await do(cluster, some)))
+            status = max(status, tell(_PAST_TENSE[verb], await do(cluster, some, whole[cluster])))
     return status
 
 
@@ -91,7 +93,7 @@ def _command(
             fleet,
             verb=action,
             applies=lambda job: applies_to(action, job),
-            do=lambda cluster, jobs: cluster.control(action, jobs),
+            do=lambda cluster, jobs, whole: cluster.control(action, jobs, whole),
             loses_work=loses_work,
             **given,
         )
@@ -154,7 +156,7 @@ async def edit(fleet: Fleet, trust: bool, **given: Any) -> int:
         fleet,
         verb="edit",
         applies=partial(is_changed_by, change),
-        do=lambda cluster, jobs: cluster.edit(jobs, change, override_limits=trust),
+        do=lambda cluster, jobs, _: cluster.edit(jobs, change, override_limits=trust),
         loses_work=lambda job: False,
         **given,
     )

@@ -6,16 +6,16 @@ A run notes its refs in its manifest, so they are looked up again after a cancel
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from jobdash.cluster.context import ClusterContext
-from jobdash.cluster.endings import never_starts
-from jobdash.cluster.managers.probes import launch_of
+from jobdash.cluster.endings import is_between_steps, never_starts
+from jobdash.cluster.managers.probes import may_submit_more
 from jobdash.cluster.resolver import RefResolver, no_such_job, split_ref
 from jobdash.cluster.run_folders.folders import RunFolders
-from jobdash.errors import JobdashError, UnknownJobError, UsageError
+from jobdash.errors import JobdashError, UsageError
 from jobdash.model.actions import Outcome, Result
 from jobdash.model.chains import Chains
 from jobdash.model.grouping import group_by
@@ -112,39 +112,78 @@ class Awaiting:
             replace(each, message=said) if each.result is Result.DONE else each for each in outcomes
         ]
 
-    async def follow_change(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        """After a cancel or a restart, have the runs behind it wait for what their refs now name.
+    async def around_cancel(
+        self,
+        jobs: Sequence[Job],
+        whole: Collection[str],
+        cancel: Callable[[], Awaitable[list[Outcome]]],
+    ) -> list[Outcome]:
+        """Call `cancel`, and have the runs behind the jobs wait for what is left.
 
-        Return the outcomes, with a warning if that failed.
+        A run stays blocked if it waits for something that the user named `whole`.
         """
-        changed = [each.job for each in outcomes if each.result in (Result.DONE, Result.UNKNOWN)]
-        if not changed or not self._context.scheduler.control.has_chains:
-            return list(outcomes)
-        try:
-            problems = await self._look_again(changed)
-        except JobdashError as error:
-            problems = [str(error)]
-        if not problems:
-            return list(outcomes)
-        warning = f"a run that waits for it may need `jobdash edit --after` ({problems[0]})"
-        return [each.with_warning(warning) for each in outcomes]
-
-    async def _look_again(self, changed: Sequence[Job]) -> list[str]:
-        """Update the runs that wait for the changed jobs' families. Return what went wrong."""
         queue = await self._context.scheduler.queue.current()
-        families = {job.family for job in changed}
+        behind = _runs_behind(jobs, queue)
+        for waiting in behind.values():
+            await self._keep_from_slipping(waiting, jobs, queue)
+        return await self._follow(await cancel(), behind, whole)
+
+    async def after_restart(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """Have the runs behind restarted jobs wait for what their refs now name."""
+        if not (self._context.scheduler.control.has_chains and _changed(outcomes)):
+            return outcomes
+        try:
+            queue = await self._context.scheduler.queue.current()
+        except JobdashError as error:
+            return _with_problem(outcomes, str(error))
+        return await self._follow(outcomes, _runs_behind(_changed(outcomes), queue))
+
+    async def _keep_from_slipping(
+        self, waiting: Sequence[Job], cancelled: Sequence[Job], queue: Sequence[Job]
+    ) -> None:
+        """Make a run wait for a whole array, if all the tasks that it names there are to go.
+
+        A scheduler forgets a task that never started, and would lift the wait for it.
+        """
+        own = waiting[0].family
+        awaited = [job for job in Chains(queue).awaited_by(waiting) if job.family != own]
+        gone = {job.id for job in cancelled}
+        emptied = {job.batch for job in awaited} - {j.batch for j in awaited if j.id not in gone}
+        named = (id.partition("_") for job in waiting if not job.cause for id in job.after)
+        if any(task and batch in emptied for batch, _, task in named):
+            arrays = [replace(j, id=j.batch) if j.batch in emptied else j for j in awaited]
+            await self._context.scheduler.control.wait_for(waiting, arrays)
+
+    async def _follow(
+        self, outcomes: list[Outcome], behind: Mapping[str, list[Job]], whole: Collection[str] = ()
+    ) -> list[Outcome]:
+        """Update the runs `behind` the changed jobs. If that fails, the outcomes get a warning."""
+        families = {job.family for job in _changed(outcomes)}
         problems = []
-        for name, jobs in _runs_behind(families, changed, queue).items():
-            run = await RunFolders(self._context).find(name)
+        for name, jobs in behind.items() if families else ():
             try:
-                selections = await self.select(run.manifest.after if run else ())
-                awaited = await self.unfinished(selections)
-            except (UsageError, UnknownJobError):
-                continue  # Its old dependency stays, and keeps it from starting.
-            if any(job.family in families for each in selections for job in each.jobs):
-                answers = await self._context.scheduler.control.wait_for(jobs, awaited)
+                answers = await self._look_again(name, jobs, families, whole)
                 problems += [a.message for a in answers if a.result is Result.REFUSED]
-        return problems
+            except JobdashError as error:
+                problems.append(str(error))
+        return _with_problem(outcomes, problems[0]) if problems else outcomes
+
+    async def _look_again(
+        self, name: str, jobs: Sequence[Job], changed: Collection[str], whole: Collection[str]
+    ) -> list[Outcome]:
+        """Make a run's jobs wait for what its refs now name, if those include a changed family."""
+        run = await RunFolders(self._context).find(name)
+        selections = await self.select(run.manifest.after if run else ())
+        families = [{job.family for job in each.jobs} for each in selections]
+        if all(each.isdisjoint(changed) for each in families):
+            return []
+        if any(s.id in whole for s in selections) or any(f.issubset(whole) for f in families):
+            return []
+        try:
+            awaited = await self.unfinished(selections)
+        except UsageError:
+            return []  # Its old dependency stays, and keeps it from starting.
+        return await self._context.scheduler.control.wait_for(jobs, awaited)
 
     async def _find(self, ids: Sequence[str]) -> list[Selection]:
         return list((await self._resolver.select(ids))[0].values()) if ids else []
@@ -152,9 +191,9 @@ class Awaiting:
     async def _require_complete(self, selection: Selection) -> None:
         """Raise if a workflow manager may still add jobs to the selection."""
         job = max(selection.jobs, key=lambda job: job.last_seen)
-        if not (selection.id.startswith("@") and job.stage):
+        if not (selection.id.startswith("@") and may_submit_more(job)):
             return
-        if job.active or (await launch_of(self._context, job)).running:
+        if job.active or await is_between_steps(self._context, selection.jobs):
             raise UsageError(
                 f"{job.owner} submits the jobs of {selection.ref} bit by bit, so the scheduler "
                 f"cannot know the last. Submit after `jobdash wait {selection.words}`."
@@ -165,17 +204,25 @@ class Awaiting:
     ) -> None:
         behind = Chains(await self._context.scheduler.queue.current()).dependants(jobs)
         for selection in selections:
-            if any(_overlap(job, other) for job in (*jobs, *behind) for other in selection.jobs):
+            if _overlap([*jobs, *behind], selection.jobs):
                 raise UsageError(
                     f"That would make a circle: {selection.ref} is {jobs[0].shown_ref}, or waits "
                     "for it, so neither could start. Name a job that comes before it."
                 )
 
 
-def _runs_behind(
-    families: Collection[str], changed: Sequence[Job], queue: Sequence[Job]
-) -> dict[str, list[Job]]:
-    """Return the waiting jobs of each run that may wait for one of these families, by run."""
+def _changed(outcomes: Sequence[Outcome]) -> list[Job]:
+    return [each.job for each in outcomes if each.result in (Result.DONE, Result.UNKNOWN)]
+
+
+def _with_problem(outcomes: Sequence[Outcome], problem: str) -> list[Outcome]:
+    warning = f"a run that waits for it may need `jobdash edit --after` ({problem})"
+    return [each.with_warning(warning) for each in outcomes]
+
+
+def _runs_behind(changed: Sequence[Job], queue: Sequence[Job]) -> dict[str, list[Job]]:
+    """Return the waiting jobs of each run that may wait for these jobs' families, by run."""
+    families = {job.family for job in changed}
     batches = {job.batch for job in (*changed, *queue) if job.family in families}
     waiting = [job for job in queue if job.run and job.state in (State.PENDING, State.HELD)]
     behind = {
@@ -188,9 +235,11 @@ def _runs_behind(
     return group_by(others, lambda job: job.run or "")
 
 
-def _overlap(job: Job, other: Job) -> bool:
-    """Tell whether two records may be of one task. A range stands for its whole array."""
-    return job.id == other.id or (job.batch == other.batch and bool(job.spans or other.spans))
+def _overlap(some: Sequence[Job], others: Sequence[Job]) -> bool:
+    """Tell whether the two lists may share a task. A range stands for its whole array."""
+    ranged = {job.batch for job in (*some, *others) if job.spans}
+    keys = [{j.batch if j.batch in ranged else j.id for j in jobs} for jobs in (some, others)]
+    return not keys[0].isdisjoint(keys[1])
 
 
 def _was_cancelled(job: Job) -> bool:

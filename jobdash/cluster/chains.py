@@ -1,12 +1,14 @@
 """Finding the chains that jobs are in, and what a cancel or a restart would do to them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from jobdash.cluster.attempts import latest_attempts
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.resolver import RefResolver
 from jobdash.cluster.tracker import Tracker
+from jobdash.errors import UnreachableError
 from jobdash.model.chains import Chains, Fate, in_chain_order
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State
@@ -72,15 +74,35 @@ class ChainFinder:
         by_id |= {job.id: job for job in queue if job.after and job.id in by_id}
         return Chains(list(by_id.values()))
 
-    def fates(self, jobs: Sequence[Job], chains: Chains, *, restart: bool = False) -> Fates:
-        """Return the others that a cancel, or a restart, of these jobs affects, by their fate."""
+    def fates(
+        self,
+        jobs: Sequence[Job],
+        chains: Chains,
+        whole: Collection[str] = (),
+        *,
+        restart: bool = False,
+    ) -> Fates:
+        """Return the others that a cancel, or a restart, of these jobs affects, by their fate.
+
+        `whole` is as `named_whole` returns it.
+        """
         if not chains.waiting:
             return {}
-        return self._context.scheduler.control.fates(jobs, chains.jobs, restart=restart)
+        return self._context.scheduler.control.fates(jobs, chains.jobs, whole, restart=restart)
 
-    async def fates_now(self, jobs: Sequence[Job], *, restart: bool = False) -> Fates:
+    async def fates_now(
+        self, jobs: Sequence[Job], whole: Collection[str] = (), *, restart: bool = False
+    ) -> Fates:
         """Like `fates`, but ask the scheduler what waits."""
-        return self.fates(jobs, await self.around(jobs), restart=restart)
+        chains = await self.around(jobs)
+        # A run may wait for a whole loop, and only a poll tells which jobs are in one.
+        loose = [job for job in jobs if not (job.run or job.series or restart)]
+        if any(job.run for job in chains.waiting_for(loose)):
+            with suppress(UnreachableError):
+                await self._tracker.poll_siblings(loose)
+            seen = (self._tracker.index.described(job.id) or job for job in jobs)
+            jobs = [replace(job, series=each.series) for job, each in zip(jobs, seen, strict=True)]
+        return self.fates(jobs, chains, whole, restart=restart)
 
     def links(self, jobs: Sequence[Job], chains: Chains) -> list[Link]:
         """Return these jobs' chain in order: what they wait for, them, and what waits for them."""

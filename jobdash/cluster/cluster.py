@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from jobdash.cluster import control, throttle
@@ -186,9 +186,15 @@ class Cluster:
         """Narrow a record of waiting tasks, like `7_[1-9]`, to `indices`. Leave others as is."""
         return self.context.scheduler.queue.part_of(job, to_spans(indices)) if job.spans else job
 
-    async def control(self, action: Action, jobs: Sequence[Job]) -> list[Outcome]:
-        outcomes = await control.control(self.context, action, jobs)
-        return await self.awaiting.follow_change(outcomes) if action is Action.CANCEL else outcomes
+    async def control(
+        self, action: Action, jobs: Sequence[Job], whole: Collection[str] = ()
+    ) -> list[Outcome]:
+        """Cancel, hold or release the jobs. `whole` is as `named_whole` returns it."""
+        self.context.require_writable(action)
+        act = partial(control.control, self.context, action, jobs)
+        if action is Action.CANCEL and self.chains.are_possible:
+            return await self.awaiting.around_cancel(jobs, whole, act)
+        return await act()
 
     async def edit(
         self, jobs: Sequence[Job], change: Change, *, override_limits: bool = False

@@ -106,7 +106,7 @@ class SeriesCheck:
                 return Doubt.BETWEEN_STEPS
             if may_submit_more(jobs[0]):
                 key = jobs[-1].attempt, last_began(jobs)
-                if key not in before and await _is_between_steps(poller.context, jobs):
+                if key not in before and await is_between_steps(poller.context, jobs):
                     return Doubt.BETWEEN_STEPS
                 self._done_at_poll[key] = before.get(key, poll)
                 if self._done_at_poll[key] == poll:
@@ -116,7 +116,7 @@ class SeriesCheck:
         return [await doubt_about(jobs) for jobs in ended]
 
 
-async def _is_between_steps(context: ClusterContext, jobs: Sequence[Job]) -> bool:
+async def is_between_steps(context: ClusterContext, jobs: Sequence[Job]) -> bool:
     """Return whether these ended jobs' workflow manager may submit more. This reads one file."""
     last = max(jobs, key=lambda job: job.ended or job.submitted or 0)
     gap = context.shell.now() - (last.ended or last.submitted or 0)

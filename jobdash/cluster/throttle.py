@@ -12,21 +12,21 @@ from jobdash.model.job import Job, State
 _Array = list[Job]
 
 
-def _lanes(jobs: Iterable[Job]) -> list[list[_Array]]:
-    """Sort the active jobs' arrays into lanes, which run side by side and so share the limit.
+def _sequences(jobs: Iterable[Job]) -> list[list[_Array]]:
+    """Sort the active jobs' arrays into sequences, which run side by side and so share the limit.
 
-    A run too large for one array has several in one lane, each waiting for the one before.
+    A run too large for one array has several in one sequence, each waiting for the one before.
     """
     arrays = group_by((job for job in jobs if job.active and job.count), lambda job: job.batch)
-    lane_of: dict[str, list[_Array]] = {}
-    lanes: list[list[_Array]] = []
+    sequence_of: dict[str, list[_Array]] = {}
+    sequences: list[list[_Array]] = []
     for batch in sorted(arrays, key=lambda batch: (len(batch), batch)):
-        before = (lane_of[id] for job in arrays[batch] for id in job.after if id in lane_of)
-        if (lane := next(before, None)) is None:
-            lanes.append(lane := [])
-        lane.append(arrays[batch])
-        lane_of[batch] = lane
-    return lanes
+        before = (sequence_of[id] for job in arrays[batch] for id in job.after if id in sequence_of)
+        if (sequence := next(before, None)) is None:
+            sequences.append(sequence := [])
+        sequence.append(arrays[batch])
+        sequence_of[batch] = sequence
+    return sequences
 
 
 def _total(limits: Sequence[int | None]) -> int | None:
@@ -37,14 +37,18 @@ def listed_limit(jobs: Sequence[Job]) -> int | None:
     """Return the limit of a group's jobs, if their records show it."""
     if not any(job.max_running for job in jobs):
         return None
-    return _total([max(job.max_running or 0 for job in lane[0]) for lane in _lanes(jobs)])
+    return _total(
+        [max(job.max_running or 0 for job in sequence[0]) for sequence in _sequences(jobs)]
+    )
 
 
 async def read_limit(context: ClusterContext, jobs: Sequence[Job]) -> int | None:
     """Return the limit of a job's array or of a group, asking the scheduler if need be."""
     if len({job.family for job in jobs}) > 1:
         return None
-    return _total([await context.scheduler.control.max_running(lane[0]) for lane in _lanes(jobs)])
+    return _total(
+        [await context.scheduler.control.max_running(sequence[0]) for sequence in _sequences(jobs)]
+    )
 
 
 async def set_limit(context: ClusterContext, jobs: Sequence[Job], most: int) -> list[Outcome]:
@@ -53,18 +57,18 @@ async def set_limit(context: ClusterContext, jobs: Sequence[Job], most: int) -> 
     if sum(job.count for job in jobs) < 2:
         why = "only an array or a run of several jobs can have a limit"
         return [Outcome(job, Result.REFUSED, why) for job in active]
-    lanes = [lane for lane in _lanes(active) if any(map(_has_waiting, lane))]
-    if not lanes:
+    sequences = [sequence for sequence in _sequences(active) if any(map(_has_waiting, sequence))]
+    if not sequences:
         return [Outcome(job, Result.SKIPPED, "no task waits to start") for job in active]
-    if 0 < most < len(lanes):
+    if 0 < most < len(sequences):
         raise UsageError(
-            f"{context.name}:{jobs[0].family} has {len(lanes)} arrays that wait side by side, and "
-            f"each needs a share of the limit. Raise --max-running to {len(lanes)}."
+            f"{context.name}:{jobs[0].family} has {len(sequences)} arrays that wait side by side, "
+            f"and each needs a share of the limit. Raise --max-running to {len(sequences)}."
         )
     outcomes = []
-    for number, lane in enumerate(lanes):
-        share = most and (most + number) // len(lanes)
-        for array in filter(_is_throttled, lane):
+    for number, sequence in enumerate(sequences):
+        share = most and (most + number) // len(sequences)
+        for array in filter(_is_throttled, sequence):
             outcomes += await context.scheduler.control.set_max_running(array, share)
     said = f"at most {most:,} at a time" if most else "any number at a time"
     if jobs[0].run and any(each.result is Result.DONE for each in outcomes):

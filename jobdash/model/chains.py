@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from enum import Enum
 from typing import TypeVar
 
-from jobdash.model.job import Job, State
+from jobdash.model.job import Job, Selection, State
 from jobdash.model.text import list_some
 
 _TASK = re.compile(r"(.+)[_.](\d+)")
@@ -18,6 +18,7 @@ class Fate(Enum):
 
     STRANDED = "Could then never start"
     MAY_START = "May then start without it, as the scheduler forgets a task that never started"
+    IF_AFTER_LOOP = "Goes on without it if submitted after the whole loop, and else can never start"
     STARTS = "Would then be free to start"
     GOES_ON = "Would still start, after the rest of what it waits for"
     FOLLOWS = "Will wait for the new attempt"
@@ -155,3 +156,16 @@ def _reachable(start: Iterable[str], steps: Mapping[str, Collection[str]]) -> se
 
 def _each_once(jobs: Iterable[Job]) -> list[Job]:
     return list({job.id: job for job in jobs}.values())
+
+
+def named_whole(selections: Iterable[Selection]) -> set[str]:
+    """Return the ids of the arrays, runs and series that these refs name as a whole.
+
+    To cancel one of those is to give it up, whereas a cancel of its tasks only thins it out.
+    """
+    ids = set()
+    for each in selections:
+        families = {job.family for job in each.jobs}
+        if each.id in families or (each.id.startswith("@") and "/" not in each.id):
+            ids |= {each.id, *families}
+    return ids

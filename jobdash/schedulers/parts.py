@@ -1,7 +1,7 @@
 """The parts that a scheduler is made of. `Scheduler`, at the end, lists them."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -174,9 +174,12 @@ class Control(Protocol):
         return next((job.max_running for job in jobs if job.max_running), None)
 
     def fates(
-        self, jobs: Sequence[Job], known: Sequence[Job], *, restart: bool = False
+        self, jobs: Sequence[Job], known: Sequence[Job], whole: Collection[str], *, restart: bool
     ) -> dict[Fate, list[Job]]:
-        """Return the `known` jobs that a cancel or a restart of `jobs` affects, by their fate."""
+        """Return the `known` jobs that a cancel or a restart of `jobs` affects, by their fate.
+
+        `whole` is as `named_whole` returns it.
+        """
         return {}
 
     async def wait_for(self, jobs: Sequence[Job], awaited: Sequence[Job]) -> list[Outcome]:

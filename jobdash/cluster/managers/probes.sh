@@ -2,10 +2,23 @@
 # Each probe prints a bounded part of a workflow manager's files.
 
 # probe FUNCTION ARGUMENT...: run a probe in a subshell, so that it may cd and exit.
-probe() (
-  export LC_ALL=C
-  "$@"
-) 2>/dev/null
+probe() {
+  [ "$1" != nextflow_task ] || index_nextflow "$5"
+  (
+    export LC_ALL=C
+    "$@"
+  )
+} 2>/dev/null
+
+# index_nextflow FOLDER: list in $submitted each job that the logs there name, after its log's name.
+# It is kept for the next probe, as reading a long log once for each task would take minutes.
+index_nextflow() {
+  [ "$1" != "${indexed-}" ] || return 0
+  indexed=$1
+  submitted=$(cd "$1" && for log in .nextflow.log .nextflow.log.[1-9]; do
+    head -c 268435456 "$log" | LC_ALL=C grep -ao '> jobId: [^;]*;' | sed "s/^/$log /"
+  done)
+}
 
 # first_line FILE: print the start of the file's first line.
 first_line() {
@@ -61,7 +74,8 @@ nextflow_task() {
       sed -n '/^### *work-dirs:/,$s/^### *- *//p' | sed -n "$2p")
     [ -d "$task" ] && printf 'task %s\n' "$task"
   fi
-  if find_log "$5" "$4"/.nextflow.log "$4"/.nextflow.log.[1-9]; then
+  if found=$(printf '%s\n' "$submitted" | grep -aF -e "$5"); then
+    log=$4/${found%% *}
     # The log's name changes with each launch. Its first line has the time at which it began.
     printf 'launch %s\n' "$(first_line "$log")"
     [ -z "$3" ] || nextflow_fate "$task" "$log"

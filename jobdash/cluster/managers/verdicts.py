@@ -11,14 +11,14 @@ from jobdash.cluster.managers.registry import find_owner
 from jobdash.model.job import Attempt, Invocation, Job, State
 
 
-class Outcome(NamedTuple):
+class Ending(NamedTuple):
     """Whether a job failed, by its workflow manager's account, and whether that can change."""
 
     failed: bool
     final: bool
 
 
-async def true_outcomes(context: ClusterContext, jobs: Iterable[Job]) -> dict[Attempt, Outcome]:
+async def true_outcomes(context: ClusterContext, jobs: Iterable[Job]) -> dict[Attempt, Ending]:
     """Return the outcome of each job whose state may mislead. This reads the managers' files."""
     suspects = await asyncio.to_thread(list, _suspects(jobs, context.scheduler.queue.invocation))
     noted, later = await take_notes(context, (job for job, _ in suspects))
@@ -26,7 +26,7 @@ async def true_outcomes(context: ClusterContext, jobs: Iterable[Job]) -> dict[At
     outcomes = {}
     for job, manager in suspects:
         state = (manager.verdict(with_notes.get(job.attempt, job)) or job).state
-        outcomes[job.attempt] = Outcome(state is State.FAILED, job.attempt not in unsettled)
+        outcomes[job.attempt] = Ending(state is State.FAILED, job.attempt not in unsettled)
     return outcomes
 
 

@@ -221,7 +221,7 @@ class RunCleaner:
         return obstacles
 
     async def _jobs_inside(self, runs: Sequence[StoredRun]) -> dict[str, list[str]]:
-        """Return, by run name, unfinished jobs (`cluster:id`) that work or log in its folder."""
+        """Return, by run name, unfinished jobs (`cluster:id`) that use its folder."""
         if not runs:
             return {}
         queues = await asyncio.gather(
@@ -234,6 +234,11 @@ class RunCleaner:
             if job.active
             for folder in _folders_of(job)
         }
+        # A job with `--in` takes its environment from the other run, wherever it works.
+        active = {job.run for queue in queues for job in queue if job.active and job.run}
+        for user in (await RunFolders(self._context).all())[0] if active else ():
+            if user.name in active and user.manifest.launch and user.manifest.launch.other_run:
+                uses.add((user.manifest.launch.other_run, f"{self._context.name}:{user.name}"))
         folders = list({*(run.path for run in runs), *(folder for folder, _ in uses)})
         real = await self._real_paths(folders) if uses else {}
         return {

@@ -176,8 +176,9 @@ def files_from_manifest(run: StoredRun) -> dict[str, bytes]:
 def _entering(other: str, run: StoredRun) -> str:
     """Return the lines of `enter.sh` that take the environment of the run in the folder `other`."""
     enter, modules = (quote(f"{other}/_code/{name}") for name in ("enter.sh", "modules"))
+    gone = quote(f"not run: {other}, which had its environment, was deleted")
     return (
-        f"jd_top=; . {enter}\n"
+        f"if [ -f {enter} ]; then jd_top=; . {enter}; else jd_problem={gone}; fi\n"
         f'[ ! -d {modules} ] || export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{modules}\n'
         f"jd_run={quote(run.path)} jd_top={quote(run.top_folder)}"
     )

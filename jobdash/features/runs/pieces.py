@@ -10,8 +10,11 @@ from jobdash.model.resources import Resources
 from jobdash.model.units import format_duration
 from jobdash.schedulers.submission import UserScript
 
-SIGNAL_NUMBERS = {"USR1": 10, "USR2": 12, "TERM": 15, "INT": 2, "HUP": 1, "ALRM": 14, "XCPU": 24}
-"""The signals that a program may ask for, with their numbers on Linux."""
+SIGNAL_NUMBERS = {"USR1": 10, "USR2": 12, "TERM": 15, "HUP": 1, "ALRM": 14, "XCPU": 24}
+"""The signals that a program may ask for, with their numbers on Linux.
+
+INT is left out, as a shell starts a program in the background with that signal ignored.
+"""
 _UNCATCHABLE = ("KILL", "STOP", "9", "19")
 _LEAST_SECONDS = 5
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from shlex import quote
@@ -127,9 +127,9 @@ class SlurmControl(Control):
         return int(found[1]) if found else 0 if " ArrayJobId=" in shown else None
 
     def fates(
-        self, jobs: Sequence[Job], known: Sequence[Job], *, restart: bool = False
+        self, jobs: Sequence[Job], known: Sequence[Job], whole: Collection[str], *, restart: bool
     ) -> dict[Fate, list[Job]]:
-        return after_restart(jobs, known) if restart else after_cancel(jobs, known)
+        return after_restart(jobs, known) if restart else after_cancel(jobs, known, whole)
 
 
 async def update(

@@ -1,12 +1,13 @@
 """Foretelling what a cancel or a restart does to the jobs that wait for the changed ones."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from jobdash.model.chains import Chains, Fate
 from jobdash.model.grouping import group_by
-from jobdash.model.job import Job, State
+from jobdash.model.job import Job, State, count_tasks
 from jobdash.model.spans import indices_in
+from jobdash.schedulers.slurm.awaiting import MOST_NAMED
 from jobdash.schedulers.slurm.dependencies import (
     Condition,
     conditions,
@@ -19,8 +20,11 @@ _NEED_SUCCESS = ("afterok", "aftercorr")
 _WHOLE = -1
 """Stands in for the task number of a job that is not an array."""
 # The first of these that any condition has decides the job's fate.
-_ALL_NEEDED = (Fate.STRANDED, Fate.MAY_START, Fate.GOES_ON, None, Fate.STARTS)
-_ONE_NEEDED = (Fate.STARTS, Fate.MAY_START, Fate.GOES_ON, None, Fate.STRANDED)
+_ALL_NEEDED = (Fate.STRANDED, Fate.IF_AFTER_LOOP, Fate.MAY_START, Fate.GOES_ON, None, Fate.STARTS)
+_ONE_NEEDED = (Fate.STARTS, Fate.IF_AFTER_LOOP, Fate.MAY_START, Fate.GOES_ON, None, Fate.STRANDED)
+
+_Work = dict[str, set[int | None]]
+"""Tasks by `Job.family` and `Job.index`, which all their attempts share."""
 
 
 class _Tasks(defaultdict[str, set[int]]):
@@ -44,12 +48,14 @@ def _tasks_of(job: Job) -> set[int]:
     return id_of(job).tasks or {_WHOLE}
 
 
-def after_cancel(cancelled: Sequence[Job], known: Sequence[Job]) -> dict[Fate, list[Job]]:
+def after_cancel(
+    cancelled: Sequence[Job], known: Sequence[Job], whole: Collection[str] = ()
+) -> dict[Fate, list[Job]]:
     """Return the jobs that wait for the `cancelled` ones, directly or not, by their fate."""
     chains = Chains(known)
     if not (waiters := chains.waiting_for(cancelled)):
         return {}
-    cancel = _Cancel(cancelled, known)
+    cancel = _Cancel(cancelled, known, whole)
     judged: dict[str, list[tuple[Job, Fate]]] = {}
     while waiters:
         stranded = []
@@ -63,7 +69,9 @@ def after_cancel(cancelled: Sequence[Job], known: Sequence[Job]) -> dict[Fate, l
 class _Cancel:
     """One cancel: the tasks that it ends, and those that are found to be stranded by it."""
 
-    def __init__(self, cancelled: Sequence[Job], known: Sequence[Job]) -> None:
+    def __init__(
+        self, cancelled: Sequence[Job], known: Sequence[Job], whole: Collection[str]
+    ) -> None:
         self._gone, self._stranded = _Tasks(cancelled), _Tasks()
         self._own = {job.family for job in cancelled}
         related = [job for job in known if job.family in self._own]
@@ -72,8 +80,15 @@ class _Cancel:
         self._queued_singletons = {job.batch for job in cancelled if is_singleton(job)}
         left = [job for job in related if _tasks_of(job) - self._gone[job.batch]]
         spared = {job.family for job in left if job.active or job.state is State.COMPLETED}
+        spared.difference_update(whole)
+        if (
+            count_tasks([job for job in related if job.active]) - count_tasks(cancelled)
+            > MOST_NAMED
+        ):
+            spared.clear()  # The other tasks are too many to name.
         self._pruned = {job.batch for job in cancelled if job.family in spared}
         """The arrays whose run or original array is cancelled only in part."""
+        self._in_loops = {job.batch for job in cancelled if job.series and job.series not in whole}
         self._with_failures = {job.batch for job in left if job.state is State.FAILED}
 
     def strand(self, jobs: Sequence[Job]) -> list[Job]:
@@ -119,6 +134,8 @@ class _Cancel:
             more_to_come |= condition.kind == "singleton" and batch in self._queued_singletons
         elif condition.kind == "afterok" and waiter.run and batch in self._pruned:
             more_to_come |= id in self._with_failures
+        elif condition.kind == "afterok" and waiter.run:
+            return Fate.IF_AFTER_LOOP if batch in self._in_loops else Fate.STRANDED
         elif condition.kind == "afterok" and id != batch and self._in_ranges.under(id):
             return Fate.MAY_START  # Slurm lifts a dependency on a task that it cannot find.
         else:
@@ -133,25 +150,31 @@ def after_restart(restarted: Sequence[Job], known: Sequence[Job]) -> dict[Fate, 
         return {}
     batches = {job.batch: job for job in (*known, *restarted)}
     again = _work_of(restarted)
-    on_course = again | _work_of(j for j in known if j.active or j.state is State.COMPLETED)
-    failed = _work_of(job for job in known if job.state is State.FAILED) - on_course
-    cancelled = _work_of(job for job in known if job.state is State.CANCELLED) - on_course
+    on_course = _work_of(
+        [*restarted, *(j for j in known if j.active or j.state is State.COMPLETED)]
+    )
+
+    def left_in(*states: State) -> _Work:
+        work = _work_of(job for job in known if job.state in states)
+        return {family: tasks - on_course.get(family, set()) for family, tasks in work.items()}
+
+    failed, failed_or_cancelled = left_in(State.FAILED), left_in(State.FAILED, State.CANCELLED)
     own = {job.family for job in restarted}
 
-    def names_any(id: str, work: set[tuple[str, int | None]]) -> bool:
+    def names_any(id: str, work: _Work) -> bool:
         job_id = parse_id(id)
         if not job_id or not (job := batches.get(job_id.batch)):
             return False
         if job_id.task is None:
-            return any(family == job.family for family, _ in work)
-        return (job.family, job_id.task + offset_of(job)) in work
+            return bool(work.get(job.family))
+        return job_id.task + offset_of(job) in work.get(job.family, ())
 
     def fate_of(waiter: Job) -> Fate | None:
         task = id_of(waiter).task
         terms = [each for each in conditions(waiter) if each.kind in (*_NEED_SUCCESS, "afterany")]
         if not any(names_any(each.id_for(task), again) for each in terms):
             return None
-        lost = failed if waiter.run else failed | cancelled
+        lost = failed if waiter.run else failed_or_cancelled
         needed = (each for each in terms if each.kind == "afterok")
         is_blocked = not needs_only_one(waiter) and any(names_any(each.id, lost) for each in needed)
         return Fate.STAYS_BLOCKED if is_blocked else Fate.FOLLOWS
@@ -164,9 +187,11 @@ def after_restart(restarted: Sequence[Job], known: Sequence[Job]) -> dict[Fate, 
     return _by_fate(judged.values())
 
 
-def _work_of(jobs: Iterable[Job]) -> set[tuple[str, int | None]]:
-    """Return (`Job.family`, index) for each task, which all its attempts share."""
-    return {(job.family, index) for job in jobs for index in indices_in(job.spans) or [job.index]}
+def _work_of(jobs: Iterable[Job]) -> _Work:
+    work: _Work = defaultdict(set)
+    for job in jobs:
+        work[job.family].update(indices_in(job.spans) or [job.index])
+    return work
 
 
 def _by_fate(judged: Iterable[tuple[Job, Fate]]) -> dict[Fate, list[Job]]:

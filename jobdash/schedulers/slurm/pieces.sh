@@ -22,17 +22,22 @@ jd_signal_ranks() {
   jd_ranks_signalled=1
 }
 
+# A busy controller may not answer, so it is asked for as long as there is time.
 jd_go_on() {
-  # A requeue would revive a job that has just been cancelled.
-  case $(jd_slurm squeue -h -t all -j "$jd_job" -o %T) in '' | RUNNING) ;; *) exit 143 ;; esac
-  [ -z "$jd_ending" ] || exit 143
-  trap '' TERM # The requeue sends it.
-  if jd_slurm scontrol requeue "$jd_job"; then
-    # It would otherwise wait two minutes.
-    jd_slurm scontrol update "JobId=$jd_job" StartTime=now+3 >/dev/null 2>&1
-    exit 143
-  fi
-  trap 'jd_ending=1' TERM
+  while :; do
+    # A requeue would revive a job that has just been cancelled.
+    case $(jd_slurm squeue -h -t all -j "$jd_job" -o %T) in '' | RUNNING) ;; *) exit 143 ;; esac
+    [ -z "$jd_ending" ] || exit 143
+    trap '' TERM # The requeue sends it.
+    if jd_slurm scontrol requeue "$jd_job"; then
+      # It would otherwise wait two minutes.
+      jd_slurm scontrol update "JobId=$jd_job" StartTime=now+3 >/dev/null 2>&1
+      exit 143
+    fi
+    trap 'jd_ending=1' TERM
+    [ "$(jd_seconds_left)" -gt 0 ] || break
+    sleep 5
+  done
   jd_say "Slurm refused to requeue the job"
   jd_time_out
 }

@@ -22,6 +22,7 @@ from jobdash.features.restart.execute import carry_out, new_ids
 from jobdash.features.restart.layout import describe_fields, render_plan
 from jobdash.features.restart.planner import Override, RestartPlan, plan_rerun, plan_restart
 from jobdash.model.actions import Action, Outcome, Result
+from jobdash.model.chains import named_whole
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Cause, Job, Selection, State, count_tasks
 from jobdash.model.names import is_ended_dag, name_beside
@@ -112,16 +113,24 @@ class ChangeActions:
         if not (rows := self._rows(action, why_not)):
             return
         jobs = [job for row in rows for job in jobs_of(row) if applies(action, job)]
+        groups = (row for row in rows if isinstance(row, Group))
+        unfiltered = (row for row in groups if row.whole is row and not row.stage)
+        selections = [Selection(row.cluster, row.group, tuple(row.jobs)) for row in unfiltered]
+
+        def whole(cluster: str) -> set[str]:
+            return named_whole(each for each in selections if each.cluster == cluster)
 
         def confirmed(_: str) -> None:
-            self._carry_out(action, _by_cluster(jobs), lambda to, some: to.control(action, some))
+            self._carry_out(
+                action, _by_cluster(jobs), lambda to, some: to.control(action, some, whole(to.name))
+            )
 
         effects = []
         if action is Action.CANCEL:
             for name, some in _by_cluster(jobs).items():
                 with suppress(UnreachableError):  # The cancel itself reports that.
                     chains = self._monitor.cluster(name).chains
-                    effects += describe_fates(chains.fates(some, chains.polled()))
+                    effects += describe_fates(chains.fates(some, chains.polled(), whole(name)))
         Question(
             f"{action.capitalize()} {plural(_tasks(jobs), 'job')}?",
             Stack(*(Text(f"{line}\n", "yellow") for line in effects), _listed(action, rows)),

@@ -135,6 +135,34 @@ def test_it_waits_for_a_whole_loop(remote):
     ids = place.account.sh("for n in 1 2 3; do sbatch --parsable -pparked fit.sh $n; done").split()
     evaluate(place, f"--after=c:@{ids[0]}")
     assert sorted(shown("evaluate")["after"]) == [f"c:{id}" for id in ids]
+    assert "after the whole loop" in cli("cancel", ids[1], "--yes").stderr
+    assert sorted(shown("evaluate")["after"]) == [f"c:{ids[0]}", f"c:{ids[2]}"]
+
+
+def test_a_sweep_that_is_given_up_starts_nothing(remote):
+    place = remote("slurm")
+    for name in ("begun", "thinned"):
+        place.map(*PARKED, "--range=1:4", *STEP, name=name)
+        evaluate(place, f"--after=c:{name}", name=f"after-{name}")
+    first = f"{batch_of(place, 'begun')}_0"
+    let_go(first)
+    cli("wait", first)
+    cli("cancel", f"{batch_of(place, 'thinned')}_1", "--yes")
+    said = cli("cancel", "c:begun", "c:thinned", "--yes").stderr
+    assert "never start: c:after-begun, c:after-thinned" in said
+    until_stranded(place, "after-begun")
+    until_stranded(place, "after-thinned")
+
+
+def test_the_run_that_another_takes_its_environment_from_is_not_cleaned(remote):
+    place = remote("slurm")
+    place.submit("--workdir=elsewhere", "--mem=50M", "--wait", "--", "true", name="train")
+    evaluate(place, "--in=c:train", "--partition=parked")
+    assert "in use by c:evaluate" in cli("clean", "c:train", "--yes", status=None).output
+    place.account.sh("rm -r .jobdash/runs/train")
+    let_go("evaluate")
+    cli("wait", "c:evaluate", status=1)
+    assert "which had its environment, was deleted" in cli("why", "c:evaluate").stdout
 
 
 @pytest.mark.long_for("htcondor")

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import pytest
 
+from jobdash.cluster.run_folders.manifest import Manifest
+from jobdash.cluster.run_folders.pieces import _parse
 from jobdash.features.why.report import build_report
 from jobdash.model.job import Selection, State
 from jobdash.model.resources import Usage
 from jobdash.model.tag import Tag, find_tag
 from tests.features.runs.places import cli
+from tests.features.runs.test_sending import wrap
 from tests.records import job
-from tests.support import until
+from tests.support import FIXTURES, until
 
 # It needs PIECES pieces. Like most trainings, it saves at the signal and then exits with 0.
 TRAIN = """
@@ -135,13 +138,42 @@ def test_htcondor_goes_on_with_one_log_and_a_restart_gives_new_pieces(remote, ki
     assert lines("short")[-2:] == ["piece 3", "trained"]
 
 
+# The shell has a trap, but none for the signal. The program saves only when it is stopped.
+TIDY = """#!/bin/bash
+trap 'echo tidied' EXIT
+sh -c '[ -e saved ] && exit; trap "echo saved; touch saved; exit" TERM; while :; do sleep 1; done'
+"""
+# Its handler comes after the first ring. The second piece fails once, and needs its one retry.
+LATE = """#!/bin/sh
+[ -e saved ] || { sleep 9; trap 'touch saved; exit' USR1; while :; do sleep 1; done; }
+[ -e failed ] || { touch failed; exit 1; }
+echo "done in piece $JOBDASH_PIECE"
+"""
+
+
+@pytest.mark.long
+def test_pieces_survive_late_handlers_tidy_scripts_and_a_busy_controller(remote, configure, here):
+    place = remote("slurm")
+    refuse_once = '[ "$1" = requeue ] && mkdir ~/refused-$2 2>/dev/null && exit 1; exec $real "$@"'
+    wrap(place, configure, "scontrol", refuse_once)
+    (here / "tidy.sh").write_text(TIDY)
+    (here / "late.sh").write_text(LATE)
+    submit(place, "tidy", "tidy.sh")
+    flags = ("--time=1m", "--signal=USR1@54", "--mem=100M", "--continue=1", "--retries=1")
+    place.map(*flags, "--range=1:1", "--upload=late.sh", "--", "sh", "late.sh", name="late")
+    cli("wait", "c:tidy", "c:late")
+    assert "saved" in lines("tidy") and "sending USR1" not in cli("logs", "tidy", "--stderr").stdout
+    assert place.results("late") == ["done in piece 2"]
+    assert len(list(place.path(".").glob("refused-*"))) == 2
+
+
 def test_bad_input_is_refused_before_anything_is_sent(remote):
     place = remote("slurm")
     for flags, said in {
         "--continue=2": "needs a time limit",
         "--time=1h --continue=2 --signal=SIGKILL": "No program can catch",
         "--time=1h --signal=stop@60": "No program can catch",
-        "--time=1h --signal=USR3": "not a signal",
+        "--time=1h --signal=INT": "not a signal",
         "--time=1h --signal=USR1@soon": "whole number",
         "--time=1m --signal=USR1@60": "does not fit",
         "--time=1h --continue=2 --option=--no-requeue": "--no-requeue",
@@ -158,6 +190,17 @@ def test_a_report_advises_no_less_memory_from_the_last_piece_alone():
         selection = Selection("c", "7", (replace(done, requeues=requeues),))
         report = build_report(selection, {"7": Usage(peak_memory_bytes=2**20)}, 10)
         assert report.next_time.memory_bytes == advised
+
+
+def test_the_stored_samples_open():
+    folder = FIXTURES / "runs/format-2-pieces"
+    train, later = (
+        Manifest.from_json((folder / f"{n}.json").read_text()) for n in ("train", "evaluate")
+    )
+    assert (train.pieces.continuations, train.pieces.signal) == (3, "USR1")
+    assert (later.after, later.launch.other_run) == (("long",), "/home/sample/.jobdash/runs/long")
+    pieces = _parse((folder / "pieces.0").read_bytes())
+    assert pieces == {"7300079": [(1798941074, 41), (1798941119, 41)]}
 
 
 def test_a_tag_gains_its_pieces_at_the_end_where_an_older_release_ignores_them():

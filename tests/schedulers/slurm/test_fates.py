@@ -62,3 +62,10 @@ def test_a_restart_frees_a_dependant_only_with_all_the_failures():
     known = [*failed, waiter("8", "afterok:1_*(failed)"), waiter("9", "afterok:8()")]
     assert ids(after_restart(failed, known)) == {Fate.FOLLOWS: ["8", "9"]}
     assert ids(after_restart(failed[:1], known)) == {Fate.STAYS_BLOCKED: ["8", "9"]}
+
+
+def test_a_run_is_stranded_by_a_cancel_of_the_whole_or_among_too_many_tasks():
+    run = waiter("8", "afterok:1_*()", **RUN)
+    assert ids(after_cancel(ARRAY[1:], [*ARRAY, run], whole={"1"})) == {Fate.STRANDED: ["8"]}
+    large = [TASK_1, waiting("1", range(2, 10_000)), run]
+    assert ids(after_cancel([TASK_1], large)) == {Fate.STRANDED: ["8"]}

@@ -176,8 +176,13 @@ jd_run_commands() {
     jd_value=$jd_out/.$JOBDASH_TASK.$$
     tee "$jd_value" <"$JOBDASH_TEMP/pipe" &
     jd_tee=$!
-    jd_call jd_task "$@" >"$JOBDASH_TEMP/pipe"
-    wait "$jd_tee" || [ "$jd_status" != 0 ] || jd_status=1
+    # A signal, such as the ring before the time limit, may interrupt the opening and the wait.
+    until jd_signalled=; command exec 5>"$JOBDASH_TEMP/pipe"; do [ -n "$jd_signalled" ] || exit 1; done
+    jd_call jd_task "$@" >&5 5>&-
+    exec 5>&-
+    while jd_signalled=; wait "$jd_tee"; jd_teed=$?; [ -n "$jd_signalled" ] && [ "$jd_teed" -gt 128 ]
+    do :; done
+    [ "$jd_teed" = 0 ] || [ "$jd_status" != 0 ] || jd_status=1
     if [ "$jd_status" = 0 ] && [ -z "$jd_ending" ]; then
       mv -f "$jd_value" "$jd_out/$JOBDASH_TASK.txt" && rm -f "$jd_out/$JOBDASH_TASK.err"
     else

@@ -36,7 +36,8 @@ jd_begin_piece() {
   jd_timer=$!
 }
 
-# Rings once at the time of the warning, and each second from the time to stop.
+# Rings from the time of the warning, as a ring between two programs is lost: every five seconds,
+# and every second from the time to stop.
 jd_keep_time() {
   trap '' USR1 USR2
   trap 'kill "$!"; exit' TERM
@@ -47,10 +48,10 @@ jd_keep_time() {
     case $jd_asked in '' | *[!0-9]*) ;; *) jd_ends_at=$jd_asked ;; esac
   done
   echo "$jd_ends_at" >"$JOBDASH_TEMP/ends-at"
-  kill -s ALRM $$
-  sleep $(($(jd_seconds_left) - jd_margin)) &
-  wait
-  while kill -s ALRM $$; do sleep 1; done
+  while kill -s ALRM $$; do
+    sleep $(($(jd_seconds_left) > jd_margin + 5 ? 5 : 1)) &
+    wait
+  done
 }
 
 # Lists each process as `PID PARENT MASK NAME`. MASK has a bit for each signal that it handles.
@@ -81,9 +82,15 @@ jd_print_handlers() {
   if [ "$3" != srun ] && [ $((jd_handles & ~($2 >> 25))) = 0 ]; then
     jd_below=$(jd_for_process jd_print_handlers "$1" below)
     [ -z "$jd_below" ] || { echo "pause $1"; echo "$jd_below"; return; }
-    [ "$jd_handles" = 1 ] || return 0
+    [ "$jd_handles" = 1 ] && jd_may_trap "$1" || return 0
   fi
   echo "signal $1 $3"
+}
+
+# Fails for a bash whose script sets no trap for the signal. It would die of it, under its program.
+jd_may_trap() {
+  case $(readlink "/proc/$1/exe") in */bash) ;; *) return 0 ;; esac
+  grep -aqsiE "trap.*($jd_signal| $jd_signal_number)" "/proc/$1/fd/255" "/proc/$1/cmdline"
 }
 
 jd_any_alive() {
@@ -129,7 +136,7 @@ jd_near_limit() {
     jd_say "the time limit is in $(jd_seconds_left) s; stopping the program"
   fi
   jd_list_processes
-  jd_tree=$(for jd_root in $jd_child $jd_handlers; do jd_for_process jd_print_tree "$jd_root"; done)
+  jd_tree=$(for jd_root in $jd_tree; do jd_for_process jd_print_tree "$jd_root"; done | sort -u)
   kill -s TERM $jd_tree 2>/dev/null
   kill -s CONT $jd_tree 2>/dev/null
   jd_wait_for $((jd_margin / 2)) $jd_tree
@@ -140,6 +147,7 @@ jd_near_limit() {
 jd_end_piece() {
   kill "$jd_timer" 2>/dev/null
   rm -f "$jd_out"/.[0-9]*.$$
+  [ ! -f "$jd_tally" ] || echo $((jd_tries - 1)) >"$jd_tally" # This try has not failed.
   jd_leave_scratch
   [ -z "$jd_ending" ] || exit 143
   [ "$JOBDASH_PIECE" -le "$jd_continuations" ] && jd_how=on || jd_how=out
