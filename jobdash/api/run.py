@@ -160,6 +160,7 @@ class Run:
         `max_running=0` lifts the limit, and `after="none"` the wait.
         """
         refs = after if isinstance(after, list | tuple) else [after] if after else []
+        refs = refs or ([] if after is None else ["none"])
         change = Change(
             mem=mem,
             time=time,

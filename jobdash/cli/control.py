@@ -40,10 +40,11 @@ async def _act(
     loses_work: Callable[[Job], bool],
     yes: bool,
     dry_run: bool,
+    after: Sequence[str] | None = None,
 ) -> int:
     """Choose the jobs, confirm, `do` the change, and print the outcomes. Return the exit status.
 
-    The user is asked only if some job `loses_work`.
+    The user is asked only if some job `loses_work`. `after` are an edit's refs to wait for.
     """
     chosen, status = await choose(fleet, refs, filter_text, verb)
     targets: dict[Cluster, list[Job]] = {}
@@ -60,6 +61,9 @@ async def _act(
     if not (jobs or refs or status):
         err.print(f"No job to {verb} matches the filter.")
     if dry_run:
+        for cluster, some in targets.items():
+            if some and after:
+                await cluster.awaiting.check(some, after)
         for job in jobs:
             out.print(f"Would {verb} {name_jobs([job])}")
     if verb == Action.CANCEL:
@@ -158,5 +162,6 @@ async def edit(fleet: Fleet, trust: bool, **given: Any) -> int:
         applies=partial(is_changed_by, change),
         do=lambda cluster, jobs, _: cluster.edit(jobs, change, override_limits=trust),
         loses_work=lambda job: False,
+        after=change.after,
         **given,
     )

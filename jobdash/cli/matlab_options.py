@@ -14,6 +14,8 @@ from jobdash.model.text import nearest_or_all
 from jobdash.model.units import parse_duration
 
 _WORK_FLAGS = ("words", "inputs", "form", "header", "numbers", "grid", "python", "matlab")
+_PYTHON_NAMES = {"continuations": "continue", "workdir_of": "in"}
+"""The settings that Python names otherwise than their flags. MATLAB takes both names."""
 CALL_OPTIONS = {"matlab": "JOBDASH_MATLAB", "startup": "JOBDASH_STARTUP"}
 """The options of `jobdash.map` that set a variable for the script which starts MATLAB."""
 _MAP_OPTIONS = click.Command(
@@ -67,6 +69,7 @@ def parse_options(
         for flag in param.opts
         if isinstance(param, click.Option) and flag.startswith("--")
     }
+    flags |= {name: flags[flag] for name, flag in _PYTHON_NAMES.items() if flag in flags}
     folded = {name.replace("_", ""): name for name in flags}
     words, lists = [], {}
     for given, value in options.items():

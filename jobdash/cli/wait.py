@@ -1,6 +1,7 @@
 """`wait`: block until jobs end, with retries and a fetch if asked."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 
 import click
@@ -15,7 +16,7 @@ from jobdash.cluster.fleet import Fleet
 from jobdash.features.notify.wording import summarize_ending
 from jobdash.features.restart.layout import describe_change
 from jobdash.features.restart.planner import RestartPlan
-from jobdash.features.restart.retry import wait_and_retry
+from jobdash.features.restart.retry import is_blocked, wait_and_retry
 from jobdash.model.actions import Outcome
 from jobdash.model.job import Selection, State, overall_state, tally
 from jobdash.model.units import format_duration, parse_duration
@@ -104,9 +105,9 @@ async def wait_with_progress(
                 cluster,
                 id,
                 retries=retries,
-                timeout=timeout,
+                timeout=None if timeout is None else began + timeout - time.monotonic(),
                 on_progress=show,
-                on_restart=_tell_restart,
+                on_restart=on_restart,
             )
         except TimeoutError:
             if timeout is None:
@@ -116,9 +117,21 @@ async def wait_with_progress(
             )
             return None
 
+    def on_restart(plan: RestartPlan, outcomes: list[Outcome]) -> None:
+        restarts.append(plan)
+        _tell_restart(plan, outcomes)
+
     late: list[str] = []
+    restarts: list[RestartPlan] = []
+    began = time.monotonic()
     with progress:
         waited = await asyncio.gather(*(wait(cluster, id) for cluster, id in targets))
+        while restarts:  # A target that one of them had blocked may go on now.
+            restarts.clear()
+            blocked = [at for at, each in enumerate(waited) if each and is_blocked(each)]
+            again = await asyncio.gather(*(wait(*targets[at]) for at in blocked))
+            for at, selection in zip(blocked, again, strict=True):
+                waited[at] = selection
     ended = [selection for selection in waited if selection]
     for line in (*map(_summary, ended), *late):
         err.print(line)

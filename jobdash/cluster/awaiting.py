@@ -6,6 +6,7 @@ A run notes its refs in its manifest, so they are looked up again after a cancel
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -96,11 +97,17 @@ class Awaiting:
             return replace(lenient, doubt=doubt)
         return replace(lenient, must_succeed=True)
 
-    async def change(self, jobs: Sequence[Job], refs: Sequence[str]) -> list[Outcome]:
-        """Make waiting jobs wait for these refs, and for nothing else."""
+    async def check(
+        self, jobs: Sequence[Job], refs: Sequence[str]
+    ) -> tuple[list[Selection], list[Job]]:
+        """Raise if the jobs cannot wait for the refs. Return (selections, unfinished jobs)."""
         selections = await self.select(refs)
         await self._require_no_circle(jobs, selections)
-        awaited = await self.unfinished(selections)
+        return selections, await self.unfinished(selections)
+
+    async def change(self, jobs: Sequence[Job], refs: Sequence[str]) -> list[Outcome]:
+        """Make waiting jobs wait for these refs, and for nothing else."""
+        selections, awaited = await self.check(jobs, refs)
         outcomes = await self._context.scheduler.control.wait_for(jobs, awaited)
         done = (each.job for each in outcomes if each.result is Result.DONE)
         for some in group_by((job for job in done if job.run), lambda job: job.run).values():
@@ -141,14 +148,18 @@ class Awaiting:
     async def _keep_from_slipping(
         self, waiting: Sequence[Job], cancelled: Sequence[Job], queue: Sequence[Job]
     ) -> None:
-        """Make a run wait for a whole array, if all the tasks that it names there are to go.
+        """Make a run wait for a whole array, if it names single tasks there and all are to go.
 
         A scheduler forgets a task that never started, and would lift the wait for it.
         """
         own = waiting[0].family
         awaited = [job for job in Chains(queue).awaited_by(waiting) if job.family != own]
-        gone = {job.id for job in cancelled}
-        emptied = {job.batch for job in awaited} - {j.batch for j in awaited if j.id not in gone}
+        left = Counter[str]()
+        for job in queue:
+            left[job.batch] += job.count if job.active else 0
+        for job in cancelled:
+            left[job.batch] -= job.count
+        emptied = {job.batch for job in cancelled if left[job.batch] <= 0}
         named = (id.partition("_") for job in waiting if not job.cause for id in job.after)
         if any(task and batch in emptied for batch, _, task in named):
             arrays = [replace(j, id=j.batch) if j.batch in emptied else j for j in awaited]

@@ -10,6 +10,7 @@ from jobdash.model.job import Job, Selection, State
 from jobdash.model.text import list_some
 
 _TASK = re.compile(r"(.+)[_.](\d+)")
+_NEEDS = re.compile(r"needs ([^ ,]+)(.*)")
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -81,9 +82,13 @@ class Chains:
         return found
 
     def describe_wait(self, job: Job) -> str | None:
-        """Say what a pending job waits for, like `after solve`, unless it can never start."""
-        if not job.after or job.state is not State.PENDING or job.cause:
+        """Say what a pending job waits for, like `after solve`, or which run it needs in vain."""
+        if not job.after or job.state is not State.PENDING:
             return None
+        if job.cause:
+            root = _NEEDS.match(job.summary or "")
+            run = root and next((each.run for each in self.named(root[1])), None)
+            return f"needs {run}{root[2]}" if root and run else None
         names = []
         for id in job.after:
             if not (named := self.named(id)):

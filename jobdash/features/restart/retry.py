@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Collection
 
 from jobdash.cluster.cluster import Cluster
-from jobdash.cluster.endings import active_families
+from jobdash.cluster.endings import active_families, never_starts
 from jobdash.features.restart.execute import carry_out
 from jobdash.features.restart.planner import RestartPlan, plan_restart
 from jobdash.features.runs.listing import require_run
@@ -37,6 +37,11 @@ async def retry(
     """
     plan = await plan_restart(cluster, [selection], causes=causes, propose=True, listener=None)
     return plan, await carry_out(cluster, plan)
+
+
+def is_blocked(selection: Selection) -> bool:
+    """Tell whether some of the jobs wait for one that failed, so that its restart frees them."""
+    return any(never_starts(job) and job.cause is Cause.DEPENDENCY for job in selection.jobs)
 
 
 async def wait_and_retry(

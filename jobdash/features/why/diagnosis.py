@@ -129,6 +129,7 @@ async def _diagnose_job(cluster: Cluster, ref: str, job: Job, ask_scheduler: boo
         return _with_excerpt(await _diagnose_wait(cluster, ref, job, ask_scheduler), finding)
     cause = finding.restart_cause
     if cause and (more := _MORE.get(cause)):
+        more = "new pieces" if cause is Cause.TIMEOUT and job.continuations else more
         restart = _remedy(f"Restart it with {more}", "restart", ref, flag_for_more(cause, [job]))
     else:
         label = f"{_MEND} restart it" if finding.own_error else "Restart it"

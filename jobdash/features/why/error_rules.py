@@ -78,6 +78,7 @@ RULES = (
     # Parts of an error report, such as stack frames.
     Rule(FATAL, r"^# +(?:SIG[A-Z]+ \(|There is insufficient memory)",
          "# There is insufficient memory for the Java Runtime Environment to continue."),
+    Rule(NOISE, r"^jobdash: retry", "jobdash: retry 1 of 2"),
     Rule(NOISE, r"^(?:>|\+{1,9}|#|\$|//)(?: |$)", "> # standard error of each"),
     Rule(NOISE, r"^(?:at \S+(?:\(| \(| line |$)|from \S+:1|File \"|\.\.\. 1 more|raise |throw )",
          "at Sim.load(Sim.java:4)"),
@@ -160,7 +161,7 @@ RULES = (
     Rule(ECHO, r"^(?:WorkflowError|RuleException)|^At least one job did not|^Exiting because a job"
          r"|Error is not recoverable|Exiting with failure status|Error in (?:rule|job)"
          r"|terminated with an error exit|^Command (?:exited with|terminated by)|^ERROR conda.cli"
-         r"|^jobdash: (?:retry|the interpreter)|^=* ?(?:FAILURES|ERRORS|1 failed.* in [01.]+s)",
+         r"|^jobdash: the interpreter|^=* ?(?:FAILURES|ERRORS|1 failed.* in [01.]+s)",
          "Exiting because a job execution failed. Look above for error message"),
     Rule(ECHO, r"(?i)^(?:\W?(?:error|fatal)\W{1,3})?(?:[\w.-]+ ){0,4}(?:failed|exited|aborted)"
          r"(?:[.!]*$| (?:with|at|on|\()(?: ?(?:an?|exit|error|return|non-?zero))*"

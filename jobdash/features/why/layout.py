@@ -7,7 +7,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from jobdash.cluster.attempts import describe_requeues
+from jobdash.cluster.attempts import describe_requeues, runs_before
 from jobdash.features.logs.layout import log_facts, progress_json
 from jobdash.features.why.details import JobDetails
 from jobdash.features.why.diagnosis import Diagnosis
@@ -95,7 +95,7 @@ def _wait_of(details: JobDetails) -> str | None:
     """Say what the details' one job waits for, like `after solve`."""
     job = details.selection.jobs[0]
     own = (link.wait for link in details.chain if link.jobs[0].family == job.family)
-    return next(own, None) if job.after and job.state is State.PENDING and not job.cause else None
+    return next(own, None) if job.after and job.state is State.PENDING else None
 
 
 def _chain_and_limit(details: JobDetails) -> list[tuple[str, str | Text | None]]:
@@ -127,6 +127,8 @@ def render_details(details: JobDetails, now: float) -> Text:
     if selection.is_group:
         return _render_group(details)
     one_file, earlier = job.stderr == job.stdout, selection.earlier
+    # Slurm dates a job anew for each piece.
+    first_piece = next(iter(runs_before(selection) if job.is_continued else ()), job)
     # A run's command is what its user typed. Any other job's is the scheduler's long line.
     rows = _provenance_rows(details.provenance, "this task")
     attempts = [(f"Attempt {n}", _attempt(old, job)) for n, old in enumerate(earlier, start=1)]
@@ -148,7 +150,7 @@ def render_details(details: JobDetails, now: float) -> Text:
             ("Where", _where(job, job.nodes)),
             ("Asked for", _asked(job)),
             ("Used", _used(job, details.usage, now)),
-            ("Submitted", _when(job.submitted)),
+            ("Submitted", _when(first_piece.submitted)),
             ("Started", _when(job.started)),
             ("Expected", _when(job.expected_start) if job.state is State.PENDING else None),
             ("Ended", _when(job.ended)),

@@ -20,6 +20,6 @@ def piece_lines(given: Collection[str]) -> list[str]:
     return [
         f"on_exit_remove = ExitBySignal =?= true || ExitCode =!= {_GO_ON}",
         f"on_exit_hold = ExitBySignal =!= true && ExitCode =?= {_OUT_OF_TIME}",
-        'on_exit_hold_reason = "jobdash: it reached its time limit in its last piece"',
+        'on_exit_hold_reason = "jobdash: it reached its time limit"',
         "on_exit_hold_subcode = 124",
     ]

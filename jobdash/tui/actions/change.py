@@ -157,6 +157,8 @@ class ChangeActions:
                 limit = limit_label(change.max_running) or "none"
                 news.append(f"New limit for the whole array or run: {limit}")
             if change.after is not None:
+                for name, some in _by_cluster(jobs).items():
+                    await self._monitor.cluster(name).awaiting.check(some, change.after)
                 news.append(f"Will wait for: {one_line(', '.join(change.after)) or 'no other job'}")
             prompt = Text("\n".join(news), "bold") if change else _HOW_TO_ADJUST
             body = Stack(_listed("edit", rows), Text(), prompt)

@@ -172,3 +172,16 @@ def test_some_inputs_jobs_and_other_commands(remote, octave):
 )
 def test_flags_become_options(message, at_prompt):
     assert flags_as_options(message) == at_prompt
+
+
+def test_a_run_stands_for_its_ref_and_continue_is_an_option(local, octave):
+    local()
+    octave("""
+        first = jobdash.submit(@() fclose(fopen('made', 'w')), {}, 'name', 'first');
+        assert(first.wait());
+        found = jobdash.map(@(x) exist(x, 'file'), {'made'}, 'after', {first}, 'workdir_of', first);
+        same(found, {2});
+        for name = {'continue', 'continuations'}
+          fails(@() jobdash.submit(@() 1, {}, name{1}, 1), 'jobdash:usage', 'no time limit');
+        end
+    """)

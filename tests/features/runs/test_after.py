@@ -110,6 +110,7 @@ def test_edit_replaces_and_lifts_the_wait_but_makes_no_circle(remote):
     assert f"after c:{first}" in cli("edit", second, "--after", first).stdout
     for ref in ("c:r", first):
         assert "circle" in cli("edit", first, "--after", ref, "--time=9m", status=2).stderr
+    assert "circle" in cli("edit", first, "--after=c:r", "--dry-run", status=2).stderr
     assert shown(first)["after"] == []
     assert shown(first)["time_limit_seconds"] != 540
     cli("edit", "c:r", "--after=none")
@@ -141,7 +142,7 @@ def test_it_waits_for_a_whole_loop(remote):
 
 def test_a_sweep_that_is_given_up_starts_nothing(remote):
     place = remote("slurm")
-    for name in ("begun", "thinned"):
+    for name in (names := ("begun", "thinned", "eroded")):
         place.map(*PARKED, "--range=1:4", *STEP, name=name)
         evaluate(place, f"--after=c:{name}", name=f"after-{name}")
     first = f"{batch_of(place, 'begun')}_0"
@@ -150,8 +151,37 @@ def test_a_sweep_that_is_given_up_starts_nothing(remote):
     cli("cancel", f"{batch_of(place, 'thinned')}_1", "--yes")
     said = cli("cancel", "c:begun", "c:thinned", "--yes").stderr
     assert "never start: c:after-begun, c:after-thinned" in said
-    until_stranded(place, "after-begun")
-    until_stranded(place, "after-thinned")
+    array = batch_of(place, "eroded")
+    for task in range(4):
+        cli("cancel", f"{array}_{task}", "--yes")
+    for name in names:
+        until_stranded(place, f"after-{name}")
+    assert "needs begun, which did not succeed" in cli("ls").stdout
+
+
+@pytest.mark.long
+def test_a_wait_with_retries_sees_a_chain_through(remote):
+    place = remote("slurm")
+    place.submit(*PARKED, "--", "sh", "-c", "test -e x || { touch x; exit 1; }", name="flaky")
+    evaluate(place, "--after=c:flaky")
+    let_go("flaky")
+    until_stranded(place, "evaluate")
+    assert "c:evaluate: completed" in cli("wait", "flaky", "evaluate", "--retries=1").stderr
+
+
+@pytest.mark.long
+def test_a_restart_frees_a_job_whose_other_prerequisites_are_forgotten(remote):
+    account = remote("slurm").account
+    flaky = account.sbatch("test -e mended", "-pparked", name="flaky.sh")
+    other = account.sbatch("true", "-pparked", name="other.sh")
+    last = account.sbatch("true", f"-dafterok:{flaky}:{other}", name="last.sh")
+    let_go(flaky)
+    until(lambda: "NeverSatisfied" in account.sh(f"squeue -h -j {last} -o %r"))
+    let_go(other)
+    until(lambda: other not in account.sh("squeue --me -h -t all -o %i"))
+    account.sh("touch mended")
+    assert "could not" not in cli("restart", flaky, "--yes").output
+    cli("wait", last)
 
 
 def test_the_run_that_another_takes_its_environment_from_is_not_cleaned(remote):

@@ -118,7 +118,7 @@ def test_the_last_piece_on_slurm_ends_out_of_time_though_the_program_exits_with_
     submit(place, "r", "train.sh", times=1)
     cli("wait", "c:r", status=1)
     assert (shown("r")["cause"], lines("r")) == ("timeout", ["piece 1", "piece 2"])
-    assert "more time: jobdash restart c:r\n" in cli("why", "c:r").stdout
+    assert "new pieces: jobdash restart c:r\n" in cli("why", "c:r").stdout
 
 
 @pytest.mark.long_for("htcondor")

@@ -63,7 +63,7 @@ async def repoint(commands: SlurmCommands, restarted: Sequence[Job]) -> str:
         return ""
     return (
         f"{', '.join(stuck[:5])} could not be made to wait for the new attempt. "
-        "Use `scontrol update JobId=ID Dependency=afterok:NEW`."
+        "Use `jobdash edit` with --after."
     )
 
 
@@ -76,8 +76,12 @@ async def _repoint(commands: SlurmCommands, restarted: Sequence[Job]) -> list[st
     waiting.pop("", None)
     families = {job.family for job in restarted}
     related = families | {job.batch for job in (*restarted, *queue) if job.family in families}
-    terms = [term for dependency in waiting for term in parse_terms(dependency)]
-    named = {term.batch for term in terms if term.failed or term.batch in related}
+    parsed = list(map(parse_terms, waiting))
+    terms = [term for some in parsed for term in some]
+    # Once a term has failed, Slurm leaves the others as they were, though their jobs end.
+    blocked = (term for some in parsed if any(term.failed for term in some) for term in some)
+    named = {term.batch for term in blocked if term.target}
+    named |= {term.batch for term in terms if term.batch in related}
     if not named:
         return []
 
@@ -198,10 +202,13 @@ def rewritten(
         return None
     parts: list[str] = []
     for term in terms:
-        if not term.failed and (term not in affected or term.kind not in ("afterok", "afterany")):
+        ids, rest_succeeded = attempts.awaited(term.target)
+        # Slurm refuses a dependency on a job that it has forgotten.
+        has_ended = not (either or ids) and attempts.work_of(term.target)
+        is_stale = term.kind in ("afterok", "afterany") and (term in affected or has_ended)
+        if not (term.failed or is_stale):
             parts.append(str(term))
             continue
-        ids, rest_succeeded = attempts.awaited(term.target)
         if term.kind != "afterany" and not (term.kind == "afterok" and rest_succeeded):
             if either:
                 continue
