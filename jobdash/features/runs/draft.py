@@ -156,7 +156,8 @@ async def draft_run(
     if other:
         warnings.append(other.note)
     if pieces:
-        warnings.append(describe_pieces(pieces))
+        is_matlab = bool(manifest.launch and manifest.launch.is_matlab)
+        warnings.append(describe_pieces(pieces, is_matlab=is_matlab))
     mails = 0
     if mailer and request.mail:
         mails = sum(len(each.indices) if mailer.per_task else 1 for each in submissions)

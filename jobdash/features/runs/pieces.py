@@ -62,10 +62,12 @@ def _parse_signal(text: str) -> tuple[str, int | None]:
     return name, int(seconds) if at else None
 
 
-def describe_pieces(pieces: Pieces) -> str:
+def describe_pieces(pieces: Pieces, *, is_matlab: bool) -> str:
     """Return the plan's warning of what the program itself has to do."""
     when = f"{format_duration(pieces.seconds)} before" if pieces.seconds else "shortly before"
     signal = f"If it handles {pieces.signal}, it gets that {when} the time limit."
+    if is_matlab:
+        signal = "MATLAB gets no signal, so the code must save as it goes."
     if not pieces.continuations:
         return f"The program is stopped at its time limit. {signal}"
     return (

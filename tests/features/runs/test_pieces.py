@@ -183,6 +183,12 @@ def test_bad_input_is_refused_before_anything_is_sent(remote):
     assert not place.folder().exists()
 
 
+def test_the_plan_promises_matlab_no_signal(remote, here):
+    (here / "train.m").write_text("disp(1)\n")
+    planned = remote("slurm").submit("--time=1h", "--continue=2", "--dry-run", "train.m").output
+    assert "MATLAB gets no signal" in planned and "If it handles" not in planned
+
+
 def test_a_report_advises_no_less_memory_from_the_last_piece_alone():
     tag = Tag(run="r", continuations=3)
     done = job("7", state=State.COMPLETED, tag=tag, started=0, ended=9, memory_bytes=2**30)
