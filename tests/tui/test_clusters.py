@@ -1,8 +1,10 @@
 """The dashboard on the real schedulers."""
 
 import re
+from unittest.mock import AsyncMock
 
 from jobdash.model.job import State
+from jobdash.monitor.maintenance import MaintenanceWatch
 from tests.support import eventually
 from tests.tui.driver import dashboard
 from tests.tui.records import HOSTILE
@@ -136,7 +138,11 @@ async def test_waiting_jobs_are_held_edited_released_and_cancelled_as_named(acco
         assert (field(first, "T"), field(later, "T")) == ("CANCELLED", "PENDING")
 
 
-async def test_progress_and_logs_are_live_and_cost_no_scheduler_command(account, configure):
+async def test_progress_and_logs_are_live_and_cost_no_scheduler_command(
+    account, configure, monkeypatch
+):
+    # Its one query, a second after the first poll, would fall among the steps that are counted.
+    monkeypatch.setattr(MaintenanceWatch, "look", AsyncMock())
     script = "echo 'epoch 3/10'; echo '  batch 5'; echo careful >&2; sleep 600"
     running = account.sbatch(script, "--mem=20", "-Jtrain", "-oout", "-eerr")
     account.sbatch("true", "-pparked", "-Jqueued", name="other.sh")
