@@ -1,8 +1,11 @@
-"""`top`, `shell`, `exec` and `forward`: the commands that look inside running jobs."""
+"""The commands that reach inside running jobs: `top`, `shell`, `exec`, `forward`, `ssh-config`."""
 
 import asyncio
+import functools
+import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 import click
 from rich.live import Live
@@ -19,14 +22,31 @@ from jobdash.cli.common.runtime import (
 )
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
+from jobdash.cluster.logins import prompted_logins_kept
 from jobdash.errors import UnreachableError
-from jobdash.features.live.forward import forward_port
-from jobdash.features.live.inside import run_in_job, running_job, running_jobs
+from jobdash.features.live.forward import forward_port, until_stopped
+from jobdash.features.live.inside import (
+    ended_job,
+    has_terminal,
+    run_in_job,
+    running_job,
+    running_jobs,
+    shell_in_folder,
+    wait_for_enter,
+)
 from jobdash.features.live.layout import live_json, problems, render_list, render_top
 from jobdash.features.live.room import NearLimitError
+from jobdash.features.live.ssh_host import (
+    add_include,
+    carry_ssh,
+    is_included,
+    make_ssh_host,
+    users_ssh_config,
+)
 from jobdash.features.live.use import live_use_of
+from jobdash.features.live.waiting import once_running
 from jobdash.model.job import Job
-from jobdash.model.text import one_line
+from jobdash.model.text import printable
 
 _PORT = click.IntRange(1, 65535)
 _node_option = click.option(
@@ -35,6 +55,21 @@ _node_option = click.option(
 _yes_option = click.option(
     "-y", "--yes", is_flag=True, help="Do not ask first if the job is near its memory limit."
 )
+
+
+def say(text: str) -> None:
+    err.print(printable(text))
+
+
+def keeping_login(callback: Callable[..., None]) -> Callable[..., None]:
+    """Make a command keep a login that asks for a second factor, so that the next one does not."""
+
+    @functools.wraps(callback)
+    def run(**params: Any) -> None:
+        with prompted_logins_kept():
+            callback(**params)
+
+    return run
 
 
 @click.command(epilog="\b\nExamples:\n  jobdash top\n  jobdash top hpc:4711 --json")
@@ -101,9 +136,16 @@ async def _follow(jobs: Mapping[Cluster, Sequence[Job]], *, by_node: bool) -> No
 @_yes_option
 @with_fleet
 async def shell(fleet: Fleet, ref: str, node: str | None, yes: bool) -> int:
-    """Open a shell inside a running job: on its node, in its work folder, with its GPUs."""
+    """Open a shell inside a running job: on its node, in its work folder, with its GPUs.
+
+    It waits for a job in the queue. For one that has ended, the shell is on the login node.
+    """
     fleet.require_writable("open a shell in a job")
-    return await _run_inside(fleet, ref, (), node, yes=yes)
+    cluster, selection = await fleet.resolve(ref)
+    if ended := ended_job(selection):
+        return await shell_in_folder(cluster, ended, say)
+    job = await once_running(cluster, selection, say)
+    return await with_consent(lambda yes: run_in_job(cluster, job, node=node, yes=yes), yes=yes)
 
 
 @click.command(epilog="\b\nExample:\n  jobdash exec hpc:4711 -- nvidia-smi")
@@ -115,19 +157,20 @@ async def shell(fleet: Fleet, ref: str, node: str | None, yes: bool) -> int:
 async def exec(fleet: Fleet, ref: str, words: tuple[str, ...], node: str | None, yes: bool) -> int:
     """Run one command inside a running job, without a shell, and exit with its status."""
     fleet.require_writable("run a command in a job")
-    return await _run_inside(fleet, ref, words, node, yes=yes)
-
-
-async def _run_inside(
-    fleet: Fleet, ref: str, words: Sequence[str], node: str | None, *, yes: bool
-) -> int:
     cluster, selection = await fleet.resolve(ref)
     job = running_job(selection)
+    return await with_consent(
+        lambda yes: run_in_job(cluster, job, words, node=node, yes=yes), yes=yes
+    )
+
+
+async def with_consent(enter: Callable[[bool], Awaitable[int]], *, yes: bool) -> int:
+    """Call `enter(yes)`. If the job is near its memory limit, ask, and then call `enter(True)`."""
     try:
-        return await run_in_job(cluster, job, words, node=node, yes=yes)
+        return await enter(yes)
     except NearLimitError as error:
         confirm(error.question, yes=False)
-    return await run_in_job(cluster, job, words, node=node, yes=True)
+    return await enter(True)
 
 
 @click.command(epilog="\b\nExamples:\n  jobdash forward hpc:4711\n  jobdash forward hpc:4711 8787")
@@ -145,14 +188,70 @@ async def forward(
 ) -> None:
     """Bring a job's port to this machine's loopback, until Ctrl-C or the job's end.
 
-    With no port, the address of Jupyter or TensorBoard is taken from the job's log.
+    With no port, the address of Jupyter or TensorBoard is taken from the job's log. It waits for a
+    job in the queue.
     """
     cluster, selection = await fleet.resolve(ref)
-    job = running_job(selection)
-    async with forward_port(cluster, job, port, local_port=local_port, node=node) as forwarded:
-        err.print(one_line(f"{forwarded.title}, until Ctrl-C:"))
+    job = await once_running(cluster, selection, say)
+    forwarding = forward_port(cluster, job, port, local_port=local_port, node=node, say=say)
+    async with forwarding as forwarded:
+        say(f"{forwarded.title}, until Ctrl-C:")
         out.print(forwarded.url)
-        async for _ in cluster.follow([job]):
-            if not cluster.still_runs(job):
-                break
-    err.print(one_line(f"{job.shown_ref} has stopped running."))
+        await keep_forwarding(cluster, job)
+    say(f"{job.shown_ref} has stopped running.")
+
+
+async def keep_forwarding(cluster: Cluster, job: Job) -> None:
+    """Return once the job has stopped running. After a lost login, offer to log in again."""
+
+    async def ask_to_log_in() -> None:
+        if not has_terminal():
+            say("Logging in again needs your answer: run `jobdash login` in a terminal.")
+            await asyncio.Future()
+        say("Logging in again needs your answer. Press Enter when you are ready.")
+        await wait_for_enter()
+
+    await until_stopped(cluster, job, say, ask_to_log_in)
+
+
+@click.command(
+    epilog="\b\nExample:\n  jobdash ssh-config hpc:4711 --install\n  ssh jobdash-hpc-4711"
+)
+@click.argument("ref")
+@_node_option
+@click.option(
+    "--install", is_flag=True, help="Add a line to ~/.ssh/config that includes all such hosts."
+)
+@keeping_login
+@with_fleet
+async def ssh_config(fleet: Fleet, ref: str, node: str | None, install: bool) -> None:
+    """Print a Host block with which ssh, scp, rsync and editors log in inside a running job.
+
+    They get its GPUs, limits and variables, and use jobdash's login, so nothing is asked again.
+    """
+    fleet.require_writable("log in inside a job")
+    cluster, selection = await fleet.resolve(ref)
+    job = await once_running(cluster, selection, say)
+    host = await make_ssh_host(cluster, job, click.get_current_context().obj, node)
+    click.echo(host.block, nl=False)
+    if install:
+        add_include()
+    if is_included():
+        say(f"`ssh {host.name}` logs in there, and so does an editor.")
+    else:
+        say(
+            f"`ssh -F {shlex.quote(str(host.file))} {host.name}` logs in there.\n"
+            f"For editors, add --install. It puts one Include line into {users_ssh_config()}."
+        )
+
+
+@click.command()
+@click.argument("ref")
+@_node_option
+@keeping_login
+@with_fleet
+async def ssh_proxy(fleet: Fleet, ref: str, node: str | None) -> None:
+    """Be the ProxyCommand of a host from ssh-config."""
+    fleet.require_writable("log in inside a job")
+    cluster, selection = await fleet.resolve(ref)
+    await carry_ssh(cluster, running_job(selection), node)

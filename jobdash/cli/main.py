@@ -41,6 +41,7 @@ _SECTIONS = {
         "shell": "Open a shell there.",
         "exec": "Run one command there.",
         "forward": "Bring its port, such as Jupyter's, to this machine.",
+        "ssh-config": "Print a host for ssh and editors that logs in there.",
     },
     "Act": {
         "restart": "Run again only what failed.",
@@ -56,6 +57,7 @@ _SECTIONS = {
     },
     "Submit": {
         "run": "Send this project, run a command in it, and follow it.",
+        "dev": "Get a node for a shell, Jupyter or VS Code.",
         "submit": "Submit a script or a command.",
         "map": "Run a command or function on many inputs.",
         "runs": "List the runs that jobdash submitted.",
@@ -66,11 +68,14 @@ _SECTIONS = {
     },
 }
 _SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
-_ALL = _SUMMARIES | {"matlab-call": "Serve +jobdash. Not for users."}
+_ALL = _SUMMARIES | {
+    "matlab-call": "Serve +jobdash. Not for users.",
+    "ssh-proxy": "Serve the hosts of ssh-config. Not for users.",
+}
 _SHARED_MODULES = {
     "matlab-path": "matlab_path",
     "matlab-call": "matlab",
-    **dict.fromkeys(("top", "shell", "exec", "forward"), "inside"),
+    **dict.fromkeys(("top", "shell", "exec", "forward", "ssh-config", "ssh-proxy"), "inside"),
     **dict.fromkeys(("login", "logout"), "login"),
     **dict.fromkeys(("show", "why", "metrics", "report", "free"), "inspect"),
     **dict.fromkeys(("restart", "rerun"), "restart"),

@@ -10,9 +10,8 @@ from typing import Any
 import click
 
 from jobdash.cli.common.runtime import err, out, warn
-from jobdash.cluster.logins import KEEP_LOGIN
 from jobdash.config.load import checked, name_for, read_config
-from jobdash.config.models import LOCAL, ClusterConfig, Config
+from jobdash.config.models import KEEP_LOGIN, LOCAL, ClusterConfig, Config
 from jobdash.config.save import add_cluster
 from jobdash.errors import JobdashError, UnreachableError, UsageError
 from jobdash.features.doctor.check import Check, Verdict

@@ -1,26 +1,27 @@
 """Starting and ending a long-lived SSH connection that later jobdash commands reuse."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Literal
 
 from jobdash.cluster.fleet import Fleet
-from jobdash.config.models import ClusterConfig
+from jobdash.config.models import KEEP_LOGIN, ClusterConfig
 from jobdash.errors import JobdashError, UsageError
 from jobdash.model.prompter import Prompter
 from jobdash.model.text import nearest_or_all
 from jobdash.transport.host import Host
 from jobdash.transport.hosts import Hosts, new_remote_host
 from jobdash.transport.keeper.client import KeeperOf, KeeperTransport, log_out_of_keepers
+from jobdash.transport.keeper.wire import NO_OWNER
+from jobdash.transport.protocol import Transport
 from jobdash.transport.ssh.kept_login import KeptLogin, has_openssh
 from jobdash.transport.ssh.route import resolve
+from jobdash.transport.ssh.transport import SshTransport
 from jobdash.transport.terminal import TerminalPrompter
 from jobdash.transport.window_prompter import WindowPrompter
 
-KEEP_LOGIN = "8h"
-"""How long an unused login stays open, unless the config says otherwise."""
 CANNOT_SHARE = "Sharing a login needs OpenSSH on Linux, macOS or WSL; the ssh of Windows cannot."
 
 
@@ -65,19 +66,40 @@ async def log_in(name: str, config: ClusterConfig) -> str:
     return f"{name}: logged in, until `jobdash logout` or {keep} without use."
 
 
-@contextmanager
-def logins_kept_for(owner: int, ask_in: Literal["terminal", "dialog", ""]) -> Iterator[None]:
+def logins_kept_for(
+    owner: int, ask_in: Literal["terminal", "dialog", ""]
+) -> AbstractContextManager[None]:
     """Make the block's logins last until the process `owner` ends, and use those that it has.
 
     `ask_in` is where a login's questions go. If it is empty, a login that has any fails.
     """
     prompters: dict[str, Prompter] = {"terminal": TerminalPrompter(), "dialog": WindowPrompter()}
-    keeper, prompter = KeeperOf(owner), prompters.get(ask_in)
+    return _logins_by(
+        lambda config: KeeperTransport(KeeperOf(owner), config), prompters.get(ask_in)
+    )
 
+
+def prompted_logins_kept() -> AbstractContextManager[None]:
+    """Keep each of the block's logins that asks the user something, for later commands to share.
+
+    An editor connects again and again, and has no terminal on which to ask for a second factor.
+    """
+
+    def new_transport(config: ClusterConfig) -> Transport:
+        if has_openssh() and config.transport != "asyncssh":
+            return SshTransport(config, keep_if_prompted=True)
+        return KeeperTransport(KeeperOf(NO_OWNER), config)
+
+    return _logins_by(new_transport, TerminalPrompter())
+
+
+@contextmanager
+def _logins_by(
+    new_transport: Callable[[ClusterConfig], Transport], prompter: Prompter | None
+) -> Iterator[None]:
     def new_host(config: ClusterConfig) -> Host:
         assert config.host
-        transport = KeeperTransport(keeper, config)
-        return Host(config.host, transport, login_shell=True, prompter=prompter)
+        return Host(config.host, new_transport(config), login_shell=True, prompter=prompter)
 
     before = new_remote_host.set(new_host)
     try:

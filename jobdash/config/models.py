@@ -9,6 +9,8 @@ from jobdash.model.request import resources_for
 
 FORMAT = 1
 LOCAL = "local"
+KEEP_LOGIN = "8h"
+"""How long an unused kept login stays open, unless `keep_login` says otherwise."""
 
 
 class Unstated(str):

@@ -296,6 +296,8 @@ class JobAccess:
     """How many scheduler commands `readings` runs."""
     shares_network: bool = True
     """Whether jobs normally use their node's network, not one of their own."""
+    runs_on_login_node: bool = False
+    """Whether jobs run on the very host that jobdash logs in to."""
 
     async def shares(self, job: Job) -> list[NodeShare]:
         """Return the job's resources on each node. The node that runs its script comes first.

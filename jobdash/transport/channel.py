@@ -138,6 +138,19 @@ def over_socket(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> C
     return Channel(Incoming(reader), Incoming(None), writer, writer.close)
 
 
+async def splice(one: Channel, other: Channel) -> None:
+    """Copy each channel's output to the other's input, until both have ended."""
+
+    async def copy(source: Channel, target: Channel) -> None:
+        while data := await source.output.read():
+            if not await target.write(data):
+                source.close()
+                return
+        target.end_input()
+
+    await asyncio.gather(copy(one, other), copy(other, one))
+
+
 async def start_script(channel: Channel, script: str, *, terminal: bool) -> None:
     """Send a script to a channel from `Link.attach`. Discard what shell start-up files print."""
     mark = secrets.token_hex(8)

@@ -225,6 +225,10 @@ class Host:
                 ):
                     raise self._explain(SessionRefusedError()) from None
 
+    def close_idle_shells(self) -> None:
+        """Give up the SSH sessions that no script uses now. Other processes may share the login."""
+        self._pool.close_idle_lanes()
+
     async def dial(self, host: str, port: int) -> Channel | None:
         await self.connect()
         with suppress(TimeoutError, LinkEndedError):

@@ -304,6 +304,10 @@ class LanePool:
         await asyncio.sleep(sum(_PAUSES_AFTER_REFUSAL[:4]))
         return True
 
+    def close_idle_lanes(self) -> None:
+        for lane in list(self._idle):
+            self.discard(lane)
+
     async def close(self) -> None:
         self.closed = True
         for lane in list(self._lanes):

@@ -20,21 +20,24 @@ from jobdash.model.units import format_size
 
 def request_options(*, for_map: bool, without: Collection[str] = ()) -> Decorator:
     """Return the options that make a request, from the tables of resources and settings."""
-    settings = {
-        name: each
-        for name, each in SETTINGS.items()
-        if (for_map or not each.only_map) and name not in without
-    }
+    names = (name for name, each in SETTINGS.items() if for_map or not each.only_map)
+    return stacked(
+        setting_options(*(name for name in names if name not in without)),
+        click.option("--dry-run", is_flag=True, help="Print the plan, and stop."),
+        click.option(
+            "-v", "--verbose", is_flag=True, help="With --dry-run: every file, and the wrapper."
+        ),
+    )
+
+
+def setting_options(*names: str) -> Decorator:
+    """Return the options for the cluster, the resources, and these settings of a request."""
     return stacked(
         click.option(
             "-c", "--cluster", metavar="NAME", help="Where to run, if not on the default cluster."
         ),
         resource_options("submit"),
-        *(_option(name, setting) for name, setting in settings.items()),
-        click.option("--dry-run", is_flag=True, help="Print the plan, and stop."),
-        click.option(
-            "-v", "--verbose", is_flag=True, help="With --dry-run: every file, and the wrapper."
-        ),
+        *(_option(name, SETTINGS[name]) for name in names),
     )
 
 

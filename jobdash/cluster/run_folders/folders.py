@@ -115,10 +115,10 @@ class RunFolders:
         manifest = json.loads(done.stdout) | fields
         await shell.write_file(path, json.dumps(manifest, separators=(",", ":")) + "\n")
 
-    async def all(self) -> tuple[list[StoredRun], list[str]]:
-        """Return the runs, oldest first, and a message for each folder that cannot be read."""
+    async def all(self, *names: str) -> tuple[list[StoredRun], list[str]]:
+        """Return all runs, or the named ones, oldest first, and a message for each bad folder."""
         runs, problems = [], []
-        for path, lines in await self._read():
+        for path, lines in await self._read(*names):
             try:
                 runs.append(StoredRun.parse(path, lines))
             except JobdashError as error:

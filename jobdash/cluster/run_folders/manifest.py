@@ -228,6 +228,10 @@ class Manifest(_JsonFile):
     pieces: Pieces | None = None
     after: tuple[str, ...] = ()
     """The ids of the jobs, runs and series on this cluster that the run waits for."""
+    is_dev: bool = False
+    """Whether `jobdash dev` made the run, which then gets one job after another."""
+    changed_there: tuple[str, ...] = ()
+    """A dev run's files that were edited on both sides, so that the local edit is not in it."""
 
     def __post_init__(self) -> None:
         if min(self.count, self.per_job, self.shard_size) < 1:

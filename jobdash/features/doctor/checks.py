@@ -11,10 +11,10 @@ from typing import Any
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
-from jobdash.cluster.logins import CANNOT_SHARE, KEEP_LOGIN
+from jobdash.cluster.logins import CANNOT_SHARE
 from jobdash.config.addresses import describe_address, open_address
 from jobdash.config.load import checked
-from jobdash.config.models import ClusterConfig
+from jobdash.config.models import KEEP_LOGIN, ClusterConfig
 from jobdash.errors import JobdashError, UnreachableError, UsageError
 from jobdash.features.doctor.check import Check, Verdict
 from jobdash.features.doctor.languages import (

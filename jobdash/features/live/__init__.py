@@ -1,5 +1,6 @@
-"""Looks inside running jobs: what they use now, a shell there, and their ports.
+"""Looks inside running jobs: what they use now, a shell there, their ports, and a host for `ssh`.
 
-Entry points: `use.live_use_of`, `use.use_summaries`, `inside.run_in_job`, `forward.forward_port`,
+Entry points: `use.live_use_of`, `use.use_summaries`, `waiting.once_running`, `inside.run_in_job`,
+`inside.shell_in_folder`, `forward.forward_port`, `ssh_host.make_ssh_host`, `ssh_host.carry_ssh`,
 and `layout` for text and JSON.
 """

@@ -1,29 +1,35 @@
 """Forwards a port of a running job to this machine's loopback."""
 
+from __future__ import annotations
+
 import asyncio
 import errno
-import itertools
 import os
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
-from importlib.resources import files
-from typing import Self
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
-from jobdash.errors import JobdashError, NoAddressError
-from jobdash.features.live import relay
-from jobdash.features.live.inside import SCRIPT, enter, named_node, nodes_of
-from jobdash.features.live.room import HELPER_ROOM, NearLimitError
+from jobdash.errors import JobdashError, LoginError, NoAddressError
+from jobdash.features.live.inside import named_node, nodes_of
+from jobdash.features.live.sshd import CannotServeError, start_sshd
+from jobdash.features.live.waiting import Say
 from jobdash.features.logs.reader import Chunk, LogReader, Read, logs_of
 from jobdash.features.logs.text import plain_lines
 from jobdash.model.job import Job, Stream
 from jobdash.model.live import NodeShare
 from jobdash.model.text import one_line
-from jobdash.transport.channel import Channel, Incoming, framed, over_socket
+from jobdash.transport.channel import Channel, over_socket, splice
+from jobdash.transport.protocol import LinkEndedError
 
+if TYPE_CHECKING:
+    from jobdash.transport.ssh.tunnel import Tunnel
+
+_T = TypeVar("_T")
 _URL = re.compile(
     r"(?P<scheme>https?)://(?P<host>[\w.-]+|\[[\da-f:]+\]):(?P<port>\d{1,5})(?!\d)"
     r"(?P<path>[/?][\w./?=&%~+-]*)?",
@@ -34,8 +40,20 @@ _SERVERS = {
     "TensorBoard": re.compile(r"TensorBoard \S+ at http"),
     "Jupyter": re.compile(r"(Server|Notebook|Lab)App\].*https?://|[?&]token=|/(lab|tree)\b"),
 }
-_LOOPBACK = "127.0.0.1"
+LOOPBACK = "127.0.0.1"
+SERVER_START_SECONDS = 60
 _LOG_BYTES = 2**18
+
+
+class NotListeningError(JobdashError):
+    """Nothing listens on the port that is to be forwarded."""
+
+
+class _Route(NamedTuple):
+    """The hosts to try, either through an sshd inside the job or from the login node."""
+
+    is_tunnelled: bool
+    hosts: list[str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +67,8 @@ class Address:
     """The host names in the log's URLs. Used only to guess the job's node, never connected to."""
     path: str = "/"
     """The URL's path, with the token if there is one."""
+    is_on_loopback: bool = False
+    """Whether jobdash started the server itself, on the node's loopback alone."""
 
 
 def find_addresses(texts: Iterable[str]) -> list[Address]:
@@ -75,141 +95,6 @@ def find_addresses(texts: Iterable[str]) -> list[Address]:
     return sorted(found.values(), key=lambda address: address.server == "Jupyter")[::-1]
 
 
-class _RelayedConnection:
-    """One TCP connection carried by `relay.py` in the job, with stream read and write methods."""
-
-    def __init__(self, number: int, client: "_RelayClient") -> None:
-        self.opened: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self.incoming: asyncio.Queue[bytes] = asyncio.Queue()
-        self.room = asyncio.Semaphore(relay.WINDOW)
-        """Flow control: how many more frames may be sent before the relay acknowledges one."""
-        self._number, self._client = number, client
-        self._unsent = b""
-        self._closed = False
-
-    async def read(self, n: int = -1, /) -> bytes:
-        if data := await self.incoming.get():
-            self._client.send(relay.PASSED, self._number)
-        else:
-            self.incoming.put_nowait(b"")
-        return data
-
-    def write(self, data: bytes, /) -> None:
-        self._unsent += data
-
-    async def drain(self) -> None:
-        while self._unsent:
-            await self.room.acquire()
-            if self._closed:
-                self.room.release()
-                raise BrokenPipeError
-            self._client.send(relay.DATA, self._number, self._unsent[: relay.CHUNK_BYTES])
-            self._unsent = self._unsent[relay.CHUNK_BYTES :]
-
-    def write_eof(self) -> None:
-        self._client.send(relay.END, self._number)
-
-    def mark_closed(self) -> None:
-        self._closed = True
-        self.incoming.put_nowait(b"")
-        self.room.release()
-        if not self.opened.done():
-            self.opened.set_result(False)
-
-
-class _RelayClient:
-    """Talks to `relay.py` in a job, which connects to a port that only that node can reach."""
-
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._connections: dict[int, _RelayedConnection] = {}
-        self._numbers = itertools.count(1)
-        self._tasks = [asyncio.create_task(work()) for work in (self._listen, self._keep_alive)]
-
-    @classmethod
-    async def start(cls, context: ClusterContext, job: Job, node: NodeShare, port: int) -> Self:
-        context.require_writable("reach a port on a node's loopback")
-        if harm := await context.scheduler.access.harm_of_staying(job):
-            raise JobdashError(f"{harm} Let the server listen on 0.0.0.0, which needs none.")
-        script = SCRIPT.call("start_relay", context.config.python, port)
-        try:
-            channel = await enter(context, job, node, "forward", script, room=HELPER_ROOM)
-        except NearLimitError as error:
-            raise JobdashError(
-                f"{error.fact} A relay inside it could get it killed. "
-                "Let the server listen on 0.0.0.0, or give the job more memory."
-            ) from None
-        try:
-            await channel.write(framed(files(__package__).joinpath("relay.py").read_bytes()))
-            await channel.output.until(relay.HEADER.pack(relay.ALIVE, 0, 0))
-        except BaseException as error:
-            channel.close()
-            if not isinstance(error, EOFError):
-                raise
-            said = one_line((await channel.errors.read()).decode(errors="replace")).strip()
-            raise JobdashError(
-                f"Cannot relay a port on {node.name}: {said[-200:] or 'the relay ended'}. "
-                "Let the server listen on 0.0.0.0, or set `python` in the config."
-            ) from None
-        return cls(channel)
-
-    @property
-    def ended(self) -> bool:
-        return self._tasks[0].done()
-
-    async def connect(self) -> Channel | None:
-        """Open a connection to the port. Return None if nothing listens there."""
-        number = next(self._numbers)
-        self._connections[number] = connection = _RelayedConnection(number, self)
-        self.send(relay.OPEN, number)
-
-        def close() -> None:
-            if self._connections.pop(number, None):
-                self.send(relay.CLOSE, number)
-
-        if self.ended or not await connection.opened:
-            close()
-            return None
-        return Channel(Incoming(connection), Incoming(None), connection, close)
-
-    def send(self, kind: bytes, number: int, data: bytes = b"") -> None:
-        """Send a frame without waiting: flow control on each connection limits what piles up."""
-        if not self.ended:
-            self._channel.send(relay.HEADER.pack(kind, number, len(data)) + data)
-
-    async def close(self) -> None:
-        self._channel.end_input()
-        await asyncio.wait(self._tasks[:1], timeout=2)
-        for task in self._tasks:
-            task.cancel()
-
-    async def _listen(self) -> None:
-        output = self._channel.output
-        try:
-            while len(header := await output.exactly(relay.HEADER.size)) == relay.HEADER.size:
-                kind, number, size = relay.HEADER.unpack(header)
-                data = await output.exactly(size)
-                if (connection := self._connections.get(number)) is None:
-                    continue
-                if kind == relay.OPEN and not connection.opened.done():
-                    connection.opened.set_result(True)
-                elif kind in (relay.DATA, relay.END):
-                    connection.incoming.put_nowait(data)
-                elif kind == relay.PASSED:
-                    connection.room.release()
-                elif kind == relay.CLOSE:
-                    connection.mark_closed()
-        finally:
-            self._channel.close()
-            for connection in self._connections.values():
-                connection.mark_closed()
-
-    async def _keep_alive(self) -> None:
-        while not self.ended:
-            await asyncio.sleep(relay.LEASE_SECONDS / 6)
-            self.send(relay.ALIVE, 0)
-
-
 class Forward:
     """A local port that leads to a port on one of a job's nodes."""
 
@@ -221,8 +106,8 @@ class Forward:
         self.stop_requested = False
         """Set this to ask the task that opened the port to close it."""
         self._context = context
-        self._relay: _RelayClient | None = None
-        self._relayed = False
+        self._tunnel: Tunnel | None = None
+        self._host, self._is_tunnelled = node.name, False
         self._starting = asyncio.Lock()
         self._serving: set[asyncio.Task[None]] = set()
 
@@ -233,26 +118,23 @@ class Forward:
 
     @property
     def url(self) -> str:
-        return f"{self.address.scheme}://{_LOOPBACK}:{self.local_port}{self.address.path}"
+        return f"{self.address.scheme}://{LOOPBACK}:{self.local_port}{self.address.path}"
 
     async def choose_route(self) -> None:
-        """Find out whether the port is reached directly or through a relay in the job.
-
-        If jobs share their node's network, try directly first: that starts nothing in the job.
-        """
-        direct_first = self._context.scheduler.access.shares_network
+        """Find a way to the port, from the login node or through an sshd in the job."""
         refusal = None
-        for relayed in (not direct_first, direct_first):
-            self._relayed = relayed
+        for is_tunnelled, hosts in self._routes():
             try:
-                if channel := await self._connect():
-                    channel.close()
-                    return
+                for host in hosts:
+                    self._host, self._is_tunnelled = host, is_tunnelled
+                    if channel := await self._connect():
+                        channel.close()
+                        return
             except JobdashError as error:
                 refusal = error
-            if self._relay:  # The relay has tried the job's own ports, so nothing listens.
+            if self._tunnel:  # The job's own ports have been tried, so nothing listens.
                 break
-        raise refusal or JobdashError(
+        raise refusal or NotListeningError(
             f"Nothing listens on port {self.address.port} of {self.node.name}. Wait until the "
             f"server has started, or look in `jobdash logs {self.job.shown_ref}` for its port and "
             "node."
@@ -266,57 +148,88 @@ class Forward:
     async def close(self) -> None:
         for task in self._serving:
             task.cancel()
-        if self._relay:
-            await self._relay.close()
+        if self._tunnel:
+            await self._tunnel.close()
+
+    def _routes(self) -> list[_Route]:
+        """Return the routes to try. A direct one starts nothing in the job."""
+        access, name = self._context.scheduler.access, self.node.name
+        hosts = [LOOPBACK] if self.address.is_on_loopback else [LOOPBACK, "::1", name]
+        if access.runs_on_login_node:
+            return [_Route(False, hosts)]
+        inside, direct = _Route(True, hosts), _Route(False, [name])
+        if self.address.is_on_loopback:  # On the node's address, the port may be another user's.
+            return [inside]
+        is_inside_first = self._tunnel or not access.shares_network
+        return [inside, direct] if is_inside_first else [direct, inside]
 
     async def _connect(self) -> Channel | None:
-        context, port = self._context, self.address.port
-        if not self._relayed:
-            return await context.shell.dial(self.node.name, port)
+        host, port = self._host, self.address.port
+        if not self._is_tunnelled:
+            return await self._context.shell.dial(host, port)
         async with self._starting:
-            if not self._relay or self._relay.ended:
-                self._relay = await _RelayClient.start(context, self.job, self.node, port)
-        return await self._relay.connect()
+            if not self._tunnel or self._tunnel.has_ended:
+                self._tunnel = await self._open_tunnel()
+        return await self._tunnel.dial(host, port)
+
+    async def _open_tunnel(self) -> Tunnel:
+        # asyncssh is slow to load, and a direct route over a kept login does without it.
+        from jobdash.transport.ssh.tunnel import Tunnel, new_key_pair
+
+        context, job, node = self._context, self.job, self.node
+        context.require_writable("reach a port on a node's loopback")
+        remedy = "" if self.address.is_on_loopback else " A server on 0.0.0.0 needs none."
+        if remedy and (harm := await context.scheduler.access.harm_of_staying(job)):
+            raise JobdashError(harm + remedy)
+        (host_private, host_public), (private, public) = new_key_pair(), new_key_pair()
+        try:
+            sshd = await start_sshd(
+                context, job, node, "forward", host_key=host_private, client_key=public
+            )
+            return await Tunnel.open(sshd.channel, sshd.user, private, host_public)
+        except CannotServeError as error:
+            raise JobdashError(f"{error}{remedy}") from None
+        except LinkEndedError as error:
+            raise JobdashError(
+                f"Cannot log in to the sshd in {job.shown_ref}: {one_line(str(error))}.{remedy}"
+            ) from None
 
     async def _serve(self, client: Channel) -> None:
         # On an error, the client just sees its connection close.
         with closing(client), suppress(JobdashError):
             if server := await self._connect():
                 with closing(server):
-                    await asyncio.gather(_copy(client, server), _copy(server, client))
-
-
-async def _copy(source: Channel, target: Channel) -> None:
-    while data := await source.output.read():
-        if not await target.write(data):
-            source.close()
-            return
-    target.end_input()
+                    await splice(client, server)
 
 
 @asynccontextmanager
 async def forward_port(
     cluster: Cluster,
     job: Job,
-    port: int | None = None,
+    target: int | Address | None = None,
     *,
     local_port: int | None = None,
     node: str | None = None,
+    say: Say | None = None,
 ) -> AsyncIterator[Forward]:
     """Forward a job's port for the duration of the block.
 
     The port defaults to the one that the job's log names. The local port defaults to the same
-    number, if that is free.
+    number, if that is free. Given `say`, it waits for the server of a job that has just started.
     """
     context = cluster.context
-    address = await _address_in_logs(logs_of(cluster), job, port)
+    if isinstance(target, Address):
+        patience, address = _Patience(cluster, cluster.now(), say), target
+    else:
+        patience = _Patience(cluster, job.started or 0, say)
+        address = await patience.retry(partial(_address_in_logs, logs_of(cluster), job, target))
     nodes = {share.name: share for share in await nodes_of(context, job, node)}
     hinted = (named_node(list(nodes), host) for host in address.hosts)
     name, *_ = *filter(None, hinted), *nodes
     forward = Forward(context, job, nodes[name], address)
     server = await _listen(forward, local_port)
     try:
-        await forward.choose_route()
+        await patience.retry(forward.choose_route)
         await server.start_serving()
         forward.local_port = server.sockets[0].getsockname()[1]
         yield forward
@@ -325,16 +238,68 @@ async def forward_port(
         await forward.close()
 
 
+class _Patience:
+    """Tries again while a server may still be starting. With no `say`, it tries only once."""
+
+    def __init__(self, cluster: Cluster, started: float, say: Say | None) -> None:
+        self._cluster, self._say = cluster, say
+        self._deadline = started + SERVER_START_SECONDS if say else 0
+
+    async def retry(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
+        while True:
+            try:
+                return await attempt()
+            except (NoAddressError, NotListeningError):
+                if self._cluster.now() > self._deadline:
+                    raise
+            if self._say:
+                self._say("Waiting for the server to start.")
+                self._say = None
+            await asyncio.sleep(1)
+
+
+async def until_stopped(
+    cluster: Cluster, job: Job, say: Say, ask_to_log_in: Callable[[], Awaitable[None]]
+) -> None:
+    """Poll until the job has stopped running, and say when the connection goes and comes back.
+
+    A login that needs an answer is never repeated unasked: `ask_to_log_in` returns to allow it.
+    """
+
+    async def log_in_when_asked() -> None:
+        await ask_to_log_in()
+        cluster.poller.force()
+
+    is_lost, asking = False, None
+    try:
+        async for _ in cluster.follow([job]):
+            if not cluster.still_runs(job):
+                return
+            error = cluster.poller.error
+            if error and not is_lost:
+                say(f"{cluster.name} does not answer. The port stays open, and works once it does.")
+            elif is_lost and not error:
+                say(f"{cluster.name} is back.")
+            is_lost = bool(error)
+            if isinstance(error, LoginError) and (not asking or asking.done()):
+                asking = asyncio.create_task(log_in_when_asked())
+            elif asking and not error:
+                asking.cancel()
+    finally:
+        if asking:
+            asking.cancel()
+
+
 async def _listen(forward: Forward, wanted: int | None) -> asyncio.Server:
     """Bind the local port `wanted`. If None, try the remote port's number, then any free port."""
     # It must not listen yet: where the job runs on this machine, the search for a route would find
     # this very server.
     try:
         port = wanted or forward.address.port
-        return await asyncio.start_server(forward.accept, _LOOPBACK, port, start_serving=False)
+        return await asyncio.start_server(forward.accept, LOOPBACK, port, start_serving=False)
     except OSError as error:
         if wanted is None:
-            return await asyncio.start_server(forward.accept, _LOOPBACK, 0, start_serving=False)
+            return await asyncio.start_server(forward.accept, LOOPBACK, 0, start_serving=False)
         cause = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
         raise JobdashError(
             f"Cannot listen on port {wanted} of this machine: {cause}. "

@@ -4,7 +4,8 @@ import asyncio
 import os
 import re
 import secrets
-from collections.abc import Sequence
+import shlex
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from os import terminal_size
 
@@ -25,12 +26,23 @@ from jobdash.transport.shell_file import ShellFile
 
 SCRIPT = ShellFile(__file__, "inside.sh")
 _SETUP = ShellFile(__file__, "job_setup.sh", uses=[MODULES])
-_ENTER_SECONDS = 45
+ENTER_SECONDS = 45
 _READING_SECONDS = 15
 _MOST_LISTED = 5
 _PAUSES_WHILE_STARTING = (1, 2, 4, 8)
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _BROKEN_PIPE = 141
+# Undoes what a full-screen program that was cut off has set: the second screen (keeping the cursor
+# if there was none), a scrolling region, colours, a hidden cursor, the keypad, pastes, focus
+# reports and the mouse.
+_RESET_TERMINAL = (
+    b"\x1b7\x1b[?1049l\x1b7\x1b[r\x1b8\x1b[m\x1b[?25h\x1b[?1l\x1b>\x1b[?2004l\x1b[?1004l"
+    b"\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\r\n"
+)
+
+
+class CutOffError(UnreachableError):
+    """A shell or a command ended with no exit status, because its job or the connection did."""
 
 
 def is_running(job: Job) -> bool:
@@ -109,13 +121,13 @@ async def enter(
         try:
             with ExitStack() as on_failure:
                 on_failure.callback(channel.close)
-                async with asyncio.timeout(_ENTER_SECONDS):
+                async with asyncio.timeout(ENTER_SECONDS):
                     await (channel.output if size else channel.errors).until(mark.encode())
                 on_failure.pop_all()
             return channel
         except TimeoutError:
             raise UnreachableError(
-                f"{node.name} gave no answer in {_ENTER_SECONDS} s. "
+                f"{node.name} gave no answer in {ENTER_SECONDS} s. "
                 "Try again later, or tell the cluster's admins."
             ) from None
         except EOFError as error:
@@ -137,11 +149,13 @@ async def run_in_job(
     *,
     node: str | None = None,
     yes: bool = False,
+    purpose: str = "",
 ) -> int:
     """Run a command, or the user's shell, in the job's work folder, and return its exit status.
 
     It gets the job's environment, and uses this process's own standard streams.
     Unless `yes` is set, it raises NearLimitError if the job has little memory left.
+    `purpose` names the scheduler's step, in place of `shell` or `exec`.
     """
     context = cluster.context
     context.require_writable("run anything inside a job")
@@ -149,35 +163,96 @@ async def run_in_job(
     room = 0 if yes else room_for_commands(share)
     if room and (full := await _full_from_outside(context, job, room)):
         raise NearLimitError(job, full)
-    terminal = all(map(console.is_terminal, (_STDIN, _STDOUT, _STDERR)))
+    purpose = purpose or ("exec" if command else "shell")
+
+    async def start(script: str, size: terminal_size | None) -> Channel:
+        return await enter(context, job, share, purpose, script, size, room=room)
+
+    status = await _run_interactively(context, job, command, start)
+    if status is None:
+        raise CutOffError(
+            f"The {'command' if command else 'shell'} was cut off: {job.shown_ref} ended, or the "
+            f"connection did. `jobdash show {job.shown_ref}` tells which."
+        )
+    return status
+
+
+def ended_job(selection: Selection) -> Job | None:
+    """Return the job whose folder a shell should open in, if all the selected ones have ended."""
+    if any(job.active for job in selection.jobs):
+        return None
+    folders = {job.workdir for job in selection.jobs}
+    if len(folders) > 1:
+        raise UsageError(f"The jobs of {selection.ref} worked in several folders. Name one job.")
+    if not all(folders):
+        raise JobdashError(f"{selection.ref} has ended, and its folder is not on record.")
+    return selection.jobs[0]
+
+
+async def shell_in_folder(cluster: Cluster, job: Job, say: Callable[[str], None]) -> int:
+    """Open the user's shell on the login node, in an ended job's folder and environment."""
+    context, folder = cluster.context, job.workdir or ""
+    context.require_writable("open a shell")
+    await cluster.require_folders([job])
+    if not (await context.shell.run(shlex.join(["cd", folder]), reads=[folder])).ok:
+        raise JobdashError(
+            f"{job.shown_ref} has ended, and its folder {folder} is gone, or closed to you."
+        )
+    where = "the login node" if context.config.host else "this machine"
+    say(f"{job.shown_ref} has ended, so this shell is on {where}, in the job's folder.")
+    status = await _run_interactively(context, job, (), context.shell.open)
+    if status is None:
+        raise CutOffError(f"The connection to {cluster.name} was lost. Try again.")
+    return status
+
+
+async def _run_interactively(
+    context: ClusterContext,
+    job: Job,
+    command: Sequence[str],
+    start: Callable[[str, terminal_size | None], Awaitable[Channel]],
+) -> int | None:
+    """Have `start` run the command, and connect it to this process's standard streams.
+
+    Return its exit status, or None if it was cut off.
+    """
+    terminal = has_terminal()
     mark = secrets.token_hex(8)
     call = ("on_terminal", console.term_name()) if terminal else ("on_pipes",)
     script = SCRIPT.call(*call, mark, job.workdir or ".", *command)
-    size = os.get_terminal_size(_STDOUT) if terminal else None
-    setup = await _setup_of(context, job)
-    purpose = "exec" if command else "shell"
-    channel = await enter(context, job, share, purpose, script, size, room=room)
-    with ExitStack() as on_failure, suppress(EOFError):  # A job that has ended is reported below.
+    setup = await setup_of(context, job)
+    channel = await start(script, os.get_terminal_size(_STDOUT) if terminal else None)
+    with ExitStack() as on_failure, suppress(EOFError):  # The caller reports a job that has ended.
         on_failure.callback(channel.close)
         if terminal:
             await channel.output.until(b"\0" + mark.encode())
         await channel.write(framed(setup.encode(errors="surrogateescape")))
         on_failure.pop_all()
+    context.shell.host.close_idle_shells()
     typing = asyncio.create_task(_send_input(channel, as_frames=not terminal))
     try:
         with console.passed_on(channel.resize, raw=terminal):
             status = await _show_output(channel, b"\0" + mark.encode(), terminal=terminal)
+            if terminal and status is None:
+                await console.write(_STDOUT, _RESET_TERMINAL)
+            return status
     except BrokenPipeError:
-        status = _BROKEN_PIPE
+        return _BROKEN_PIPE
     finally:
         typing.cancel()
         channel.close()
-    if status is None:
-        raise UnreachableError(
-            f"The {'command' if command else 'shell'} was cut off: {job.shown_ref} ended, or the "
-            f"connection did. `jobdash show {job.shown_ref}` tells which."
-        )
-    return status
+
+
+def has_terminal() -> bool:
+    """Whether all three standard streams are a terminal, so that a shell gets one too."""
+    return all(map(console.is_terminal, (_STDIN, _STDOUT, _STDERR)))
+
+
+async def wait_for_enter() -> None:
+    """Return once a line is typed. Unlike `input`, this can be cancelled."""
+    async for _ in console.read_input():
+        return
+    await asyncio.Future()  # The input has ended, so no line will come.
 
 
 async def _full_from_outside(context: ClusterContext, job: Job, room: int) -> Full | None:
@@ -190,10 +265,14 @@ async def _full_from_outside(context: ClusterContext, job: Job, room: int) -> Fu
     return None
 
 
-async def _setup_of(context: ClusterContext, job: Job) -> str:
+async def setup_of(context: ClusterContext, job: Job) -> str:
     """Return shell code that gives a shell the job's environment; empty if there is none."""
     folder = await RunFolders(context).path_of(job.run) if job.run else ""
-    job_setup = context.config.job_setup or ""
+    return setup_script(folder, context.config.job_setup or "")
+
+
+def setup_script(folder: str, job_setup: str = "") -> str:
+    """Return shell code that takes the environment of the run in `folder`, or else `job_setup`."""
     return _SETUP.call("jd_set_up", folder, job_setup) + "\n" if folder or job_setup else ""
 
 

@@ -73,16 +73,3 @@ on_pipes() {
   } &
   wait
 }
-
-# start_relay PYTHON PORT: run relay.py, which comes framed on stdin.
-start_relay() {
-  trap '' INT USR1 USR2
-  trap 'exit 0' TERM HUP
-  read -r size
-  code=$(dd bs="$size" count=1 iflag=fullblock 2>/dev/null)
-  for python in "$1" python3 /usr/bin/python3 /usr/libexec/platform-python; do
-    # shellcheck disable=SC2086,SC2154 # The scheduler sets $jd_roots, a list of pids.
-    "$python" -c 'import queue' 2>/dev/null && exec "$python" -I -S -c "$code" "$2" $jd_roots
-  done
-  echo 'it has no Python 3' >&2
-}

@@ -16,7 +16,7 @@ from jobdash.model.units import MIB, format_size
 from jobdash.transport.shell_file import ShellFile
 
 HELPER_ROOM = 16 * MIB
-"""The free memory that a sampler or a relay needs. It uses only a part of that."""
+"""The free memory that a sampler or an sshd needs. It uses only a part of that."""
 _ENTRY_ROOM = 4 * MIB
 """The free memory that it takes just to get in and read the cgroup."""
 _MOST_ROOM = 256 * MIB

@@ -8,6 +8,7 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import StoredRun, WorkKind
 from jobdash.errors import JobdashError
+from jobdash.features.live.waiting import explain_wait
 from jobdash.features.logs.tail import Printer, Tail
 from jobdash.features.notify.wording import describe_ending, describe_failure, read_findings
 from jobdash.features.restart.retry import wait_and_retry
@@ -16,9 +17,6 @@ from jobdash.features.why.findings import failure_order, failures
 from jobdash.model.job import Attempt, Job, Selection, State, Stream, count_tasks, overall_state
 from jobdash.model.text import plural
 from jobdash.model.words import describe_counts
-
-_PATIENCE_SECONDS = 3
-"""A job that starts within this time needs no word on why it waits."""
 
 
 async def follow_to_the_end(
@@ -88,7 +86,7 @@ class _Stages:
         if not is_outdated and (reason := f"{jobs[0].state} {jobs[0].reason}") != self._reason:
             self._reason = reason
             self._stop_explaining()
-            self._explaining = asyncio.create_task(self._explain(jobs[0]))
+            self._explaining = asyncio.create_task(explain_wait(self._cluster, jobs[0], self._say))
 
     def saw_output(self) -> None:
         """Note that a log has text. It may come before the scheduler shows the start."""
@@ -111,12 +109,6 @@ class _Stages:
     def _stop_explaining(self) -> None:
         if self._explaining:
             self._explaining.cancel()
-
-    async def _explain(self, job: Job) -> None:
-        await asyncio.sleep(_PATIENCE_SECONDS)
-        with suppress(JobdashError):
-            why = await self._cluster.context.scheduler.explainer.explain(job)
-            self._say(f"Waiting: {' '.join(filter(None, (why.meaning, why.advice)))}")
 
 
 async def _outcome(

@@ -28,6 +28,11 @@ def ignores(repository: Path, folder: Path) -> bool:
     return folder != repository and not _run(repository, "check-ignore", "-q", inside).returncode
 
 
+def has_commit(repository: Path, commit: str) -> bool:
+    """Tell whether the repository has this commit, whose name may have come from a cluster."""
+    return commit.isalnum() and not _run(repository, "cat-file", "-e", commit).returncode
+
+
 def list_files(folder: Path) -> Iterator[str]:
     """Yield what git does not ignore below a folder, tracked or not.
 

@@ -39,7 +39,7 @@ from jobdash.transport.shell import Shell
 from jobdash.transport.shell_file import ShellFile, command
 
 OLD_CODE = ShellFile(__file__, "old_code.sh")
-_SCRIPT = ShellFile(__file__, "replace_files.sh", uses=[SNAPSHOTS, OLD_CODE])
+STAGING = ShellFile(__file__, "replace_files.sh", uses=[SNAPSHOTS, OLD_CODE])
 _HALF_EDITED = "_code/half-edited"
 """A file that exists while a run has only some of its edits. No job starts then."""
 _TIMEOUT = 3600
@@ -90,7 +90,7 @@ class _WorkFolder:
 
     async def look_at(self, shell: Shell, names: Iterable[str]) -> None:
         paths = [self._top + name for name in names]
-        done = await shell.run(_SCRIPT.call("describe_own", *paths), timeout=600, reads=paths)
+        done = await shell.run(STAGING.call("describe_own", *paths), timeout=600, reads=paths)
         entries = parse_entries(done.stdout)
         self.found = {each.path.removeprefix(self._top): each for each in entries}
 
@@ -213,7 +213,7 @@ async def replace_files(
         shell, new, {name: {name: v} for name, v in plan.uploads.items()}, plan.untouched
     )
     try:
-        script = _SCRIPT.text + " && ".join(steps)
+        script = STAGING.text + " && ".join(steps)
         done = await archive.send(context.shell, script, files, listener.on_upload)
         if not done.ok:
             raise write_error(f"send the edited files to {run.path}", done)
@@ -233,13 +233,13 @@ async def replace_files(
         steps = [command("replace_work", stage, run.top_folder, kept, UPLOADS_MARK, listing)]
         steps += [link_script(new)] if delivery else []
         steps.append(command("replace_code", stage, run.path))
-        done = await shell.run(_SCRIPT.text + " && ".join(steps), changes=True, timeout=_TIMEOUT)
+        done = await shell.run(STAGING.text + " && ".join(steps), changes=True, timeout=_TIMEOUT)
         if not done.ok:
             raise write_error(f"put the edited files into {run.top_folder}", done)
     except BaseException:
         with suppress(JobdashError):
             await context.shell.run(
-                _SCRIPT.call("discard_stage", stage), changes=True, timeout=_TIMEOUT
+                STAGING.call("discard_stage", stage), changes=True, timeout=_TIMEOUT
             )
         raise
     finally:

@@ -1,12 +1,10 @@
 """Creating a run from a request. All checks come before anything is sent."""
 
-from dataclasses import replace
-
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
 from jobdash.cluster.resolver import split_ref
 from jobdash.cluster.run_folders.folders import with_free_name
-from jobdash.errors import ManyMailsError, NeedsConsentError, UsageError
+from jobdash.errors import ManyMailsError, UsageError
 from jobdash.features.project.settings import find_project
 from jobdash.features.runs.draft import draft_run
 from jobdash.features.runs.known_sources import remember_sources
@@ -40,19 +38,14 @@ async def submit_run(cluster: Cluster, request: Request, listener: Listener = SI
     """Upload and submit a new run, and return its name."""
     context = cluster.context
     context.require_writable("submit")
-    agreed: set[type[NeedsConsentError]] = set()
-
-    def ask_once(question: NeedsConsentError) -> None:
-        if not (request.yes or type(question) in agreed):
-            listener.ask(question)
-            agreed.add(type(question))
+    listener = listener.asking_once(yes=request.yes)
 
     async def submit() -> str:
-        draft = await draft_run(cluster, request, ask_once)
+        draft = await draft_run(cluster, request, listener.ask)
         if draft.mails > ManyMailsError.FEW:
-            ask_once(ManyMailsError(draft.mails))
+            listener.ask(ManyMailsError(draft.mails))
         remember_sources(draft.shipment.run.manifest)
-        await ship(context, draft.shipment, replace(listener, ask=ask_once))
+        await ship(context, draft.shipment, listener)
         return draft.shipment.run.name
 
     return await (submit() if request.name else with_free_name(submit))

@@ -134,6 +134,7 @@ async def draft_run(
         local=local.record,
         project=project,
         pieces=pieces,
+        is_dev=program.is_dev,
         after=tuple(each.id for each in awaited),
         launch=launch_for(
             program, request, config, launcher, local, project, other.run if other else None
@@ -238,6 +239,12 @@ async def _check_carried(context: ClusterContext, manifest: Manifest, request: R
     is_carried = manifest.count == 1 and not manifest.workdir
     if request.workdir_of:
         harm = "--in would not reach that folder. Fetch what it needs, and send that with --upload"
+    elif manifest.is_dev:
+        harm = (
+            "edits on a node would be lost with the job. If some do, ask for those with "
+            "--option 'should_transfer_files = NO'. If none does, submit a job that sleeps, and "
+            "enter it with `jobdash shell` or `jobdash ssh-config`"
+        )
     elif request.continuations and not is_carried:
         harm = (
             "the next piece would miss the checkpoint. Use --continue on one job, with no --workdir"

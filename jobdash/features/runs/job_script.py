@@ -70,7 +70,9 @@ def launch_for(
     if local and local.contents and project:
         activation = local.contents.activation(project, local.record.module_paths)
     # A node's scratch folder is hidden from ranks on other nodes, and lacks earlier jobs' files.
-    works_in_place = request.ntasks > 1 or request.continuations or request.workdir_of
+    works_in_place = (
+        request.ntasks > 1 or request.continuations or request.workdir_of or program.is_dev
+    )
     return Launch(
         task=f"{program.prelude}exec {' '.join([*map(quote, launcher), task])}",
         arguments=program.task_arguments,

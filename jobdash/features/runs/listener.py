@@ -1,7 +1,7 @@
 """How a face follows the sending of a run's files, and answers its questions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jobdash.errors import NeedsConsentError
 from jobdash.remote.archive import OnProgress
@@ -28,6 +28,17 @@ class Listener:
     """Gets each line of output while an environment is built."""
     ask: Callable[[NeedsConsentError], None] = _decline
     """Returns if the user agrees, and raises if not."""
+
+    def asking_once(self, *, yes: bool = False) -> "Listener":
+        """Return a copy that asks each kind of question only once or, with `yes`, never."""
+        agreed: set[type[NeedsConsentError]] = set()
+
+        def ask(question: NeedsConsentError) -> None:
+            if not (yes or type(question) in agreed):
+                self.ask(question)
+                agreed.add(type(question))
+
+        return replace(self, ask=ask)
 
 
 SILENT = Listener()

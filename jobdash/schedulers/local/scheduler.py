@@ -141,6 +141,7 @@ class LocalAccess(FolderPart, JobAccess):
     """Runs a script on a job's machine, and gives the script the ids of the job's processes."""
 
     reading_cost = 0
+    runs_on_login_node = True
 
     async def command(
         self, job: Job, purpose: str, script: str, on: Sequence[NodeShare], *, mode: str = "lines"

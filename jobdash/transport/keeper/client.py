@@ -137,8 +137,7 @@ class KeeperTransport:
         return channel
 
     async def attach(self, size: os.terminal_size | None) -> Channel:
-        assert size is None, "A keeper's clients have no terminal to pass on."
-        channel = await self._request("attach")
+        channel = await self._request("attach", size=size)
         assert channel
         return channel
 
@@ -249,8 +248,17 @@ class _Stream:
         self._frames = {DATA: output, ERRORS: errors}
         self.receiving = asyncio.create_task(self._receive(transport))
         self.channel = Channel(
-            Incoming(output), Incoming(errors), self, self.close, has_ended=self.receiving.done
+            Incoming(output),
+            Incoming(errors),
+            self,
+            self.close,
+            self._resize,
+            has_ended=self.receiving.done,
         )
+
+    def _resize(self, size: os.terminal_size) -> None:
+        with suppress(OSError):
+            self._wire.tell(size=size)
 
     def write(self, data: bytes, /) -> None:
         if data:

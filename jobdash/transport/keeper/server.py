@@ -6,15 +6,17 @@ import os
 import secrets
 import shutil
 import sys
+import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from jobdash.atomic_file import write_atomically
-from jobdash.config.models import ClusterConfig
+from jobdash.config.models import KEEP_LOGIN, ClusterConfig
+from jobdash.model.units import parse_duration
 from jobdash.transport.channel import Channel, Incoming
-from jobdash.transport.keeper.wire import DATA, ERRORS, FAULTS, Wire, address_file, listen
+from jobdash.transport.keeper.wire import DATA, ERRORS, FAULTS, NO_OWNER, Wire, address_file, listen
 from jobdash.transport.protocol import LinkEndedError, SessionRefusedError
 from jobdash.transport.race import first_of
 from jobdash.transport.ssh.openssh import FROZEN_SECONDS, private_folder
@@ -22,6 +24,7 @@ from jobdash.transport.ssh.route import resolve
 from jobdash.transport.ssh.transport import SshTransport
 
 _OWNER_POLL_SECONDS = 0.5
+_LINGER_SECONDS = 20
 
 
 class _ClientPrompter:
@@ -55,9 +58,12 @@ class Keeper:
         """The `identity` of each login's route."""
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._first_shells: dict[str, Channel] = {}
+        self._clients = 0
+        self._used_at = time.time()
 
     async def serve(self, wire: Wire) -> None:
         request = await wire.hear()
+        self._clients += 1
         try:
             if request["verb"] == "connect":
                 user = _ClientPrompter(wire)
@@ -69,6 +75,18 @@ class Keeper:
         except FAULTS as fault:
             kind = next(at for at, each in enumerate(FAULTS) if isinstance(fault, each))
             wire.tell(fault=kind, text=str(fault), connected=self._is_connected(request))
+        finally:
+            self._clients -= 1
+            self._used_at = time.time()
+
+    async def wait_until_unused(self) -> None:
+        """Return after a time with no client: hours if a login that prompted is open."""
+        while True:
+            is_costly = any(each.connected and each.prompted for each in self._logins.values())
+            patience = parse_duration(KEEP_LOGIN) if is_costly else _LINGER_SECONDS
+            if not self._clients and time.time() > self._used_at + patience:
+                return
+            await asyncio.sleep(_OWNER_POLL_SECONDS)
 
     async def close(self) -> None:
         await asyncio.gather(*(login.close() for login in self._logins.values()))
@@ -128,7 +146,8 @@ class Keeper:
             case "spawn":
                 channel = self._first_shells.pop(name, None) or await link.spawn()
             case "attach":
-                channel = await link.attach(None)
+                size = request["size"]
+                channel = await link.attach(os.terminal_size(size) if size else None)
             case "dial":
                 channel = await link.dial(request["host"], request["port"])
             case "probe":
@@ -149,7 +168,10 @@ class Keeper:
 async def _pass_input(wire: Wire, channel: Channel) -> None:
     """Copy the client's data to the channel, until the client leaves."""
     while True:
-        if data := (await wire.receive())[1]:
+        kind, data = await wire.receive()
+        if kind != DATA:
+            channel.resize(os.terminal_size(json.loads(data)["size"]))
+        elif data:
             await channel.write(data)
         else:
             channel.end_input()
@@ -186,7 +208,7 @@ async def _keep(owner: int) -> None:
         address = await listen(folder or Path(), secret, keeper.serve)
         write_atomically(file, json.dumps([address, secret]))
         print("ready", flush=True)
-        await _wait_for_end(owner)
+        await (keeper.wait_until_unused() if owner == NO_OWNER else _wait_for_end(owner))
     finally:
         await keeper.close()
         if folder:

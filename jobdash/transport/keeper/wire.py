@@ -27,6 +27,9 @@ FAULTS: tuple[type[Exception], ...] = (
 )
 """The exceptions that reach a client, by their place here. Subclasses come first."""
 
+NO_OWNER = 0
+"""In place of a pid: the keeper that serves any process, and ends after long disuse."""
+
 _HEADER = struct.Struct("!cI")
 _NONCE_BYTES = 32
 _GREETING_SECONDS = 10

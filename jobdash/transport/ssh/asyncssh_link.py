@@ -144,12 +144,7 @@ class AsyncsshLink:
     async def dial(self, host: str, port: int) -> Channel | None:
         if not self.connected:
             return None
-        try:
-            reader, writer = await self._connections[-1].open_connection(host, port)
-        except (asyncssh.Error, OSError):
-            return None
-        output = Incoming(reader, _FAULTS)
-        return Channel(output, Incoming(None), writer, writer.close, faults=_FAULTS)
+        return await dial_from(self._connections[-1], host, port)
 
     async def probe(self) -> None:
         pass
@@ -242,6 +237,15 @@ class AsyncsshLink:
         if self._proxies and not hop.jump:
             reason = self._proxies[-1].last_error() or reason
         return failures.no_connection(host, reason)
+
+
+async def dial_from(server: asyncssh.SSHClientConnection, host: str, port: int) -> Channel | None:
+    """Have the server open a TCP connection. Return None if that fails."""
+    try:
+        reader, writer = await server.open_connection(host, port, window=_WINDOW_BYTES)
+    except (asyncssh.Error, OSError):
+        return None
+    return Channel(Incoming(reader, _FAULTS), Incoming(None), writer, writer.close, faults=_FAULTS)
 
 
 def _options(hop: Hop, known: KnownHosts) -> dict[str, Any]:

@@ -151,11 +151,15 @@ class KeptLogin:
 
         Otherwise the master is stopped when the block ends, or when this process is killed.
         """
-        command = ["/bin/sh", "-c", _END_UNLESS_TOLD, "sh", *self._exit_command(self._link)]
+        command = self.exit_when_input_ends(self._link)
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
         ) as watchdog:
             yield lambda: watchdog.communicate(b"keep\n")
+
+    def exit_when_input_ends(self, master: Path) -> list[str]:
+        """Return a command that stops the master once its stdin ends, unless it got a line."""
+        return ["/bin/sh", "-c", _END_UNLESS_TOLD, "sh", *self._exit_command(master)]
 
     def _exit_command(self, master: Path) -> list[str]:
         return commands.client_command(master, self._route, "-O", "exit", "host")

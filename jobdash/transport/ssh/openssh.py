@@ -57,11 +57,21 @@ class OpensshLink:
     """A connection through an OpenSSH master. `close` leaves a shared master running."""
 
     def __init__(
-        self, route: Hop, kept: KeptLogin, *, keep_seconds: int = 0, aside: bool = False
+        self,
+        route: Hop,
+        kept: KeptLogin,
+        *,
+        keep_seconds: int = 0,
+        only_if_prompted: bool = False,
+        aside: bool = False,
     ) -> None:
-        """With `aside`, `open` makes a private login beside a shared one, and may not prompt."""
+        """With `aside`, `open` makes a private login beside a shared one, and may not prompt.
+
+        With `only_if_prompted`, a login that asked the user nothing is not kept after all.
+        """
         self.keep_seconds = keep_seconds
         """For how long the login that `open` makes is kept without use. 0 if it is not kept."""
+        self._only_if_prompted = only_if_prompted
         self._route, self._kept, self._aside = route, kept, aside
         path = "" if aside else route.get("controlpath")
         self._users_own = Path(path) if path else None
@@ -115,6 +125,7 @@ class OpensshLink:
         except FrozenError:
             if self.is_kept:
                 self.keep_seconds = self.keep_seconds or record_of(self.socket).keep_seconds
+                self._only_if_prompted = False
             raise
         except LinkEndedError:
             return False
@@ -264,7 +275,9 @@ class OpensshLink:
         pid = await self.check() if persists else process.returncode is None and process.pid
         if not pid:
             raise commands.explain(said, route, answered=dialogue.prompted)
-        if self.keep_seconds:
+        if self._only_if_prompted and not dialogue.prompted:
+            await self._children.start(self._kept.exit_when_input_ends(self.socket))
+        elif self.keep_seconds:
             self._kept.share(self.socket, Record(pid, self.keep_seconds, dialogue.prompted))
         self._alive = True
 

@@ -11,7 +11,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
 
-from jobdash.config.models import ClusterConfig
+from jobdash.config.models import KEEP_LOGIN, ClusterConfig
 from jobdash.errors import LoginError, UnreachableError
 from jobdash.model.prompter import Prompter
 from jobdash.model.units import parse_duration
@@ -84,8 +84,10 @@ class SshTransport:
 
     loss = None
 
-    def __init__(self, config: ClusterConfig) -> None:
+    def __init__(self, config: ClusterConfig, *, keep_if_prompted: bool = False) -> None:
+        """With `keep_if_prompted`, a login that asks the user is kept, as by `keep_login`."""
         self.prompted = False
+        self._keep_if_prompted = keep_if_prompted and not config.keep_login
         self._config = config
         self._link: _SshLink | None = None
         self._description = "not connected"
@@ -122,7 +124,8 @@ class SshTransport:
         wanted = self._config.transport
         kept = self._kept = KeptLogin(route) if wanted != "asyncssh" and has_openssh() else None
         self._kept_tried = kept.socket if kept else None
-        if kept and (self._config.keep_login or kept.running):
+        keep = KEEP_LOGIN if self._keep_if_prompted else self._config.keep_login
+        if kept and (keep or kept.running):
             wanted = "openssh"
         if wanted == "openssh" and not kept:
             raise LoginError(
@@ -146,8 +149,12 @@ class SshTransport:
                     raise
                 reason = "the server's algorithms"
         assert kept
-        keep = parse_duration(self._config.keep_login) if self._config.keep_login else 0
-        link = OpensshLink(route, kept, keep_seconds=keep)
+        link = OpensshLink(
+            route,
+            kept,
+            keep_seconds=parse_duration(keep) if keep else 0,
+            only_if_prompted=self._keep_if_prompted,
+        )
         try:
             await self._by_openssh(link, route, prompter, may_log_in=may_log_in)
         except BaseException:

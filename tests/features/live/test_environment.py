@@ -4,7 +4,7 @@ import pytest
 
 from tests.features.live.conftest import running, running_on_pool
 from tests.features.live.terminal import Terminal
-from tests.support import jobdash, run_testbed, until
+from tests.support import jobdash, until
 
 pytestmark = pytest.mark.posix
 
@@ -15,8 +15,6 @@ SETUP = 'echo loading; cat; [[ $# = 0 ]] && export PATH="/tools:$PATH"; greet() 
 def test_job_setup_runs_after_the_login_files_and_keeps_off_the_commands_streams(
     kind, account, configure
 ):
-    # HTCondor's sshd gives a terminal only to a member of this group.
-    run_testbed("trixie", "root", "usermod", "-aG", "tty", account.user)
     id = running(account) if kind == "slurm" else running_on_pool(account)
     account.write(".bash_profile", "PATH=/usr/bin:/bin\n")
     configure(c=account.settings(kind, job_setup=SETUP))

@@ -21,7 +21,7 @@ from tests.features.live.conftest import (
 )
 from tests.features.live.terminal import Terminal
 from tests.schedulers.slurm.bench import Bench
-from tests.support import eventually, jobdash, jobdash_json, run_testbed, until
+from tests.support import eventually, jobdash, jobdash_json, until
 
 pytestmark = pytest.mark.posix
 
@@ -229,9 +229,6 @@ def test_exec_and_its_refusals(new_account, configure):
 def test_a_shell_from_the_dashboard(account, configure, way):
     scheduler, transport = way.split()
     configure(hpc=account.settings(scheduler, transport=transport))
-    # HTCondor's sshd runs as the user, and gives up if it cannot hand the terminal to this group.
-    # The testbed's /dev/pts is its host's, which in a container does not do that by itself.
-    run_testbed("trixie", "root", "usermod", "-aG", "tty", account.user)
     running(account) if scheduler == "slurm" else running_on_pool(account)
     with Terminal() as terminal:
         terminal.sees("running")

@@ -1,0 +1,191 @@
+"""Finding the run and the job that `jobdash dev` means. Nothing is changed here."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.run_folders.folders import RunFolders
+from jobdash.cluster.run_folders.manifest import StoredRun
+from jobdash.errors import NeedsConsentError, UsageError
+from jobdash.features.dev.session import DevWork
+from jobdash.features.project import git
+from jobdash.features.project.contents import Contents
+from jobdash.features.project.settings import find_project
+from jobdash.features.project.snapshots import read_index
+from jobdash.features.runs.known_sources import are_sources_known
+from jobdash.features.runs.local_work import config_for, read_project
+from jobdash.features.runs.request import Request
+from jobdash.model.job import Job, Selection
+from jobdash.model.request import as_typed, resources_for, to_resources
+from jobdash.model.resources import Resources
+from jobdash.model.units import format_duration
+
+DEFAULT_SECONDS = 4 * 3600
+"""The time limit if none is set. A site's default may be days, and a forgotten node stays idle."""
+_STEM = "dev"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DevPlan:
+    """What `jobdash dev` would do: make a run, give an old one a new job, or rejoin its job."""
+
+    request: Request
+    """The user's request, with the run's name and, for a new job, a time limit."""
+    contents: Contents | None
+    """This machine's files, if they are to be sent."""
+    run: StoredRun | None = None
+    selection: Selection | None = None
+    """The run's latest job."""
+    notes: Sequence[str] = ()
+
+    @property
+    def rejoins(self) -> bool:
+        return bool(self.selection and self.selection.jobs[0].unsettled)
+
+
+def dev_request(**given: object) -> Request:
+    """Return the request for a node. A home folder is no project, so from there nothing is sent."""
+    request = Request.of(DevWork(), **given)
+    return replace(request, project=not find_project(request.folder).holds_home)
+
+
+async def plan_dev(
+    cluster: Cluster, request: Request, ask: Callable[[NeedsConsentError], None]
+) -> DevPlan:
+    """Find the run that the request means. Raise if its job has other resources than were asked."""
+    context = cluster.context
+    context.require_writable("start or join a dev job")
+    folders, notes = RunFolders(context), list[str]()
+    name = request.name or _default_name(request)
+    # The two schedulers of a host share the folder of runs, and each needs a name of its own.
+    second_name = f"{name}-{cluster.kind}"
+    run = await folders.find(name)
+    if not (run or request.name):
+        run = await folders.find(second_name)
+    name, request = run.name if run else name, _with_excludes_of(run, request)
+    contents = await read_project(request, context.config, ask)
+    if not (run or request.name):
+        taken = await _names_of_dev_runs(folders)
+        name = second_name if name in taken else name
+        others = await _active_dev_runs(cluster, taken)
+        if run := _same_work_elsewhere(others, contents):
+            name, request = run.name, _with_excludes_of(run, request)
+            contents = await read_project(request, context.config, ask)
+        else:
+            notes += (f"{cluster.name}:{each.name} has a node too." for each in others)
+    ref, selection = f"{cluster.name}:{name}", None
+    if run:
+        if not run.manifest.is_dev:
+            raise UsageError(f"{ref} is a run, and no dev job. Choose another --name.")
+        run.require_sent(cluster.name)
+        selection = await cluster.select(name)
+        if contents and not await _is_copy_of(cluster, run, contents):
+            if contents.files.index and not request.name:
+                raise UsageError(
+                    f"{ref} holds another project of the same name. Give this one a --name, or "
+                    f"use that one with `--name {name}`."
+                )
+            notes.append(f"{ref} is no copy of {contents.project.root}, so no file is sent.")
+            contents = None
+    request = replace(request, name=name, project=bool(contents))
+    plan = DevPlan(request=request, contents=contents, run=run, selection=selection, notes=notes)
+    if run and selection and plan.rejoins:
+        _require_same_request(run, selection.jobs[0], request)
+        return plan
+    return replace(plan, request=await _with_defaults(cluster, plan))
+
+
+def _default_name(request: Request) -> str:
+    """Return a name like `dev-mlp`, after the project's folder, so that any machine finds it."""
+    folder = find_project(request.folder).root.name if request.project else ""
+    title = re.sub(r"[^A-Za-z0-9_.]+", "-", folder)[:32].strip("-.")
+    return f"{_STEM}-{title}" if title else _STEM
+
+
+def _with_excludes_of(run: StoredRun | None, request: Request) -> Request:
+    """Add what earlier calls left out, so that `--exclude` need not be typed each time."""
+    earlier = run.manifest.local.exclude if run and run.manifest.local else ()
+    return replace(request, exclude=list(dict.fromkeys([*earlier, *request.exclude])))
+
+
+async def _names_of_dev_runs(folders: RunFolders) -> list[str]:
+    """Return the names, among all schedulers' runs, that `jobdash dev` might have chosen."""
+    root = f"{await folders.remote_dir()}/runs"
+    _, listings = await folders.survey(None, [root])
+    return [name for name in listings[root] if name.partition("-")[0] == _STEM]
+
+
+async def _active_dev_runs(cluster: Cluster, names: Sequence[str]) -> list[StoredRun]:
+    runs, _ = await RunFolders(cluster.context).all(*names) if names else ([], [])
+    dev_runs = {run.name: run for run in runs if run.manifest.is_dev and run.submits}
+    found = await cluster.find(list(dev_runs)) if dev_runs else {}
+    return [dev_runs[name] for name, each in found.items() if each.jobs[0].unsettled]
+
+
+def _same_work_elsewhere(runs: Sequence[StoredRun], contents: Contents | None) -> StoredRun | None:
+    """Return the run that another machine made of this project, in a folder of another name.
+
+    Where there are no files, that is the only run. Two checkouts on one machine stay apart.
+    """
+    if not (contents and contents.files.index):
+        return runs[0] if len(runs) == 1 else None
+    project = contents.project
+    for run in runs:
+        copy, code = run.manifest.project, run.manifest.code
+        if not copy:
+            continue
+        if copy.root == str(project.root):
+            return run
+        has_same_files = copy.snapshot.endswith(contents.files.digest)
+        is_whole_repository = project.repository == project.root
+        has_commit = code and is_whole_repository and git.has_commit(project.root, code.commit)
+        if (has_same_files or has_commit) and not are_sources_known(run.manifest):
+            return run
+    return None
+
+
+async def _is_copy_of(cluster: Cluster, run: StoredRun, contents: Contents) -> bool:
+    """Tell whether the run's files came from this very folder, or from one much like it."""
+    if not (copy := run.manifest.project):
+        return False
+    if copy.root == str(contents.project.root) and are_sources_known(run.manifest):
+        return True
+    sent, here = await read_index(cluster.context.shell, copy.snapshot), contents.files.index
+    return bool(here) and 2 * len(sent.keys() & here.keys()) >= max(len(sent), len(here))
+
+
+def _require_same_request(run: StoredRun, job: Job, request: Request) -> None:
+    """Refuse a flag that the job, which exists already, does not meet."""
+    submitted: Resources = run.submits[-1].batches[0].resources
+    unmet = [f"--option {each}" for each in request.options if each not in run.manifest.options]
+    for name, resource in resources_for("submit").items():
+        if (text := request.resources[name]) is not None:
+            asked = as_typed(resource, to_resources({name: resource.parse(str(text))}))
+            if asked not in (as_typed(resource, submitted), as_typed(resource, job)):
+                unmet.append(f"--{name} {text}")
+    if unmet:
+        raise UsageError(
+            f"{job.shown_ref} is {job.state}, and was not started with {' '.join(unmet)}. Leave "
+            f"that out to rejoin it, end it with `jobdash cancel {job.shown_ref}`, or get a second "
+            "node with --name."
+        )
+
+
+async def _with_defaults(cluster: Cluster, plan: DevPlan) -> Request:
+    """Return the request for a new job, with a time limit if nothing else sets one."""
+    context, request = cluster.context, plan.request
+    given = {name: text for name, text in request.resources.items() if text is not None}
+    if plan.run and plan.run.manifest.local and not plan.contents:
+        given = {**plan.run.manifest.local.defaults, **given}  # The project's settings.
+    defaults = config_for(context.config, plan.contents).defaults
+    own = context.scheduler.submitter.adopt(None, (*defaults.options, *request.options))
+    if not (given.get("time") or defaults.time or (own and "time_limit_seconds" in own.sets)):
+        names = str(given.get("partition") or defaults.partition or "").split(",")
+        limits = (
+            each.max_time_seconds
+            for each in await cluster.capacity(hidden=True)
+            if each.name in names or (each.default and names == [""])
+        )
+        given["time"] = format_duration(min([DEFAULT_SECONDS, *filter(None, limits)]))
+    return replace(request, resources={**request.resources, **given})

@@ -1,0 +1,69 @@
+"""Waits for a job to start, and says why it waits."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from jobdash.cluster.cluster import Cluster
+from jobdash.cluster.endings import never_starts
+from jobdash.errors import JobdashError, UsageError
+from jobdash.features.live.inside import is_running, running_job
+from jobdash.model.job import Job, Selection, State, count_tasks
+from jobdash.transport.race import first_of
+
+_PATIENCE_SECONDS = 3
+"""A job that starts within this time needs no word on why it waits."""
+
+Say = Callable[[str], None]
+
+
+def is_waiting(selection: Selection) -> bool:
+    """Whether none of the jobs runs, and one has yet to."""
+    jobs = selection.jobs
+    return not any(map(is_running, jobs)) and any(job.active for job in jobs)
+
+
+async def explain_wait(cluster: Cluster, job: Job, say: Say) -> None:
+    """Say why the job waits, after a pause in which the caller may cancel this."""
+    await asyncio.sleep(_PATIENCE_SECONDS)
+    with suppress(JobdashError):
+        why = await cluster.context.scheduler.explainer.explain(job)
+        say(f"Waiting: {' '.join(filter(None, (why.meaning, why.advice)))}")
+
+
+async def once_running(cluster: Cluster, selection: Selection, say: Say) -> Job:
+    """Return the selection's one running job, waiting for it if it is still in the queue."""
+    if not is_waiting(selection):
+        return running_job(selection)
+    ref = selection.ref
+    if count_tasks(selection.jobs) > 1:
+        raise UsageError(f"None of the tasks of {ref} is running. Name the one to wait for.")
+    changes: asyncio.Queue[Selection] = asyncio.Queue()
+    say(f"{ref} is queued.")
+    latest = await first_of(
+        _explain_until_start(cluster, changes, say), cluster.wait(selection, changes.put_nowait)
+    )
+    job = latest.jobs[0]
+    if is_running(job):
+        return job
+    how = "can never start" if never_starts(job) else f"is {job.state}"
+    cause = f" ({job.summary})" if job.summary else ""
+    raise JobdashError(f"{ref} {how}{cause}. `jobdash why {ref}` says what to do.")
+
+
+async def _explain_until_start(
+    cluster: Cluster, changes: asyncio.Queue[Selection], say: Say
+) -> Selection:
+    """Explain each new reason for the wait. Return the first selection in which a job runs."""
+    reason, explaining = None, None
+    try:
+        while not is_running(job := (latest := await changes.get()).jobs[0]):
+            if job.state in (State.PENDING, State.HELD) and reason != (job.state, job.reason):
+                reason = job.state, job.reason
+                if explaining:
+                    explaining.cancel()
+                explaining = asyncio.create_task(explain_wait(cluster, job, say))
+        return latest
+    finally:
+        if explaining:
+            explaining.cancel()
