@@ -80,7 +80,7 @@ async def command(
             lambda yes: join_shell(chosen, run, job, yes=yes), yes=request.yes
         )
     except asyncio.CancelledError:
-        say(f"\n{ref} goes on. The same command rejoins it. `jobdash cancel {ref}` ends it.")
+        say(f"\n{ref} goes on.\nThe same command rejoins it. `jobdash cancel {ref}` ends it.")
         raise
     say(describe_leaving(chosen, job))
     return status

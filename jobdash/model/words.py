@@ -61,7 +61,7 @@ def failed_step(job: Job) -> str | None:
 
 
 def was_visited(job: Job) -> bool:
-    """Tell whether `jobdash shell` or `jobdash exec` ran in the job when it ran out of memory."""
+    """Tell whether the user was in the job, as by `jobdash shell`, when it ran out of memory."""
     return VISITED in (failed_step(job) or "")
 
 

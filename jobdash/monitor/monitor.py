@@ -47,7 +47,7 @@ class Monitor:
         """The last send error for each notification URL, by its position in the config."""
         self.maintenance: dict[str, Maintenance] = {}
         """The maintenance to announce on each cluster that has any. Only kept up if `attended`."""
-        self._fleet, self._publish = fleet, publish
+        self.fleet, self._publish = fleet, publish
         self._attended = attended
         self._seen: dict[str, SeenState] = {}
         self._logged_out: set[str] = set()
@@ -62,7 +62,7 @@ class Monitor:
     @property
     def rules(self) -> list[str]:
         """The automatic actions that the config turns on, such as `on_finish` or `retry 2`."""
-        shared, ui = self._shared, self._fleet.config.ui
+        shared, ui = self._shared, self.fleet.config.ui
         rules = {
             f"messages ({', '.join(shared.config.notify.on)})": shared.senders,
             "fetch_on_success": ui.fetch_on_success,
@@ -75,14 +75,14 @@ class Monitor:
         """Run until cancelled, or until a `UsageError`, which the user must fix."""
         try:
             async with asyncio.TaskGroup() as self._tasks:
-                for entry in self._fleet.entries:
+                for entry in self.fleet.entries:
                     self._start(self._follow_entry(entry))
                 for sender in self._shared.senders:
                     self._start(sender.run())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         finally:
-            self._fleet.store.claimant.leave()
+            self.fleet.store.claimant.leave()
 
     def note_look(self) -> None:
         """Note that the user is at the dashboard, and sees the jobs as they are now."""
@@ -103,7 +103,7 @@ class Monitor:
     def refresh(self) -> None:
         """Poll every cluster now, and try again to reach those that failed."""
         for entry, retry in self._detect_now.items():
-            self._fleet.shells[entry].host.retry_now()
+            self.fleet.shells[entry].host.retry_now()
             retry.set()
         for cluster in self._clusters.values():
             cluster.poller.force()
@@ -127,7 +127,7 @@ class Monitor:
         return self._clusters[name]
 
     def _make_senders(self) -> list[MessageSender]:
-        urls = self._fleet.config.notify.urls
+        urls = self.fleet.config.notify.urls
         try:
             if urls:
                 require_apprise()
@@ -155,9 +155,9 @@ class Monitor:
     async def _follow_entry(self, entry: str) -> None:
         """Show a config entry's stored jobs, detect its clusters, and start to follow each."""
         # The login runs while the stored rows are read.
-        opening = asyncio.create_task(self._fleet.open(entry))
+        opening = asyncio.create_task(self.fleet.open(entry))
         try:
-            remembered = await self._fleet.remembered(entry)
+            remembered = await self.fleet.remembered(entry)
             for cluster in remembered:
                 await self._reporting_errors(self._show_stored(cluster))
             names = [cluster.name for cluster in remembered] or [entry]
@@ -188,7 +188,7 @@ class Monitor:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._detect_now[entry].wait()
-            opening = self._fleet.open(entry)
+            opening = self.fleet.open(entry)
 
     def _register(self, cluster: Cluster) -> None:
         self._clusters[cluster.name] = cluster
@@ -216,7 +216,7 @@ class Monitor:
                     loaded = True
                 is_old = not self._attended and time.monotonic() > made_at + RENEW_SECONDS
                 if is_old and cluster.tracker.confirmed:
-                    cluster, made_at = await self._fleet.renew(cluster), time.monotonic()
+                    cluster, made_at = await self.fleet.renew(cluster), time.monotonic()
                     follow_up.use_cluster(cluster)
                     maintenance = MaintenanceWatch(cluster, self.maintenance)
                     self._register(cluster)
@@ -281,7 +281,7 @@ class Monitor:
         same = old and old.jobs is view.jobs and replace(old, polled_at=view.polled_at) == view
         if not same:
             self._publish(view)
-        if notice := self._fleet.take_notice():
+        if notice := self.fleet.take_notice():
             self._publish(Notice(notice, "warning"))
 
 

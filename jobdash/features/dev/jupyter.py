@@ -119,8 +119,8 @@ def opened_in_browser(url: str) -> Iterator[None]:
         yield
         return
     link = html.escape(url)
-    # A browser in a sandbox, such as Ubuntu's Firefox, can read neither /tmp nor hidden folders.
-    folder = Path.home() if os.access(Path.home(), os.W_OK) else None
+    # A browser that is a snap, as on Ubuntu, can read neither /tmp nor hidden folders.
+    folder = Path.home() if (Path.home() / "snap").is_dir() else None
     handle, name = tempfile.mkstemp(prefix="jobdash-jupyter-", suffix=".html", dir=folder)
     try:
         with open(handle, "w", encoding="utf-8") as page:

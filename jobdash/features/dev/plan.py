@@ -1,7 +1,7 @@
 """Finding the run and the job that `jobdash dev` means. Nothing is changed here."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from jobdash.cluster.cluster import Cluster
@@ -19,6 +19,7 @@ from jobdash.features.runs.request import Request
 from jobdash.model.job import Job, Selection
 from jobdash.model.request import as_typed, resources_for, to_resources
 from jobdash.model.resources import Resources
+from jobdash.model.text import plural
 from jobdash.model.units import format_duration
 
 DEFAULT_SECONDS = 4 * 3600
@@ -31,17 +32,30 @@ class DevPlan:
     """What `jobdash dev` would do: make a run, give an old one a new job, or rejoin its job."""
 
     request: Request
-    """The user's request, with the run's name and, for a new job, a time limit."""
+    """The user's request, with the run's name and, for a new job, all its resources."""
     contents: Contents | None
     """This machine's files, if they are to be sent."""
     run: StoredRun | None = None
     selection: Selection | None = None
     """The run's latest job."""
+    resources: Mapping[str, str]
+    """What the job has or will ask for, by name, as the user would type it."""
     notes: Sequence[str] = ()
 
     @property
     def rejoins(self) -> bool:
         return bool(self.selection and self.selection.jobs[0].unsettled)
+
+    def describe(self, cluster: str) -> str:
+        ref = f"{cluster}:{self.request.name}"
+        if self.selection and self.rejoins:
+            job = f"{ref} is {self.selection.jobs[0].state} already."
+        else:
+            job = f"It submits {ref}, and opens a shell there."
+        if not self.contents:
+            return f"{job} No file is sent."
+        files = "your edits" if self.run else plural(self.contents.file_count, "file")
+        return f"{job} It sends {files} from {self.contents.project.root}."
 
 
 def dev_request(**given: object) -> Request:
@@ -89,11 +103,20 @@ async def plan_dev(
             notes.append(f"{ref} is no copy of {contents.project.root}, so no file is sent.")
             contents = None
     request = replace(request, name=name, project=bool(contents))
-    plan = DevPlan(request=request, contents=contents, run=run, selection=selection, notes=notes)
-    if run and selection and plan.rejoins:
-        _require_same_request(run, selection.jobs[0], request)
-        return plan
-    return replace(plan, request=await _with_defaults(cluster, plan))
+    if run and selection and (job := selection.jobs[0]).unsettled:
+        _require_same_request(run, job, request)
+        texts = {name: as_typed(each, job) for name, each in resources_for("submit").items()}
+    else:
+        request = await _completed(cluster, request, run, contents)
+        texts = {name: str(text) for name, text in request.resources.items() if text}
+    return DevPlan(
+        request=request,
+        contents=contents,
+        run=run,
+        selection=selection,
+        resources={name: text for name, text in texts.items() if text},
+        notes=notes,
+    )
 
 
 def _default_name(request: Request) -> str:
@@ -155,9 +178,13 @@ async def _is_copy_of(cluster: Cluster, run: StoredRun, contents: Contents) -> b
     return bool(here) and 2 * len(sent.keys() & here.keys()) >= max(len(sent), len(here))
 
 
+def _last_request(run: StoredRun) -> Resources:
+    return list(run.batches())[-1][1].resources
+
+
 def _require_same_request(run: StoredRun, job: Job, request: Request) -> None:
     """Refuse a flag that the job, which exists already, does not meet."""
-    submitted: Resources = run.submits[-1].batches[0].resources
+    submitted = _last_request(run)
     unmet = [f"--option {each}" for each in request.options if each not in run.manifest.options]
     for name, resource in resources_for("submit").items():
         if (text := request.resources[name]) is not None:
@@ -172,20 +199,25 @@ def _require_same_request(run: StoredRun, job: Job, request: Request) -> None:
         )
 
 
-async def _with_defaults(cluster: Cluster, plan: DevPlan) -> Request:
-    """Return the request for a new job, with a time limit if nothing else sets one."""
-    context, request = cluster.context, plan.request
-    given = {name: text for name, text in request.resources.items() if text is not None}
-    if plan.run and plan.run.manifest.local and not plan.contents:
-        given = {**plan.run.manifest.local.defaults, **given}  # The project's settings.
-    defaults = config_for(context.config, plan.contents).defaults
+async def _completed(
+    cluster: Cluster, request: Request, run: StoredRun | None, contents: Contents | None
+) -> Request:
+    """Return the request for a new job, with the settings filled in, and with a time limit."""
+    context = cluster.context
+    defaults = config_for(context.config, contents).defaults
+    # The settings of a project that is not here are unknown, so the last job's request stands in.
+    last = _last_request(run) if run and run.manifest.project and not contents else Resources()
     own = context.scheduler.submitter.adopt(None, (*defaults.options, *request.options))
-    if not (given.get("time") or defaults.time or (own and "time_limit_seconds" in own.sets)):
-        names = str(given.get("partition") or defaults.partition or "").split(",")
+    resources = dict(request.resources)
+    for name, resource in resources_for("submit").items():
+        if resources[name] is None and not (own and resource.field in own.sets):
+            resources[name] = as_typed(resource, last) or getattr(defaults, name)
+    if not (resources["time"] or (own and "time_limit_seconds" in own.sets)):
+        names = str(resources["partition"] or "").split(",")
         limits = (
             each.max_time_seconds
             for each in await cluster.capacity(hidden=True)
             if each.name in names or (each.default and names == [""])
         )
-        given["time"] = format_duration(min([DEFAULT_SECONDS, *filter(None, limits)]))
-    return replace(request, resources={**request.resources, **given})
+        resources["time"] = format_duration(min([DEFAULT_SECONDS, *filter(None, limits)]))
+    return replace(request, resources=resources)

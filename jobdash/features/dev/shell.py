@@ -59,8 +59,8 @@ def describe_stop(job: Job) -> str:
     else:
         how = "was requeued" if job.active else f"is {job.state}"
     return (
-        f"{ref} {how}. Its files are kept. `jobdash fetch {ref}` brings what you changed, and "
-        f"`jobdash dev -c {job.cluster} --name {job.run}` works on them again."
+        f"{ref} {how}. Its files are kept.\n`jobdash fetch {ref}` brings what you changed.\n"
+        f"`jobdash dev -c {job.cluster} --name {job.run}` gets a node for them again."
     )
 
 

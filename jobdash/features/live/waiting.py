@@ -31,15 +31,16 @@ async def explain_wait(cluster: Cluster, job: Job, say: Say) -> None:
         say(f"Waiting: {' '.join(filter(None, (why.meaning, why.advice)))}")
 
 
-async def once_running(cluster: Cluster, selection: Selection, say: Say) -> Job:
-    """Return the selection's one running job, waiting for it if it is still in the queue."""
+async def once_running(cluster: Cluster, selection: Selection, say: Say | None = None) -> Job:
+    """Return the selection's one running job. If it is in the queue, wait, and `say` why."""
     if not is_waiting(selection):
         return running_job(selection)
     ref = selection.ref
     if count_tasks(selection.jobs) > 1:
         raise UsageError(f"None of the tasks of {ref} is running. Name the one to wait for.")
     changes: asyncio.Queue[Selection] = asyncio.Queue()
-    say(f"{ref} is queued.")
+    if say:
+        say(f"{ref} is queued.")
     latest = await first_of(
         _explain_until_start(cluster, changes, say), cluster.wait(selection, changes.put_nowait)
     )
@@ -52,13 +53,14 @@ async def once_running(cluster: Cluster, selection: Selection, say: Say) -> Job:
 
 
 async def _explain_until_start(
-    cluster: Cluster, changes: asyncio.Queue[Selection], say: Say
+    cluster: Cluster, changes: asyncio.Queue[Selection], say: Say | None
 ) -> Selection:
     """Explain each new reason for the wait. Return the first selection in which a job runs."""
     reason, explaining = None, None
     try:
         while not is_running(job := (latest := await changes.get()).jobs[0]):
-            if job.state in (State.PENDING, State.HELD) and reason != (job.state, job.reason):
+            waits = job.state in (State.PENDING, State.HELD)
+            if say and waits and reason != (job.state, job.reason):
                 reason = job.state, job.reason
                 if explaining:
                     explaining.cancel()

@@ -38,6 +38,10 @@ class Contents:
         return [self.files, *self.shared]
 
     @property
+    def file_count(self) -> int:
+        return sum(len(each.index) for each in self.file_sets)
+
+    @property
     def environment_source(self) -> str | None:
         """The path in the project of the file that the environment is built from."""
         source = self.environment.source if self.environment else None

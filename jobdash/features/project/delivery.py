@@ -33,10 +33,6 @@ class Delivery:
         """The size of each file that travels."""
         return {name: size for each in self.transfers for name, size in each.sizes.items()}
 
-    @property
-    def file_count(self) -> int:
-        return sum(len(each.index) for each in self.contents.file_sets)
-
     def members(self, stage: str) -> dict[str, archive.Content]:
         """Return what to unpack on the cluster for `script`, all below the folder `stage`."""
         parts = (each.members(f"{stage}/{at}") for at, each in enumerate(self.transfers))
@@ -52,7 +48,7 @@ class Delivery:
 
     def describe(self, verb: str = "Sent") -> str:
         """Say in one line what travels, as in `Sent 14 files (62 KB) at 3f2a1c9 + 1 edit.`"""
-        contents, sizes, total = self.contents, self.sizes, self.file_count
+        contents, sizes, total = self.contents, self.sizes, self.contents.file_count
         at = f" at {contents.code}" if contents.code else ""
         count = plural(total, "file")
         if not sizes:

@@ -13,13 +13,18 @@ from jobdash.features.runs.request import Request
 from jobdash.features.runs.shipment import ship
 
 
-async def choose_cluster(fleet: Fleet, name: str | None, request: Request) -> Cluster:
-    """Return the cluster that the user named, or else the project's, a ref's or the default."""
+async def choose_cluster(
+    fleet: Fleet, name: str | None, request: Request, *, fallback: str | None = None
+) -> Cluster:
+    """Return the cluster that the user named, or else the project's, a ref's or the default.
+
+    `fallback` takes the place of the default.
+    """
     project = find_project(request.folder) if request.project and name is None else None
     if not (project and project.settings.cluster):
         refs = filter(None, (request.workdir_of, *request.after))
         of_refs = (cluster for cluster, _ in map(split_ref, refs) if cluster)
-        return await fleet.cluster(next(of_refs, None) if name is None else name)
+        return await fleet.cluster(next(of_refs, fallback) if name is None else name)
     name = project.settings.cluster
     try:
         cluster = await fleet.cluster(name)

@@ -129,7 +129,7 @@ def _is_quick(shipment: Shipment) -> bool:
     delivery = shipment.delivery
     if shipment.uploads or shipment.code or shipment.script != ":":
         return False
-    return not delivery or (not delivery.needs_build and delivery.file_count <= _FEW_FILES)
+    return not delivery or (not delivery.needs_build and delivery.contents.file_count <= _FEW_FILES)
 
 
 def _folder_of(shipment: Shipment) -> tuple[dict[str, archive.Content], str]:

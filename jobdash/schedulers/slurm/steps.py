@@ -22,7 +22,12 @@ GpuSums = tuple[int, int]
 
 TOTALS = "TRESUsageInTot"
 _KILLED = (9, 137)
-_VISITS = (f"{STEP_PREFIX}shell", f"{STEP_PREFIX}exec")
+_VISITS = {
+    f"{STEP_PREFIX}shell": "shell",
+    f"{STEP_PREFIX}exec": "exec",
+    f"{STEP_PREFIX}ssh": "ssh-config",
+}
+"""The steps in which the user runs things, each with the command that leads to it."""
 _WIND_DOWN_SECONDS = 30
 """How long a step may take to end after one of its processes was killed."""
 _GPU_SUMS_RIGHT_SINCE, _EVERY_CARD_SINCE = (23, 2, 3), (24, 5, 1)
@@ -112,7 +117,7 @@ def _visit_at_end(killed: Iterable[Row], ours: Sequence[Row]) -> str:
     for step, visit in product(killed, (each for each in ours if each["JobName"] in _VISITS)):
         came, left = (formats.number(visit[key]) or math.inf for key in ("Start", "End"))
         if came <= (formats.number(step["End"]) or 0) <= left + _WIND_DOWN_SECONDS:
-            return f", {VISITED}{visit['JobName'].removeprefix(STEP_PREFIX)}` ran in the job"
+            return f", {VISITED}{_VISITS[visit['JobName']]}` ran in the job"
     return ""
 
 

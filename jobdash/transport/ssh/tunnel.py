@@ -41,6 +41,7 @@ class Tunnel:
         copying = asyncio.create_task(copy())
         try:
             connection = await asyncssh.connect(
+                "job",
                 sock=ours,
                 config=None,
                 username=user,

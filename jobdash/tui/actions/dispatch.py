@@ -61,7 +61,7 @@ class KeyDispatcher:
         self._changes = ChangeActions(monitor, table, navigation)
         self._inside = InsideActions(monitor, table)
         parts = [self, panes, navigation, self._inside, self._changes, self.fetches]
-        parts.append(InspectActions(monitor, table, keys))
+        parts.append(InspectActions(monitor, table, keys, self._inside.ask_for_node))
         parts.append(MetricsAction(monitor, table, keys, navigation))
         self._methods = _action_methods([*parts, panes.log_pane])
         self._log_actions = {key: each.id for each in keymap.LOG for key in keys.keys[each.id]}

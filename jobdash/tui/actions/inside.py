@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -11,9 +12,10 @@ from textual.widgets import Input
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import NoAddressError
 from jobdash.features.live.forward import Forward, forward_port
-from jobdash.features.live.inside import run_in_job, running_job
+from jobdash.features.live.inside import ended_job, run_in_job, shell_in_folder
 from jobdash.features.live.room import NearLimitError
-from jobdash.model.job import Job
+from jobdash.features.live.waiting import Say, is_waiting, once_running
+from jobdash.model.job import Job, Selection
 from jobdash.model.text import one_line
 from jobdash.monitor.monitor import Monitor
 from jobdash.tui.dialogs.question import Dialog, Question
@@ -22,6 +24,9 @@ from jobdash.tui.table.rows import select
 from jobdash.tui.table.widget import JobTable
 from jobdash.tui.widgets.scroll_text import ScrollText
 from jobdash.tui.workers import in_background, tell
+
+_EXPECTED_SECONDS = 10
+"""For this long after the key, the user still expects the shell to take over the screen."""
 
 
 class InsideActions:
@@ -32,6 +37,8 @@ class InsideActions:
         self._forwards: dict[str, Forward | None] = {}
         """The forwarded ports by job ref; None while one is being opened."""
         self._shell_open = False
+        self._waiting: set[tuple[str, str]] = set()
+        """The refs of jobs in the queue, each with what is to open when it starts."""
 
     @property
     def ports(self) -> list[int]:
@@ -39,34 +46,78 @@ class InsideActions:
         return [forward.local_port for forward in self._forwards.values() if forward]
 
     def action_shell(self) -> None:
-        self._on_running_job(self._open_shell)
+        self._on_row(self.open_shell)
 
     def action_forward(self) -> None:
-        self._on_running_job(self._forward)
+        self._on_row(self._forward_once_running)
 
-    def _on_running_job(self, act: Callable[[Cluster, Job], Awaitable[None]]) -> None:
+    def ask_for_node(self) -> None:
+        # The code of runs would add to the dashboard's start, and few sessions need it.
+        from jobdash.tui.actions.dev import NodeRequest
+
+        NodeRequest(self._monitor, self._table, self.open_shell).ask()
+
+    def _on_row(self, act: Callable[[Cluster, Selection], Awaitable[None]]) -> None:
         if (row := self._table.current) is None:
             return
 
         async def work() -> None:
-            cluster, selection = await select(self._monitor, row)
-            await act(cluster, running_job(selection))
+            await act(*await select(self._monitor, row))
 
         in_background(self._table, work)
 
-    async def _open_shell(self, cluster: Cluster, job: Job, *, yes: bool = False) -> None:
+    async def _once_running(self, cluster: Cluster, selection: Selection, what: str) -> Job | None:
+        """Wait for the job to start. Return None if `what`, such as a shell, waits already."""
+        if (key := (selection.ref, what)) in self._waiting:
+            return None
+        self._waiting.add(key)
+        try:
+            if is_waiting(selection) and not selection.is_group:
+                tell(self._table, f"{selection.ref} is queued. The {what} opens once it runs.")
+            return await once_running(cluster, selection)
+        finally:
+            self._waiting.remove(key)
+
+    async def open_shell(self, cluster: Cluster, selection: Selection) -> None:
+        """Open a shell in the job once it runs or, if it has ended, in its folder."""
+        if ended := ended_job(selection):
+            await self._shell(cluster, ended)
+            return
+        asked_at = time.monotonic()
+        if not (job := await self._once_running(cluster, selection, "shell")):
+            return
+        is_undisturbed = len(self._table.app.screen_stack) == 1
+        if is_undisturbed and time.monotonic() < asked_at + _EXPECTED_SECONDS:
+            await self._shell(cluster, job)
+            return
+        # By now the user is at something else, and keys meant for that must not reach a shell.
+        body = Text(one_line(f"{job.shown_ref} has started on {job.nodes}."))
+        Question("Its shell is ready", body, {"y": "open the shell", "n": "not now"}).open(
+            lambda _: in_background(self._table, partial(self._shell, cluster, job))
+        )
+
+    async def _shell(self, cluster: Cluster, job: Job, *, yes: bool = False) -> None:
+        from jobdash.features.dev.shell import dev_run_of, join_shell  # As in `ask_for_node`.
+
+        def say(text: str) -> None:
+            os.write(1, f"{one_line(text)}\n".encode())
+
         if self._shell_open:
             return
         self._shell_open = True
         try:
             await cluster.connect()  # A login may need a dialog.
+            run = await dev_run_of(cluster, job)
             with terminal_handed_over(self._table.app, "open a shell"):
-                os.write(
-                    1, f"Entering {one_line(job.shown_ref)}; `exit` returns to jobdash.\n".encode()
-                )
-                await run_in_job(cluster, job, yes=yes)
+                say(f"Entering {job.shown_ref}; `exit` returns to jobdash.")
+                if not job.active:
+                    await shell_in_folder(cluster, job, say)
+                elif run:
+                    await join_shell(cluster, run, job, yes=yes)
+                else:
+                    await run_in_job(cluster, job, yes=yes)
         except NearLimitError as error:
-            again = partial(self._open_shell, cluster, job, yes=True)
+            again = partial(self._shell, cluster, job, yes=True)
             answers = {"y": "open the shell", "n": "no"}
             Question("Near its memory limit", Text(one_line(error.question)), answers).open(
                 lambda _: in_background(self._table, again)
@@ -74,14 +125,22 @@ class InsideActions:
         finally:
             self._shell_open = False
 
-    async def _forward(self, cluster: Cluster, job: Job, port: int | None = None) -> None:
+    async def _forward_once_running(self, cluster: Cluster, selection: Selection) -> None:
+        # A job that was running already gets no time for its server: the user can name a port.
+        say = partial(tell, self._table) if is_waiting(selection) else None
+        if job := await self._once_running(cluster, selection, "port"):
+            await self._forward(cluster, job, say=say)
+
+    async def _forward(
+        self, cluster: Cluster, job: Job, port: int | None = None, *, say: Say | None = None
+    ) -> None:
         if job.ref in self._forwards:
             if forward := self._forwards[job.ref]:
                 self._show(forward)
             return
         self._forwards[job.ref] = None
         try:
-            async with forward_port(cluster, job, port) as forward:
+            async with forward_port(cluster, job, port, say=say) as forward:
                 self._forwards[job.ref] = forward
                 self._show(forward)
                 while not forward.stop_requested and cluster.still_runs(job):

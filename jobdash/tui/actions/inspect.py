@@ -62,6 +62,14 @@ class More(NamedTuple):
     load: Load
 
 
+class Offer(NamedTuple):
+    """An action that closes a `Page` when the user presses `key`. `word` labels that key."""
+
+    key: str
+    word: str
+    act: Callable[[], None]
+
+
 class Page(Dialog[None]):
     """A dialog with text that is loaded when it opens. The key that opened it closes it too."""
 
@@ -74,12 +82,14 @@ class Page(Dialog[None]):
         *,
         live: bool = False,
         more: More | None = None,
+        offer: Offer | None = None,
     ) -> None:
         """`action` is the id of the action that opened the page.
 
         A `live` page has a refresh key. Other pages have none, and get a larger frame.
         """
         self._load, self._more, keys = load, more, in_force.keys
+        self._offer = offer
         self._closing_keys = [*keys[action], *keys["quit"], *keys["back"]]
         self._refresh_keys = keys["refresh"] if live else []
         self._text = ScrollText(Text("Asking…", "dim"), leave_rows=5 if live else 3)
@@ -87,13 +97,17 @@ class Page(Dialog[None]):
         super().__init__(title, [self._text], choices, classes="page" if live else "page full")
 
     def choices(self) -> Mapping[str, str]:
-        more = {self._more.key: self._more.word} if self._more else {}
-        return {"↑↓": "scroll", **more, **super().choices()}
+        extras = {each.key: each.word for each in (self._offer, self._more) if each}
+        return {"↑↓": "scroll", **extras, **super().choices()}
 
     def on_mount(self) -> None:
         in_background(self, self._fill, replacing="load")
 
     def take(self, key: str) -> bool:
+        if self._offer and key == self._offer.key:
+            self.answer(None)
+            self._offer.act()
+            return True
         if self._more and key == self._more.key:
             self._load, self._more = self._more.load, None
             self.keys.redraw()
@@ -112,8 +126,11 @@ class Page(Dialog[None]):
 class InspectActions:
     """Opens the pages, and copies ids and paths."""
 
-    def __init__(self, monitor: Monitor, table: JobTable, keys: Keymap) -> None:
+    def __init__(
+        self, monitor: Monitor, table: JobTable, keys: Keymap, get_node: Callable[[], None]
+    ) -> None:
         self._monitor, self._table, self._keys = monitor, table, keys
+        self._get_node = get_node
 
     def action_help(self) -> None:
         async def load() -> RenderableType:
@@ -164,7 +181,11 @@ class InspectActions:
         load = partial(self._for_each_cluster, describe)
         load_users = partial(self._for_each_cluster, partial(describe, who=True))
         more = More("w", "who has the GPUs", load_users)
-        Page(self._keys, "capacity", "Free capacity", load, live=True, more=more).open()
+        is_read_only = self._monitor.fleet.config.ui.read_only
+        offer = None if is_read_only else Offer("n", "get a node", self._get_node)
+        Page(
+            self._keys, "capacity", "Free capacity", load, live=True, more=more, offer=offer
+        ).open()
 
     def action_usage(self) -> None:
         async def describe(cluster: Cluster) -> RenderableType:
