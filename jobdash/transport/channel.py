@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from os import terminal_size
 from typing import Protocol
 
-FROM_STDIN = 'read -r jd_size; eval "$(head -c "$jd_size")"'
+FROM_STDIN = 'jd_size=$(dd bs=1 count=12 2>/dev/null); eval "$(head -c $jd_size)"'
 """Shell code that reads a size, then a script of that size, and runs it on the rest of stdin."""
 _READY = b"jobdash-channel\n"
 # These two commands pass through the user's own shell, which may be tcsh, so all else is sent on
@@ -129,9 +129,12 @@ class Channel:
 
 
 def framed(data: bytes | str) -> bytes:
-    """Prefix data with a line that gives its size, so that a shell can read exactly that much."""
+    """Prefix data with a line that gives its size, so that a shell can read exactly that much.
+
+    The line always has 12 bytes, for `dd`. On a terminal, the `read` of bash takes too much.
+    """
     data = data if isinstance(data, bytes) else data.encode(errors="surrogateescape")
-    return b"%d\n%b" % (len(data), data)
+    return b"%-11d\n%b" % (len(data), data)
 
 
 def over_socket(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Channel:

@@ -36,8 +36,7 @@ async def join_shell(cluster: Cluster, run: StoredRun, job: Job, *, yes: bool = 
         raise CutOffError(
             f"The connection to {job.shown_ref} was cut. The job goes on: repeat this to rejoin it."
         ) from None
-    if status:  # The shell may have been ended with the job.
-        await require_running(cluster, job)
+    await require_running(cluster, job)  # The shell may have ended with the job.
     return status
 
 

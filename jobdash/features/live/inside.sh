@@ -5,9 +5,10 @@
 
 # Reads the shell code that sets up the job's environment, which may be empty. It comes framed on
 # stdin: it may hold a secret, and a command line is there for every user to see.
+# On a terminal, bash's `read` would take more than the line with the size.
 read_setup() {
-  read -r size
-  setup=$(dd bs="$size" count=1 iflag=fullblock 2>/dev/null)
+  size=$(dd bs=1 count=12 2>/dev/null)
+  setup=$(dd bs="${size%% *}" count=1 iflag=fullblock 2>/dev/null)
 }
 
 # exec_in FOLDER COMMAND...

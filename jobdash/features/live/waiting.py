@@ -13,6 +13,8 @@ from jobdash.transport.race import first_of
 
 _PATIENCE_SECONDS = 3
 """A job that starts within this time needs no word on why it waits."""
+_NEW_SECONDS = 10
+_PAUSES_FOR_A_NEW_JOB = (0.3, 0.5, 1, 1.5)
 
 Say = Callable[[str], None]
 
@@ -39,17 +41,33 @@ async def once_running(cluster: Cluster, selection: Selection, say: Say | None =
     if count_tasks(selection.jobs) > 1:
         raise UsageError(f"None of the tasks of {ref} is running. Name the one to wait for.")
     changes: asyncio.Queue[Selection] = asyncio.Queue()
+    changes.put_nowait(selection)
     if say:
         say(f"{ref} is queued.")
     latest = await first_of(
-        _explain_until_start(cluster, changes, say), cluster.wait(selection, changes.put_nowait)
+        _explain_until_start(cluster, changes, say), _follow(cluster, selection, changes.put_nowait)
     )
     job = latest.jobs[0]
     if is_running(job):
+        await cluster.tracker.adopt([job])  # The last poll may still have it waiting.
         return job
     how = "can never start" if never_starts(job) else f"is {job.state}"
     cause = f" ({job.summary})" if job.summary else ""
     raise JobdashError(f"{ref} {how}{cause}. `jobdash why {ref}` says what to do.")
+
+
+async def _follow(
+    cluster: Cluster, selection: Selection, on_change: Callable[[Selection], None]
+) -> Selection:
+    """Pass on each state of the job until it has ended.
+
+    A new job often starts at once, so it is looked up a few times before the slower polls begin.
+    """
+    is_new = cluster.now() - (selection.jobs[0].submitted or 0) < _NEW_SECONDS
+    for pause in _PAUSES_FOR_A_NEW_JOB if is_new else ():
+        await asyncio.sleep(pause)
+        on_change((await cluster.resolver.select_again(selection))[0])
+    return await cluster.wait(selection, on_change)
 
 
 async def _explain_until_start(

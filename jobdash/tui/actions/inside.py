@@ -86,7 +86,7 @@ class InsideActions:
         asked_at = time.monotonic()
         if not (job := await self._once_running(cluster, selection, "shell")):
             return
-        is_undisturbed = len(self._table.app.screen_stack) == 1
+        is_undisturbed = not isinstance(self._table.app.screen, Dialog)
         if is_undisturbed and time.monotonic() < asked_at + _EXPECTED_SECONDS:
             await self._shell(cluster, job)
             return

@@ -30,6 +30,16 @@ def test_job_setup_runs_after_the_login_files_and_keeps_off_the_commands_streams
         assert "greet" not in account.sh(f"sacct -nP -j {id} -o SubmitLine")
 
 
+@pytest.mark.parametrize("transport", ["asyncssh", "openssh"])
+def test_a_shell_opens_where_sh_is_bash(transport, new_account, configure):
+    account = new_account("bookworm")
+    configure(c=account.settings("slurm", job_setup=SETUP, transport=transport))
+    with Terminal("shell", running(account)) as terminal:
+        terminal.sees(r"(?s)loading.*\$ ")
+        terminal.type("greet you\n")
+        terminal.sees("hi you")
+
+
 def test_a_runs_own_file_is_used_in_place_of_job_setup(configure, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = {"scheduler": "local", "remote_dir": str(tmp_path / "there")}

@@ -303,3 +303,30 @@ def test_exec_waits_for_a_job_that_is_still_starting(account, configure):
     configure(pool=account.settings("htcondor", setup="export PATH=$HOME/bin:$PATH"))
     assert jobdash("exec", running_on_pool(account), "--", "echo", "in").stdout == "in\n"
     assert account.path("asked").exists()
+
+
+def test_shell_and_forward_wait_for_the_job_and_then_for_its_server(account, configure, start):
+    configure(hpc=account.settings("slurm", poll_seconds=5))
+    account.sh("mkdir there")
+    account.write("echo.py", ECHO)
+    body = """until [ -e ~/go ]; do sleep 0.2; done
+        python3 ~/echo.py 127.0.0.1 ~/port & until [ -s ~/port ]; do sleep 0.1; done
+        echo "TensorBoard 2.1 at http://localhost:$(cat ~/port)/"; wait"""
+    id = account.sbatch(body, "--hold", "-w", "n1", "-D", f"{account.home}/there")
+    shell, forward = start("shell", id), start("forward", id)
+    assert "is queued" in shell.stderr.readline() and "Waiting: " in shell.stderr.readline()
+    account.sh(f"scontrol release {id}")
+    assert shell.communicate("hostname", timeout=100)[0] == "n1\n"
+    until(lambda: "Waiting for the server" in forward.stderr.readline())
+    account.sh("touch go")
+    assert forward.stdout.readline().startswith("http://127.0.0.1:")
+
+    never = account.sbatch("true", "--hold")
+    waiting = start("shell", never)
+    assert "is queued" in waiting.stderr.readline()
+    account.sh(f"scancel {id} {never}")
+    assert "is cancelled" in waiting.communicate(timeout=100)[1] and waiting.returncode == 1
+    done = jobdash("shell", id, stdin="hostname; pwd; exit 5", status=5)
+    assert done.stdout == f"login1\n{account.home}/there\n" and "on the login node" in done.stderr
+    account.sh("rm -r there")
+    assert "is gone" in jobdash("shell", id, status=1).stderr
