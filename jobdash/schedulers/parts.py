@@ -329,6 +329,10 @@ class JobAccess:
         """
         raise JobdashError("This scheduler offers no way into a running job.")
 
+    def is_ending(self, job: Job) -> bool:
+        """Tell whether a job that is listed as running is over, and only being cleared away."""
+        return False
+
     def is_still_starting(self, said: str) -> bool:
         """Tell whether the error text `said`, from `command`, means the job is not ready yet."""
         return False

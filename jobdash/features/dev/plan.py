@@ -9,6 +9,7 @@ from jobdash.cluster.run_folders.folders import RunFolders
 from jobdash.cluster.run_folders.manifest import StoredRun
 from jobdash.errors import NeedsConsentError, UsageError
 from jobdash.features.dev.session import DevWork
+from jobdash.features.live.waiting import past_ending
 from jobdash.features.project import git
 from jobdash.features.project.contents import Contents
 from jobdash.features.project.settings import find_project
@@ -94,6 +95,7 @@ async def plan_dev(
             raise UsageError(f"{ref} is a run, and no dev job. Choose another --name.")
         run.require_sent(cluster.name)
         selection = await cluster.select(name)
+        selection = replace(selection, jobs=(await past_ending(cluster, selection.jobs[0]),))
         if contents and not await _is_copy_of(cluster, run, contents):
             if contents.files.index and not request.name:
                 raise UsageError(

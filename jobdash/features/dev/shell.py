@@ -9,6 +9,7 @@ from jobdash.cluster.run_folders.manifest import StoredRun
 from jobdash.errors import JobdashError, UnreachableError
 from jobdash.features.dev.session import session_script
 from jobdash.features.live.inside import CutOffError, has_terminal, is_running, run_in_job
+from jobdash.features.live.waiting import past_ending
 from jobdash.model.job import Cause, Job
 from jobdash.model.text import one_line
 from jobdash.model.units import format_duration
@@ -44,6 +45,7 @@ async def require_running(cluster: Cluster, job: Job) -> None:
     """Raise if the job is known to have stopped running."""
     with suppress(UnreachableError):
         [now] = await cluster.resolver.current([job]) or [job]
+        now = await past_ending(cluster, now)
         if now.attempt != job.attempt or not is_running(now):
             raise JobdashError(describe_stop(now))
 

@@ -1,4 +1,4 @@
-"""Waits for a job to start, and says why it waits."""
+"""Waits for a job to start, and says why it waits; or for one that is ending to be gone."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,6 +15,7 @@ _PATIENCE_SECONDS = 3
 """A job that starts within this time needs no word on why it waits."""
 _NEW_SECONDS = 10
 _PAUSES_FOR_A_NEW_JOB = (0.3, 0.5, 1, 1.5)
+_PAUSES_WHILE_ENDING = (0.5, 1, 2, 4, 8, 16, 16, 0)
 
 Say = Callable[[str], None]
 
@@ -54,6 +55,16 @@ async def once_running(cluster: Cluster, selection: Selection, say: Say | None =
     how = "can never start" if never_starts(job) else f"is {job.state}"
     cause = f" ({job.summary})" if job.summary else ""
     raise JobdashError(f"{ref} {how}{cause}. `jobdash why {ref}` says what to do.")
+
+
+async def past_ending(cluster: Cluster, job: Job) -> Job:
+    """Return the job as it is once the scheduler has cleared it away, if that is under way."""
+    for pause in _PAUSES_WHILE_ENDING:
+        if not cluster.context.scheduler.access.is_ending(job):
+            return job
+        await asyncio.sleep(pause)
+        [job] = await cluster.resolver.current([job]) or [job]
+    raise JobdashError(f"{job.shown_ref} is ending, and its node is slow to clear. Try again soon.")
 
 
 async def _follow(

@@ -91,6 +91,9 @@ class SlurmAccess(JobAccess):
         words += ["--whole", "/bin/sh", "-c", _IN_STEP + script]
         return f"({QUERIES.call('start_step', *words)})"
 
+    def is_ending(self, job: Job) -> bool:
+        return job.native_state in ("COMPLETING", "STAGE_OUT")
+
     def remedy(self, said: str) -> str:
         return next((it for sign, it in _REMEDIES.items() if re.search(sign, said)), _FORBIDDEN)
 

@@ -107,6 +107,8 @@ def test_a_cut_link_leaves_the_command_running_and_the_terminal_usable(
         terminal.sees(PROMPT)
     assert [job["state"] for job in jobdash_json("ls")] == ["running"]
     until(lambda: relay.open_connections == 0)  # A login that asked nothing is not kept.
+    account.clear_queues()  # Slurm lists the job as running for a moment longer.
+    assert jobdash("dev", stdin="cat train.py").stdout == "one\n"
 
 
 def test_it_says_why_it_waits_and_that_there_is_no_tmux(project, new_account, configure):
