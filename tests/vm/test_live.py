@@ -1,10 +1,14 @@
 """Looking into jobs whose memory and devices the kernel really limits."""
 
 import json
+import subprocess
 
 import pytest
 
 from jobdash.model.units import MIB
+from tests.features.live.terminal import Terminal
+from tests.features.project.conftest import commit
+from tests.features.project.packages import write_files
 from tests.support import jobdash, jobdash_json, until
 
 # Usage: job.py cache, for 20 MB that five processes share and a file larger than the job's memory;
@@ -86,3 +90,26 @@ def test_all_of_the_jobs_gpus_can_be_opened(account, configure, options):
     assert jobdash("exec", f"hpc:{id}", "--", "nvidia-smi").stdout.count("A100") == 2
     [node] = jobdash_json("top", f"hpc:{id}")
     assert [gpu["utilization"] for gpu in node["gpus"]] == [93, 93]
+
+
+@pytest.mark.parametrize("cluster", ["hpc", "pool"])
+def test_a_dev_job_confines_its_shell_and_editor_and_sees_edits_on_nfs(
+    account, cluster, tmp_path, monkeypatch
+):
+    commit(tmp_path / "mlp", {"a.py": "one\n", "b.py": "one\n"})
+    monkeypatch.chdir(tmp_path / "mlp")
+    dev = ("dev", "-c", cluster, "--mem", "200M")
+    limit = "cat /sys/fs/cgroup$(sed 's/^0:://; s#/step_.*##' /proc/self/cgroup)/memory.max"
+    with Terminal(*dev) as terminal:
+        until(lambda: terminal.shows(r"@\w+.*\$ "), 600)
+        terminal.type(f"cat a.py c.py; echo there >b.py; echo limit=$({limit})\n")
+        confined = terminal.sees(r"limit=(\d+)")[1]
+    assert 200 * MIB <= int(confined) <= 256 * MIB
+    write_files(tmp_path / "mlp", {"a.py": "two\n", "b.py": "here\n", "c.py": "new\n"})
+    with Terminal(*dev) as terminal:
+        until(lambda: terminal.shows(r"(?s)stays as it is: b\.py.*limit=\d"), 600)
+        terminal.type("cat a.py b.py c.py | xargs\n")
+        terminal.sees("two there new")
+    (tmp_path / "host").write_text(jobdash("ssh-config", f"{cluster}:dev-mlp").stdout)
+    ssh = ["ssh", "-F", tmp_path / "host", f"jobdash-{cluster}-dev-mlp", limit]
+    assert subprocess.check_output(ssh, stdin=subprocess.DEVNULL, text=True).strip() == confined

@@ -62,7 +62,7 @@ class DevPlan:
 def dev_request(**given: object) -> Request:
     """Return the request for a node. A home folder is no project, so from there nothing is sent."""
     request = Request.of(DevWork(), **given)
-    return replace(request, project=not find_project(request.folder).holds_home)
+    return replace(request, is_dev=True, project=not find_project(request.folder).holds_home)
 
 
 async def plan_dev(

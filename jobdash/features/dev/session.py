@@ -27,7 +27,6 @@ class DevWork:
             command=("jobdash", "dev"),
             fixed_words=2,
             source_kind=CodeKind.NONE,
-            is_dev=True,
         )
 
 

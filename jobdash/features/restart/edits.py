@@ -155,6 +155,7 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         work=calls or _work(old, before, call),
         resources=dict.fromkeys(before.flags, "given"),
         folder=Path(before.folder),
+        is_dev=old.is_dev,
         project=bool(old.project),
         upload=list(map(Path, before.uploads)),
         exclude=before.exclude,

@@ -134,7 +134,7 @@ async def draft_run(
         local=local.record,
         project=project,
         pieces=pieces,
-        is_dev=program.is_dev,
+        is_dev=request.is_dev,
         after=tuple(each.id for each in awaited),
         launch=launch_for(
             program, request, config, launcher, local, project, other.run if other else None

@@ -71,7 +71,7 @@ def launch_for(
         activation = local.contents.activation(project, local.record.module_paths)
     # A node's scratch folder is hidden from ranks on other nodes, and lacks earlier jobs' files.
     works_in_place = (
-        request.ntasks > 1 or request.continuations or request.workdir_of or program.is_dev
+        request.ntasks > 1 or request.continuations or request.workdir_of or request.is_dev
     )
     return Launch(
         task=f"{program.prelude}exec {' '.join([*map(quote, launcher), task])}",

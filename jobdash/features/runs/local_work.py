@@ -78,9 +78,13 @@ async def read_project(
     paths = {each for name in placed for each in (name, *folders_above(name))}
     links = {each for each in paths if (project.root / each).is_symlink()}
     check_sizes = partial(ask_if_large, ask=ask)
-    return await read_contents(
+    contents = await read_contents(
         project, config, exclude=request.exclude, without=links, check_sizes=check_sizes
     )
+    if request.is_dev and (shared := contents.environment):
+        # What the user installs by hand must not change the environment that runs share.
+        return replace(contents, environment=replace(shared, name=f"{shared.name}-dev"))
+    return contents
 
 
 def config_for(config: ClusterConfig, contents: Contents | None) -> ClusterConfig:

@@ -53,6 +53,8 @@ class Request:
     resources: Mapping[str, PerInput]
     folder: Path = field(default_factory=Path.cwd)
     """The user's current folder, where relative paths start."""
+    is_dev: bool = False
+    """Whether the job holds a node for the user to work on, as `jobdash dev` asks."""
 
     name: str | None = _setting(None, "NAME", "The run's name. Default: one like train-7.")
     project: bool = _setting(

@@ -1,13 +1,14 @@
 """Which run `dev` means, and what rejoining does to its files. The `local` scheduler serves."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from jobdash.options import Options
 from tests.features.dev.conftest import on_other_machine
 from tests.features.project.conftest import commit, files_in
-from tests.features.project.packages import write_files
+from tests.features.project.packages import make_wheel, setup_with, write_files
 from tests.support import jobdash, jobdash_json
 
 pytestmark = pytest.mark.posix
@@ -133,6 +134,22 @@ def test_refusals_change_nothing(project, local_copy, monkeypatch):
     dev("--time", "1h")
     dev("--time", "60m")
     assert "not started with --time 2h" in dev("--time", "2h", status=2).stderr
+
+
+def test_the_environment_follows_the_project_and_is_not_that_of_runs(
+    project, local_copy, configure, tmp_path
+):
+    setup = setup_with("uv", local=True)
+    configure(c={"scheduler": "local", "remote_dir": str(tmp_path / "there"), "job_setup": setup})
+    version = "python -c 'import importlib.metadata as m; print(m.version(\"dep\"))'"
+    for number in ("1.0", "2.0"):
+        wheel = make_wheel(project / "wheels", version=number)
+        write_files(project, {"requirements.txt": f"./wheels/{Path(wheel).name}\n"})
+        done = jobdash("dev", stdin=version)
+        assert done.stdout == f"{number}\n"
+    assert "environment has changed" in done.stderr
+    jobdash("dev", stdin="uv pip uninstall dep")
+    assert jobdash("run", "--", "sh", "-c", version).stdout == "2.0\n"
 
 
 def test_a_broken_environment_does_not_shut_the_user_out(project, local_copy):

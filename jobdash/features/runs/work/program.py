@@ -68,8 +68,6 @@ class Program:
     """The path of the user's script or submit file, if any. `about` then holds its text."""
     is_dag: bool = False
     """Whether `own_file` is a DAG. It may be huge, so `about` holds only its name."""
-    is_dev: bool = False
-    """Whether it holds a node for the user to work on, and so must stay in the run's folder."""
     launches_itself: bool = False
     """Whether the work calls srun or mpirun by itself."""
     uses_mpi: bool = True
