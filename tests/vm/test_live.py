@@ -99,7 +99,8 @@ def test_a_dev_job_confines_its_shell_and_editor_and_sees_edits_on_nfs(
     commit(tmp_path / "mlp", {"a.py": "one\n", "b.py": "one\n"})
     monkeypatch.chdir(tmp_path / "mlp")
     dev = ("dev", "-c", cluster, "--mem", "200M")
-    limit = "cat /sys/fs/cgroup$(sed 's/^0:://; s#/step_.*##' /proc/self/cgroup)/memory.max"
+    group = "$(sed 's/^0:://; s#/step_.*##; s#/sshd$##' /proc/self/cgroup)"
+    limit = f"cat /sys/fs/cgroup{group}/memory.max"
     with Terminal(*dev) as terminal:
         until(lambda: terminal.shows(r"@\w+.*\$ "), 600)
         terminal.type(f"cat a.py c.py; echo there >b.py; echo limit=$({limit})\n")
