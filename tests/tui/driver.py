@@ -32,10 +32,12 @@ class User:
     def lines(self):
         return [strip.text.rstrip() for strip in self.app.screen._compositor.render_strips()]
 
+    def toasts(self):
+        return [toast.message for toast in self.app._notifications]
+
     def text(self):
         """The screen, and below it the toasts, each on one line."""
-        toasts = (toast.message for toast in self.app._notifications)
-        return "\n".join([*self.lines(), *toasts])
+        return "\n".join([*self.lines(), *self.toasts()])
 
     def shows(self, pattern):
         return re.search(pattern, self.text())
@@ -58,7 +60,15 @@ class User:
             self.app.post_message(kind(None, *place, 0, 0, 1, False, False, False))
 
     async def sees(self, *patterns, refreshing=False):
-        await self._until(lambda: all(map(self.shows, patterns)), patterns, refreshing)
+        """Wait for all patterns. A toast still counts if it fades before the rest has come."""
+        toasts = {}
+
+        def all_seen():
+            toasts.update(dict.fromkeys(self.toasts()))
+            text = "\n".join([*self.lines(), *toasts])
+            return all(re.search(pattern, text) for pattern in patterns)
+
+        await self._until(all_seen, patterns, refreshing)
 
     async def no_longer_sees(self, pattern, refreshing=False):
         await self._until(lambda: not self.shows(pattern), f"the end of {pattern}", refreshing)
