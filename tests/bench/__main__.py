@@ -17,6 +17,7 @@ from tests.bench import (
     logs,
     peers,
     programs,
+    rejoining,
     report,
     scale,
     series,
@@ -29,7 +30,7 @@ from tests.bench.results import Results
 
 _BESIDE_PEERS = ("starts", "sitting", "logs")
 _OTHERS = ("fetch", "map", "churn", "series", "scale-slurm", "scale-htcondor")
-_PARTS = ("ls", "run", *_BESIDE_PEERS, *_OTHERS)
+_PARTS = ("ls", "run", "dev", *_BESIDE_PEERS, *_OTHERS)
 _PROGRAMS = (programs.JOBDASH, *programs.PEERS)
 
 _failed = []
@@ -95,6 +96,9 @@ def main(parts, sizes, repeats, peer_python, **chosen):
             launching.measure_queueing(results, repeats)
         with _step("run: the first line"):
             launching.measure_first_line(results, min(repeats, 3))
+    if "dev" in parts:
+        with _step("dev"):
+            rejoining.measure(results, repeats)
     if set(parts) & set(_BESIDE_PEERS):
         contestants = [programs.installed(name, peer_python) for name in chosen["programs"]]
         for size in sorted(sizes):

@@ -20,7 +20,7 @@ KEPT, FRESH = "a kept master", "fresh logins"
 WAIT_SECONDS = 30
 
 _FOLDERS = 100
-_ROUND_TRIP_SECONDS = 0.1
+ROUND_TRIP_SECONDS = 0.1
 _SBATCH = """#!/bin/bash
 /usr/bin/sbatch "$@" || exit
 [[ $* == *--test-only* ]] || echo $EPOCHREALTIME >>~/queued.log
@@ -35,13 +35,13 @@ _WAIT_OPTION = {
 
 def measure_queueing(results, repeats):
     """The three take turns, so that all meet the same machine."""
-    account = _account("launcher")
+    account = clean_account("launcher")
     account.write("bin/sbatch", _SBATCH)
     with (
-        distant_ssh_config(account, _ROUND_TRIP_SECONDS) as ssh_config,
+        distant_ssh_config(account, ROUND_TRIP_SECONDS) as ssh_config,
         tempfile.TemporaryDirectory() as folder,
-        _kept_login(account, ssh_config) as environment,
-        _master(account, ssh_config, f"{folder}/socket") as ssh,
+        kept_login(account, ssh_config) as environment,
+        kept_master(account, ssh_config, f"{folder}/socket") as ssh,
     ):
 
         def launch(figure, project):
@@ -51,14 +51,14 @@ def measure_queueing(results, repeats):
                 FRESH: _habit(account, ("ssh", "-F", ssh_config), f"{project.name}-fresh"),
             }
             for name, command in commands.items():
-                _edit(project)
+                edit_one_line(project)
                 queued, returned = _time(account, command, project, environment)
                 results.add(f"{figure} queued", FILES, name, queued)
                 results.add(f"{figure} returned", FILES, name, returned)
 
-        launch("warm-up", _make_project(Path(folder, "small"), 1))
+        launch("warm-up", make_project(Path(folder, "small"), 1))
         for number in range(min(repeats, 3)):
-            project = _make_project(Path(folder, f"project{number}"), FILES)
+            project = make_project(Path(folder, f"project{number}"), FILES)
             launch("first send", project)
         for _ in range(2 * repeats):
             launch("edit", project)
@@ -67,13 +67,13 @@ def measure_queueing(results, repeats):
 
 def measure_first_line(results, repeats):
     """The jobs that wait do so side by side, each under a login of its own."""
-    accounts = {"Slurm": _account("follower"), "HTCondor": _account("condorfollower")}
+    accounts = {"Slurm": clean_account("follower"), "HTCondor": clean_account("condorfollower")}
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        project = _make_project(Path(folder, "small"), 10)
-        ssh_config = stack.enter_context(distant_ssh_config(accounts["Slurm"], _ROUND_TRIP_SECONDS))
+        project = make_project(Path(folder, "small"), 10)
+        ssh_config = stack.enter_context(distant_ssh_config(accounts["Slurm"], ROUND_TRIP_SECONDS))
         sides = [
-            (scheduler, stack.enter_context(_kept_login(account, ssh_config, f"home{number}")))
+            (scheduler, stack.enter_context(kept_login(account, ssh_config, f"home{number}")))
             for number in range(repeats)
             for scheduler, account in accounts.items()
         ]
@@ -90,7 +90,7 @@ def measure_first_line(results, repeats):
             results.add("first line", WAIT_SECONDS, scheduler, delay.result())
 
 
-def _account(user):
+def clean_account(user):
     as_root(f"add-account {user} plain")
     account = Account(SUITE, user)
     account.sh(
@@ -100,7 +100,7 @@ def _account(user):
 
 
 @contextmanager
-def _kept_login(account, ssh_config, home="home"):
+def kept_login(account, ssh_config, home="home"):
     environment = client_environment(
         JOBDASH, account, cold=True, home=home, ssh_config=ssh_config, keep_login="10m"
     )
@@ -112,7 +112,7 @@ def _kept_login(account, ssh_config, home="home"):
 
 
 @contextmanager
-def _master(account, ssh_config, socket):
+def kept_master(account, ssh_config, socket):
     """Start an OpenSSH master, and yield the ssh command that uses it."""
     ssh, host = ("ssh", "-F", ssh_config, "-S", socket), f"{account.user}@{account.alias}"
     subprocess.run([*ssh, "-MNf", host], check=True)
@@ -128,7 +128,7 @@ def _habit(account, ssh, target):
     return f"{shlex.join(rsync)} && {shlex.join([*ssh, host, f'cd {target} && sbatch job.sh'])}"
 
 
-def _make_project(root, count):
+def make_project(root, count):
     """Make a git project from pieces of real source: half are under 4 KB, and a few over 50."""
     source = b"".join(path.read_bytes() for path in Path(jobdash.__file__).parent.rglob("*.py"))
     chance = random.Random(root.name)
@@ -146,7 +146,7 @@ def _make_project(root, count):
     return root
 
 
-def _edit(project):
+def edit_one_line(project):
     with (project / "package0/part0/module0.py").open("a") as file:
         file.write(f"rate = {random.random()}\n")
 

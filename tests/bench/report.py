@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tests.bench.launching import FILES, FRESH, KEPT, WAIT_SECONDS
 from tests.bench.listing import FEW, OLD_JOBS
 from tests.bench.programs import FLOOR, JOBDASH, PEERS, PYTHON_PEERS, SSH_FLOOR, TURM
+from tests.bench.rejoining import COPY_MIB
 
 LARGE, HUGE = 10_000, 100_000
 _SCALES = {"ms": 1000}
@@ -45,6 +46,7 @@ _SAME = 1.2
 def render(results, sizes):
     tables = [("Listing a few jobs", _compared(results, _listings()))]
     tables.append(("`jobdash run`, over 100 ms of round trip", _compared(results, _launches())))
+    tables.append(("`jobdash dev`, over 100 ms of round trip", _compared(results, _rejoins())))
     tables += [(f"{size:,} jobs", _beside_peers(results, size)) for size in reversed(sizes)]
     tables.append(("Other targets", _compared(results, _others())))
     return "\n".join(_table(title, *rows) for title, rows in tables)
@@ -109,6 +111,18 @@ def _launches():
         ):
             title = f"First line on {scheduler}, {when}, worst"
             yield title, "s", ("first line", wait, scheduler), None, 2, max
+
+
+def _rejoins():
+    for title, figure in (
+        ("Rejoin the shell", "rejoin"),
+        ("Send an edit, and rejoin", "edit and rejoin"),
+        ("One command by `ssh`", "command in job"),
+        (f"Send {COPY_MIB} MiB by `rsync`", "copy"),
+    ):
+        for habit in (KEPT, FRESH):
+            sides = (figure, FILES, JOBDASH), (figure, FILES, habit)
+            yield f"{title}, against {habit}", "ms", *sides, None, median
 
 
 def _others():
