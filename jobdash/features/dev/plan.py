@@ -52,11 +52,11 @@ class DevPlan:
         if self.selection and self.rejoins:
             job = f"{ref} is {self.selection.jobs[0].state} already."
         else:
-            job = f"It submits {ref}, and opens a shell there."
+            job = f"This submits {ref}, and opens a shell there."
         if not self.contents:
             return f"{job} No file is sent."
         files = "your edits" if self.run else plural(self.contents.file_count, "file")
-        return f"{job} It sends {files} from {self.contents.project.root}."
+        return f"{job} jobdash sends {files} from {self.contents.project.root}."
 
 
 def dev_request(**given: object) -> Request:

@@ -252,7 +252,7 @@ def test_a_key_in_the_capacity_view_gets_a_node(project, account, configure):
         terminal.type("i")
         terminal.sees("get a node")
         terminal.type("n")
-        terminal.sees("It submits hpc:dev-mlp")
+        terminal.sees("This submits hpc:dev-mlp")
         terminal.type("y")
         if terminal.sees(f"{PROMPT}|Its shell is ready")[0].startswith("Its"):
             terminal.type("y")
