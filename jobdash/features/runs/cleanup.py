@@ -78,10 +78,22 @@ class CleanPlan:
 
     async def carry_out(self) -> None:
         for cluster, runs in group_by(self.runs, lambda run: run.cluster).items():
+            await self._require_nothing_new(cluster, runs)
             await RunCleaner(cluster).delete([each.status.run for each in runs])
         for cluster, unneeded in self.unneeded.items():
             cluster.context.require_writable("delete an environment")
             await delete_unneeded(cluster.context, [each.path for each in unneeded])
+
+    async def _require_nothing_new(self, cluster: Cluster, runs: Sequence[ListedRun]) -> None:
+        """Raise if a file was written, as by `jobdash shell`, while the question was open."""
+        unfetched = await _unfetched(cluster.context.shell, [each.status.run for each in runs])
+        for run, files in zip(runs, unfetched, strict=True):
+            if new := set(files).difference(self.unfetched[run.ref]):
+                names = list_some(sorted(_names_in(run.status.run, list(new))))
+                raise JobdashError(
+                    f"No run on {cluster.name} was deleted, as {run.ref} has changed meanwhile: "
+                    f"{names}. Fetch that, or run this again."
+                )
 
 
 async def plan_clean(chosen: Sequence[ListedRun], clusters: Sequence[Cluster]) -> CleanPlan:

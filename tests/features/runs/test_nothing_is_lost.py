@@ -115,6 +115,15 @@ def test_clean_shows_sizes_and_what_was_never_fetched(local, here):
         assert "could mean minutes or" in cli("clean", f"--older-than={age}", status=2).stderr
 
 
+def test_clean_spares_a_file_written_while_it_asked(local, here, tmp_path, monkeypatch):
+    (here / "data").touch()
+    local().submit("--upload=data", "--wait", "--", "touch", "best.pt")
+    notes = next(tmp_path.rglob("best.pt")).with_name("notes")
+    monkeypatch.setattr("jobdash.cli.runs.confirm", lambda *_, **__: notes.write_text("mine"))
+    assert "has changed meanwhile: work/notes" in cli("clean", "c:r", status=1).stderr
+    assert notes.read_text() == "mine"
+
+
 def test_results_replaces_a_mat_file_only_when_told_to(local, here):
     local().map("--range=1:1", "--wait", "--", "echo")
     (here / "mine.mat").write_text("mine")
