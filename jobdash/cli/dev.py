@@ -39,11 +39,18 @@ from jobdash.model.job import Job
 @click.option("--code", is_flag=True, help="Open VS Code inside the job.")
 @click.option("-d", "--detach", is_flag=True, help="Print the job's ref and return at once.")
 @click.option("--name", metavar="NAME", help="Which node. Default: one for each project.")
+@click.option("--send", is_flag=True, help="Send these files although another folder's are there.")
 @setting_options("options", "exclude", "yes")
 @keeping_login
 @with_fleet
 async def command(
-    fleet: Fleet, jupyter: bool, code: bool, detach: bool, cluster: str | None, **given: Any
+    fleet: Fleet,
+    jupyter: bool,
+    code: bool,
+    detach: bool,
+    send: bool,
+    cluster: str | None,
+    **given: Any,
 ) -> int:
     """Get a node, or rejoin it, and open a shell there, in a lasting copy of this project.
 
@@ -60,7 +67,7 @@ async def command(
     chosen = await choose_cluster(fleet, cluster, request)
     with Sending(yes=request.yes) as shown:
         listener = shown.listener.asking_once()
-        plan = await plan_dev(chosen, request, listener.ask)
+        plan = await plan_dev(chosen, request, listener.ask, send=send)
         run, selection = await start_dev(chosen, plan, listener)
     ref = selection.ref
     if detach:

@@ -137,6 +137,11 @@ class ProjectCopy:
     top_level: tuple[str, ...] = ()
     """The names of the files and folders in the project's root."""
 
+    @property
+    def digests(self) -> list[str]:
+        """The digests of its snapshots, which are the same for the same files on any machine."""
+        return [posixpath.basename(path) for path in (self.snapshot, *self.shared.values())]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Launch:

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.folders import RunFolders
-from jobdash.cluster.run_folders.manifest import StoredRun
+from jobdash.cluster.run_folders.manifest import Manifest, StoredRun
 from jobdash.errors import NeedsConsentError, UsageError
 from jobdash.features.dev.session import DevWork
 from jobdash.features.live.waiting import past_ending
 from jobdash.features.project import git
 from jobdash.features.project.contents import Contents
 from jobdash.features.project.settings import find_project
-from jobdash.features.project.snapshots import read_index
 from jobdash.features.runs.known_sources import are_sources_known
 from jobdash.features.runs.local_work import config_for, read_project
 from jobdash.features.runs.request import Request
@@ -66,9 +66,16 @@ def dev_request(**given: object) -> Request:
 
 
 async def plan_dev(
-    cluster: Cluster, request: Request, ask: Callable[[NeedsConsentError], None]
+    cluster: Cluster,
+    request: Request,
+    ask: Callable[[NeedsConsentError], None],
+    *,
+    send: bool = False,
 ) -> DevPlan:
-    """Find the run that the request means. Raise if its job has other resources than were asked."""
+    """Find the run that the request means. Raise if its job has other resources than were asked.
+
+    With `send`, this folder's files are sent even if the run's came from another.
+    """
     context = cluster.context
     context.require_writable("start or join a dev job")
     folders, notes = RunFolders(context), list[str]()
@@ -96,13 +103,11 @@ async def plan_dev(
         run.require_sent(cluster.name)
         selection = await cluster.select(name)
         selection = replace(selection, jobs=(await past_ending(cluster, selection.jobs[0]),))
-        if contents and not await _is_copy_of(cluster, run, contents):
-            if contents.files.index and not request.name:
-                raise UsageError(
-                    f"{ref} holds another project of the same name. Give this one a --name, or "
-                    f"use that one with `--name {name}`."
-                )
-            notes.append(f"{ref} is no copy of {contents.project.root}, so no file is sent.")
+        if contents and not run.manifest.project:
+            notes.append(f"{ref} was started outside any project, so no file is sent.")
+            contents = None
+        if contents and not (send or _came_from(run.manifest, contents)):
+            notes.append(_why_not_sent(ref, run.manifest, contents, is_named=bool(request.name)))
             contents = None
     request = replace(request, name=name, project=bool(contents))
     if run and selection and (job := selection.jobs[0]).unsettled:
@@ -170,14 +175,32 @@ def _same_work_elsewhere(runs: Sequence[StoredRun], contents: Contents | None) -
     return None
 
 
-async def _is_copy_of(cluster: Cluster, run: StoredRun, contents: Contents) -> bool:
-    """Tell whether the run's files came from this very folder, or from one much like it."""
-    if not (copy := run.manifest.project):
-        return False
-    if copy.root == str(contents.project.root) and are_sources_known(run.manifest):
-        return True
-    sent, here = await read_index(cluster.context.shell, copy.snapshot), contents.files.index
-    return bool(here) and 2 * len(sent.keys() & here.keys()) >= max(len(sent), len(here))
+def _came_from(manifest: Manifest, contents: Contents) -> bool:
+    """Tell whether this folder has the run's files as they were last sent, or once had them.
+
+    Only then is each difference an edit made here. Otherwise sending might undo another machine's.
+    """
+    assert manifest.project
+    here = contents.as_stored("")
+    as_if_from_here = replace(manifest, project=replace(manifest.project, root=here.root))
+    return here.digests == manifest.project.digests or are_sources_known(as_if_from_here)
+
+
+def _why_not_sent(ref: str, manifest: Manifest, contents: Contents, *, is_named: bool) -> str:
+    """Return a note for a run with another folder's files. Raise if the user hardly meant it."""
+    assert manifest.project
+    root = manifest.project.root
+    is_on_this_machine = are_sources_known(manifest)
+    if is_on_this_machine and Path(root).exists() and contents.files.index and not is_named:
+        raise UsageError(
+            f"{ref} is the node of {root}. Give this folder its own with a --name, or rejoin that "
+            f"one with `--name {manifest.name}`."
+        )
+    where = root if is_on_this_machine else f"{root} on another machine"
+    return (
+        f"{ref} has the files of {where}. Yours differ, and are not sent. `jobdash dev --send` "
+        "replaces those, but spares any that were changed on the cluster."
+    )
 
 
 def _last_request(run: StoredRun) -> Resources:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from jobdash.cluster.cluster import Cluster
-from jobdash.cluster.run_folders.folders import RunFolders
+from jobdash.cluster.run_folders.folders import NameTakenError, RunFolders
 from jobdash.cluster.run_folders.manifest import StoredRun
 from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError
 from jobdash.features.dev.plan import DevPlan
@@ -15,6 +15,7 @@ from jobdash.features.runs.checks import explain_refusal
 from jobdash.features.runs.create import submit_run
 from jobdash.features.runs.draft import draft_run
 from jobdash.features.runs.listener import Listener
+from jobdash.features.runs.request import Request
 from jobdash.features.runs.submit import submit_batches
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.job import Job, Selection
@@ -33,11 +34,12 @@ async def start_dev(
     for note in plan.notes:
         listener.on_note(note)
     if not (run and selection):
-        name = await submit_run(cluster, request, listener)
-        return await RunFolders(cluster.context).require(name), await cluster.select(name)
+        return await _submit_first(cluster, request, listener)
     try:
         if plan.contents:
-            run = await send_edits(cluster.context, run, request, plan.contents, listener)
+            run = await send_edits(
+                cluster.context, run, request, plan.contents, listener, restore=not plan.rejoins
+            )
     except JobdashError as error:
         # A broken lock file must not shut the user out of a job that is running.
         if isinstance(error, UnreachableError) or not plan.rejoins:
@@ -47,6 +49,22 @@ async def start_dev(
         return run, selection
     await _submit_again(cluster, plan, selection.jobs[0], listener)
     return run, await cluster.select(run.name)
+
+
+async def _submit_first(
+    cluster: Cluster, request: Request, listener: Listener
+) -> tuple[StoredRun, Selection]:
+    folders = RunFolders(cluster.context)
+    try:
+        name = await submit_run(cluster, request, listener)
+    except NameTakenError:
+        if not (request.name and await folders.find(request.name)):
+            raise
+        raise JobdashError(
+            f"Another command has just started {cluster.name}:{request.name}. "
+            "Repeat this to rejoin it."
+        ) from None
+    return await folders.require(name), await cluster.select(name)
 
 
 async def _submit_again(cluster: Cluster, plan: DevPlan, old: Job, listener: Listener) -> None:

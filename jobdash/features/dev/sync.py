@@ -39,15 +39,23 @@ async def send_edits(
     request: Request,
     contents: Contents,
     listener: Listener,
+    *,
+    restore: bool,
 ) -> StoredRun:
-    """Send what has changed here since the last time, and return the run as it then is."""
+    """Send what has changed here since the last time, and return the run as it then is.
+
+    `restore` also sends the files that are gone from the cluster, where old ones may be purged.
+    """
     old, folders = run.manifest, RunFolders(context)
     config = config_for(context.config, contents)
     program = DevWork().program(config)
     local = await asyncio.to_thread(gather, context, request, program, None, contents)
     copy = contents.as_stored(await folders.remote_dir())
     launch = launch_for(local.program, request, config, (), local, copy)
-    if (copy, launch) == (old.project, old.launch) and not old.changed_there:
+    remember_sources(replace(old, project=copy))
+    index = contents.files.index
+    missing = await _missing(context, run, [*index, *copy.shared]) if restore else []
+    if (copy, launch) == (old.project, old.launch) and not (old.changed_there or missing):
         return run
     assert old.project
     (_, listings), sent = await asyncio.gather(
@@ -55,9 +63,9 @@ async def send_edits(
     )
     delivery = await plan_delivery(context, contents, copy, listings)
     ask_if_large(delivery.sizes, listener.ask)
-    index = contents.files.index
     changed, removed = compare(sent, index)
-    copies = sorted({*changed, *(name for name in old.changed_there if name in index)})
+    copies = sorted(index.keys() & {*changed, *old.changed_there, *missing})
+    relink = copy.shared != old.project.shared or not copy.shared.keys().isdisjoint(missing)
     manifest = replace(
         old,
         code=local.code,
@@ -71,7 +79,7 @@ async def send_edits(
     stage = f"{run.path}/{STAGE}-{secrets.token_hex(4)}"
     try:
         await _stage(context, new, stage, local, delivery, removed, listener)
-        kept = await _merge(context, old, new, stage, removed)
+        kept = await _merge(context, old, new, stage, removed, relink=relink)
     except BaseException:
         with suppress(JobdashError):
             await context.shell.run(_SCRIPT.call("discard_stage", stage), changes=True)
@@ -79,10 +87,25 @@ async def send_edits(
     manifest = replace(manifest, changed_there=tuple(name for name in copies if name in kept))
     if manifest != new.manifest:
         await context.shell.write_file(f"{run.path}/manifest.json", manifest.to_json() + "\n")
-    remember_sources(manifest)
-    ref = f"{context.name}:{run.name}"
-    _report(ref, old, manifest, [*changed, *removed], kept, listener)
+    updated = {*changed, *old.changed_there} & index.keys()
+    done = {"Updated": updated, "Deleted": set(removed), "Restored": set(missing) - updated}
+    for verb, names in done.items():
+        if names := names.difference(kept):
+            listener.on_stage(f"{verb} {plural(len(names), 'file')}: {list_some(sorted(names))}.")
+    _warn(f"{context.name}:{run.name}", old, manifest, kept, listener)
     return replace(run, manifest=manifest)
+
+
+async def _missing(context: ClusterContext, run: StoredRun, names: list[str]) -> list[str]:
+    """Return those of the project's names that the run's work folder lacks."""
+    script = _SCRIPT.call("list_missing", run.top_folder, *(f"./{name}" for name in names))
+    done = await context.shell.run(script, timeout=_TIMEOUT, reads=[run.top_folder])
+    return _names_in(done.stdout)
+
+
+def _names_in(output: bytes) -> list[str]:
+    names = output.decode(errors="surrogateescape").split("\0")
+    return [name.removeprefix("./") for name in names if name]
 
 
 async def _stage(
@@ -118,7 +141,13 @@ async def _stage(
 
 
 async def _merge(
-    context: ClusterContext, old: Manifest, run: StoredRun, stage: str, removed: list[str]
+    context: ClusterContext,
+    old: Manifest,
+    run: StoredRun,
+    stage: str,
+    removed: list[str],
+    *,
+    relink: bool,
 ) -> list[str]:
     """Move the staged files into the work folder. Return the names that were left as they are."""
     before, now, top = old.project, run.manifest.project, run.top_folder
@@ -135,7 +164,7 @@ async def _merge(
         ),
         command("remove_untouched", before.snapshot, *(f"./{name}" for name in removed)),
         command("replace_untouched", before.snapshot, stage, *(f"./{name}" for name in copies)),
-        link_script(run) if now.shared != before.shared else command("mkdir", "-p", run.workdir),
+        link_script(run) if relink else command("mkdir", "-p", run.workdir),
         command("update_code", stage, run.path),
         command("discard_stage", stage),
     ]
@@ -147,17 +176,12 @@ async def _merge(
     )
     if not done.ok:
         raise write_error(f"put the edited files into {top}", done)
-    names = done.stdout.decode(errors="surrogateescape").split("\0")[:-1]
-    return [name.removeprefix("./") for name in names]
+    return _names_in(done.stdout)
 
 
-def _report(
-    ref: str, old: Manifest, new: Manifest, edited: list[str], kept: list[str], listener: Listener
-) -> None:
+def _warn(ref: str, old: Manifest, new: Manifest, kept: list[str], listener: Listener) -> None:
+    """Tell the user what did not follow their edits."""
     assert old.project and old.launch and new.project and new.launch
-    settled = set(old.changed_there) - set(new.changed_there)
-    if updated := sorted({*edited, *settled}.difference(kept)):
-        listener.on_stage(f"Updated {plural(len(updated), 'file')}: {list_some(updated)}.")
     if (old.project.environment, old.launch.setup) != (new.project.environment, new.launch.setup):
         listener.on_note(
             "The environment has changed. A shell or a Jupyter that runs already keeps the old one."

@@ -24,6 +24,15 @@ is_blocked() {
   return 1
 }
 
+# list_missing FOLDER ./NAME...: print the names that the folder lacks, and could be given.
+list_missing() {
+  cd "$1" 2>/dev/null || { shift; printf '%s\0' "$@"; return; }
+  shift
+  for name; do
+    exists "$name" || is_blocked "$name" || printf '%s\0' "$name"
+  done
+}
+
 # remove_untouched OLD ./NAME...
 remove_untouched() {
   old=$1/files

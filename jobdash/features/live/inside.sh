@@ -11,9 +11,16 @@ read_setup() {
   setup=$(dd bs="${size%% *}" count=1 iflag=fullblock 2>/dev/null)
 }
 
+enter_folder() {
+  cd "${jd_folder:-$1}" 2>/dev/null && return
+  echo "jobdash: the job's folder ${jd_folder:-$1} is gone, or closed to you. Make it again." >&2
+  exit 1
+}
+
 # exec_in FOLDER COMMAND...
 exec_in() {
-  cd "${jd_folder:-$1}" && shift || exit
+  enter_folder "$1"
+  shift
   [ -n "$setup" ] || exec env -- "$@"
   export JOBDASH_SETUP="$setup"
   # shellcheck disable=SC2016 # The inner shell expands these.
@@ -25,7 +32,7 @@ exec_in() {
 shell_in() {
   [ -n "$setup" ] || exec_in "$1" "${SHELL:-/bin/sh}" -l
   case ${SHELL-} in */bash) ;; *) exec_in "$1" "${SHELL:-/bin/sh}" ;; esac
-  cd "${jd_folder:-$1}" || exit
+  enter_folder "$1"
   export JOBDASH_SETUP="$setup"
   exec "$SHELL" --rcfile /dev/fd/9 -i 9<<'END'
 exec 9<&-

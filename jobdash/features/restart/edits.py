@@ -132,6 +132,8 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         raise UsageError("An earlier jobdash submitted it, and noted no files. Submit it again.")
     if old.is_session_only:
         raise UsageError(_FROM_SESSION)
+    if old.is_dev:
+        raise UsageError("`jobdash dev` sends its edits, and spares the files changed there.")
     other_name = posixpath.basename(old.launch.other_run)
     if not old.has_local_files:
         if other_name:
@@ -155,7 +157,6 @@ async def find_edits(context: ClusterContext, run: StoredRun) -> Edits | None:
         work=calls or _work(old, before, call),
         resources=dict.fromkeys(before.flags, "given"),
         folder=Path(before.folder),
-        is_dev=old.is_dev,
         project=bool(old.project),
         upload=list(map(Path, before.uploads)),
         exclude=before.exclude,

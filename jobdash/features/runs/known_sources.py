@@ -2,6 +2,7 @@
 
 `--edited` takes its paths from a run's manifest, which whoever controls the cluster could rewrite.
 So each set of paths leaves an empty file here, named by its digest, and any other needs consent.
+A dev run's mark covers the files' contents too, so it shows whether they came from that folder.
 """
 
 from contextlib import suppress
@@ -31,4 +32,6 @@ def _mark(manifest: Manifest) -> Path:
     paths = [local.folder, local.kind, local.file, local.uploads, local.exclude]
     if local.kind is CodeKind.MATLAB_SESSION:
         paths.append(local.code_digest)  # It is the digest of the file that has the other paths.
+    if manifest.is_dev and manifest.project:
+        paths = [manifest.project.root, *manifest.project.digests]
     return state_dir() / f"sources-{_FORMAT}" / digest_of([*paths, bool(manifest.project)])

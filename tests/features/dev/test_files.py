@@ -93,26 +93,68 @@ def test_shared_folders_follow_the_settings(project, local_copy):
     assert not (local_copy / "lib").is_symlink() and texts(local_copy / "lib")["a.py"] == "A\n"
 
 
-def test_another_machine_rejoins_and_another_project_does_not(project, local_copy, tmp_path):
+def test_another_machine_rejoins_and_undoes_no_edit_unasked(project, local_copy, tmp_path):
     def elsewhere(folder, *args):
-        return on_other_machine(tmp_path, "dev", "-d", *args, cwd=folder, config=config)
+        done = on_other_machine(tmp_path, "dev", "-d", *args, cwd=folder, config=config)
+        assert done.stdout == "c:dev-mlp\n", done.stderr
+        return done.stderr
 
     config = Options().config_path
-    dev()
     clone = shutil.copytree(project, tmp_path / "renamed")
-    write_files(clone, {"train.py": "two\n"})
-    assert elsewhere(clone).stdout == "c:dev-mlp\n"
-    assert (local_copy / "train.py").read_text() == "two\n"
-    assert elsewhere(tmp_path / "home").stdout == "c:dev-mlp\n"
-
-    commit(tmp_path / "apart/mlp", {"other.py": ""})
+    write_files(project, {"train.py": "uncommitted\n", "new.py": ""})
+    dev()
     before = texts(local_copy)
-    assert "holds another project" in dev(cwd=tmp_path / "apart/mlp", status=2).stderr
-    assert "no file is sent" in dev("--name", "dev-mlp", cwd=tmp_path / "apart/mlp").stderr
+    assert "on another machine. Yours differ, and are not sent" in elsewhere(clone)
+    elsewhere(tmp_path / "home")
+    assert texts(local_copy) == before
+
+    assert "Deleted 1 file: new.py." in elsewhere(clone, "--send")
+    write_files(clone, {"train.py": "two\n"})
+    elsewhere(clone)
+    assert "are not sent" in dev("--name", "dev-mlp").stderr
+    assert (local_copy / "train.py").read_text() == "two\n"
+
+    # Once this machine has caught up, its edits go again.
+    (project / "new.py").unlink()
+    for text in ("two\n", "three\n"):
+        write_files(project, {"train.py": text})
+        assert "not sent" not in dev().stderr
+    assert (local_copy / "train.py").read_text() == "three\n"
+
+
+def test_a_like_project_of_the_same_name_stays_apart(project, local_copy, tmp_path):
+    dev()
+    before, apart = texts(local_copy), tmp_path / "apart/mlp"
+    commit(apart, {**before, "train.py": "other\n"})
+    assert f"is the node of {project}" in dev(cwd=apart, status=2).stderr
+    assert "are not sent" in dev("--name", "dev-mlp", cwd=apart).stderr
     assert texts(local_copy) == before
     commit(tmp_path / "second", {"other.py": ""})
     done = dev(cwd=tmp_path / "second")
     assert done.stdout == "c:dev-second\n" and "c:dev-mlp has a node too" in done.stderr
+
+
+def test_a_new_job_gets_back_the_files_that_are_gone(project, local_copy):
+    write_files(project, {"jobdash.toml": 'shared = ["lib"]\n'})
+    dev()
+    before = files_in(local_copy)
+    (local_copy / "README").unlink()
+    assert dev().stderr == "" and not (local_copy / "README").exists()
+    shutil.rmtree(local_copy)
+    assert "work is gone" in jobdash("dev", stdin="true", status=1).stderr
+    jobdash("cancel", "c:dev-mlp", "--yes")
+    assert "Restored 4 files" in dev().stderr
+    assert files_in(local_copy) == before and (local_copy / "lib/a.py").read_text() == "a\n"
+
+
+def test_an_edited_restart_is_refused(project, local_copy):
+    dev()
+    write_files(local_copy, {"train.py": "there\n"})
+    write_files(project, {"train.py": "here\n"})
+    jobdash("cancel", "c:dev-mlp", "--yes")
+    done = jobdash("restart", "c:dev-mlp", "--edited", "--yes", status=1)
+    assert "`jobdash dev` sends its edits" in " ".join((done.stdout + done.stderr).split())
+    assert (local_copy / "train.py").read_text() == "there\n"
 
 
 def test_a_home_folder_is_not_sent(local_copy, tmp_path):
