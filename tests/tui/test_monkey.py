@@ -149,7 +149,7 @@ async def test_no_keys_clicks_or_sizes_end_the_dashboard(
         ours = server.getsockname()[1]
         monkeypatch.setattr(
             "jobdash.tui.actions.inside.forward_port",
-            lambda to, job, port: forward_port(to, job, port and ours),
+            lambda to, job, port, **more: forward_port(to, job, port and ours, **more),
         )
         async with dashboard(size=(80, 24)) as user, asyncio.TaskGroup() as tasks:
             churn = tasks.create_task(keep_jobs_coming(account, user))
