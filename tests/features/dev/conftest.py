@@ -9,7 +9,7 @@ import pytest
 
 from tests.features.live.conftest import start  # noqa: F401
 from tests.features.project.conftest import commit
-from tests.support import jobdash
+from tests.features.runs.places import cli
 
 JUPYTER = 'export PATH="$PATH:/opt/tools/bin"'
 PROMPT = r"@\w+.*\$ "
@@ -29,7 +29,7 @@ def local_copy(project, configure, tmp_path):
     """The work folder of the project's dev job on the `local` scheduler, which is not started."""
     configure(c={"scheduler": "local", "remote_dir": str(tmp_path / "there")})
     yield tmp_path / "there/runs/dev-mlp/work"
-    jobdash("cancel", "--filter", "cluster:c", "--yes", status=None)
+    cli("cancel", "--filter", "cluster:c", "--yes", status=None)
 
 
 def program(folder, name, script, monkeypatch):

@@ -1,6 +1,7 @@
 """Which run `dev` means, and what rejoining does to its files. The `local` scheduler serves."""
 
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -9,13 +10,15 @@ from jobdash.options import Options
 from tests.features.dev.conftest import on_other_machine
 from tests.features.project.conftest import commit, files_in
 from tests.features.project.packages import make_wheel, setup_with, write_files
+from tests.features.runs.places import cli
 from tests.support import jobdash, jobdash_json
 
 pytestmark = pytest.mark.posix
 
 
-def dev(*args, **options):
-    return jobdash("dev", "--detach", *args, **options)
+def dev(*args, cwd=".", status=0):
+    with chdir(cwd):
+        return cli("dev", "--detach", *args, status=status)
 
 
 def texts(folder):
@@ -41,7 +44,7 @@ def test_edits_on_both_sides_are_kept_and_fetched(project, local_copy, tmp_path)
     assert "stays as it is: new.py, train.py" in said
     assert "stays as it is: new.py, train.py" in dev().stderr
 
-    jobdash("fetch", "c:dev-mlp", "--to", tmp_path / "out")
+    cli("fetch", "c:dev-mlp", "--to", tmp_path / "out")
     assert texts(tmp_path / "out/work") == {
         "train.py": "there\n",
         "lib/b.py": "B\n",
@@ -76,7 +79,7 @@ def test_nothing_is_changed_through_a_link_or_in_a_folder_made_there(project, lo
 def test_the_copy_outlasts_its_job_and_two_commands_start_one(project, local_copy, start):
     dev("--exclude", "README")
     write_files(local_copy, {"train.py": "there\n"})
-    jobdash("cancel", "c:dev-mlp", "--yes")
+    cli("cancel", "c:dev-mlp", "--yes")
     both = [start("dev", "--detach") for _ in range(2)]
     assert [each.communicate()[0] for each in both] == ["c:dev-mlp\n"] * 2
     assert len(list((local_copy.parent / "submissions").glob("*.json"))) == 2
@@ -142,7 +145,7 @@ def test_a_new_job_gets_back_the_files_that_are_gone(project, local_copy):
     assert dev().stderr == "" and not (local_copy / "README").exists()
     shutil.rmtree(local_copy)
     assert "work is gone" in jobdash("dev", stdin="true", status=1).stderr
-    jobdash("cancel", "c:dev-mlp", "--yes")
+    cli("cancel", "c:dev-mlp", "--yes")
     assert "Restored 4 files" in dev().stderr
     assert files_in(local_copy) == before and (local_copy / "lib/a.py").read_text() == "a\n"
 
@@ -151,9 +154,9 @@ def test_an_edited_restart_is_refused(project, local_copy):
     dev()
     write_files(local_copy, {"train.py": "there\n"})
     write_files(project, {"train.py": "here\n"})
-    jobdash("cancel", "c:dev-mlp", "--yes")
-    done = jobdash("restart", "c:dev-mlp", "--edited", "--yes", status=1)
-    assert "`jobdash dev` sends its edits" in " ".join((done.stdout + done.stderr).split())
+    cli("cancel", "c:dev-mlp", "--yes")
+    done = cli("restart", "c:dev-mlp", "--edited", "--yes", status=1)
+    assert "`jobdash dev` sends its edits" in " ".join(done.output.split())
     assert (local_copy / "train.py").read_text() == "there\n"
 
 
@@ -165,13 +168,13 @@ def test_a_home_folder_is_not_sent(local_copy, tmp_path):
 
 def test_refusals_change_nothing(project, local_copy, monkeypatch):
     for words in (["dev"], ["dev", "--jupyter"], ["ssh-config", "c:1"], ["ssh-proxy", "c:1"]):
-        assert "read-only" in jobdash("--read-only", *words, status=1).stderr
+        assert "read-only" in cli("--read-only", *words, status=1).stderr
     assert "only one of" in dev("--code", status=2).stderr
     with monkeypatch.context() as without_code:
         without_code.setenv("PATH", "/nowhere")
         assert "no `code` command" in jobdash("dev", "--code", status=1).stderr
     assert jobdash_json("ls") == []
-    jobdash("submit", "--name", "fit", "--", "true")
+    cli("submit", "--name", "fit", "--", "true")
     assert "no dev job" in dev("--name", "fit", status=2).stderr
     dev("--time", "1h")
     dev("--time", "60m")

@@ -43,6 +43,7 @@ def ssh(config, *words, **options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["slurm openssh", "htcondor openssh", "slurm asyncssh"])
+@pytest.mark.long_for("slurm asyncssh")
 def test_one_answer_serves_a_shell_that_survives_and_an_editor(
     way, project, behind_relay, relay, tmp_path
 ):
@@ -127,6 +128,7 @@ def test_it_says_why_it_waits_and_that_there_is_no_tmux(project, new_account, co
 
 @pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["slurm", "htcondor"])
+@pytest.mark.long_for("htcondor")
 def test_jupyter_is_private_and_comes_back(
     scheduler, project, behind_relay, relay, new_account, start, tmp_path, monkeypatch
 ):

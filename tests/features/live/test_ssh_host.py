@@ -50,6 +50,7 @@ def connect(port):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["slurm", "htcondor"])
+@pytest.mark.long_for("htcondor")
 def test_what_an_editor_does(scheduler, account, configure, tmp_path):
     configure(hpc=account.settings(scheduler, job_setup="export PATH=/tools:$PATH"))
     account.write(".bashrc", "PATH=/usr/bin:/bin\n")

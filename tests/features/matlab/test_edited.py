@@ -20,7 +20,7 @@ FAILING = """run = jobdash.map(@pick, {1, 4}, 'name', 'r', 'workdir', 'out', 'wa
 
 
 @pytest.mark.parametrize("kind", ["slurm", "htcondor", "local"])
-@pytest.mark.long_for("local")
+@pytest.mark.long_for("local", "htcondor")
 def test_a_mended_map_redoes_only_what_failed(request, octave, write, kind):
     place = (
         request.getfixturevalue("local")()

@@ -34,7 +34,7 @@ end
 
 @pytest.mark.parametrize("language", ["python", "octave"])
 @pytest.mark.parametrize("kind", ["slurm", "htcondor", "transfer", "local"])
-@pytest.mark.long_for("transfer-octave", "htcondor-octave")
+@pytest.mark.long_for("transfer-octave", "htcondor-octave", "htcondor-python")
 def test_failures_are_redone_by_retries_and_by_restart_and_nothing_else_is(
     remote, here, kind, language
 ):

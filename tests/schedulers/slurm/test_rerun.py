@@ -133,6 +133,7 @@ LOGIN = "SBATCH_MEM_PER_NODE=100M SBATCH_TIMELIMIT=5 SBATCH_PARTITION=short SBAT
 
 
 @pytest.mark.parametrize("suite", ["trixie", "bookworm"])
+@pytest.mark.long_for("bookworm")
 def test_a_rerun_asks_for_the_same_whatever_the_logins_variables(new_account, configure, suite):
     account = new_account(suite)
     configure(
