@@ -19,6 +19,7 @@ def names_in(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.long_for("bookworm")
 def test_a_repaired_job_comes_home_with_both_attempts(slurm_account, configure, tmp_path):
     account = slurm_account
     configure(hpc=account.settings("slurm"))

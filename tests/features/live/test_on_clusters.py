@@ -109,6 +109,7 @@ async def test_a_node_that_hangs_sstat_soon_holds_up_no_other_job(account, hosts
     await eventually(others_are_read)
 
 
+@pytest.mark.long_for("bookworm")
 def test_a_watched_job_ends_like_its_twin(slurm_account, configure):
     account = slurm_account
     configure(hpc=account.settings("slurm"))
@@ -267,6 +268,7 @@ def test_jupyter_on_a_nodes_loopback_is_reached(account, configure, start):
 @pytest.mark.parametrize(
     "way", ["slurm asyncssh n1", "slurm openssh n1", "htcondor openssh 127.0.0.1"]
 )
+@pytest.mark.long_for("htcondor openssh 127.0.0.1")
 def test_a_port_carries_bytes_both_ways(account, configure, start, way):
     scheduler, transport, host = way.split()
     configure(hpc=account.settings(scheduler, transport=transport))

@@ -46,6 +46,7 @@ def fail(name, error="KeyError: 7"):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["array", "loop", "htcondor"])
+@pytest.mark.long_for("loop")
 async def test_the_first_failure_is_told_while_the_others_run(account, webhook, start, kind):  # noqa: F811
     scheduler = "htcondor" if kind == "htcondor" else "slurm"
     settings = account.settings(scheduler, poll_seconds=1)

@@ -53,6 +53,7 @@ def shown(ref):
 
 @pytest.mark.parametrize("tool", ["uv", "micromamba"])
 @pytest.mark.parametrize("kind", ["local", "slurm", "htcondor"])
+@pytest.mark.long_for("local-micromamba", "htcondor-uv", "slurm-micromamba")
 def test_a_fresh_project_trains_fails_and_resumes_with_the_fix(place_with, here, kind, tool):
     place, head = place_with(kind, tool), make_project(here, tool)
     first = cli("run", "--", "python", "-m", "mlp.train", "--lr", "0.1", status=1)

@@ -158,6 +158,7 @@ def test_a_rerun_asks_for_the_same_whatever_the_logins_variables(new_account, co
 
 
 @pytest.mark.parametrize(("first", "then"), [("bare", "site"), ("site", "bare")])
+@pytest.mark.long_for("site-bare")
 def test_a_run_keeps_the_variables_of_its_first_submit(account, configure, first, then):
     configure(
         bare=account.settings("slurm", poll_seconds=2),

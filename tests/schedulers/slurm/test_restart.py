@@ -27,6 +27,7 @@ async def succeeded(bench, *ids):
     return await bench.when(lambda job: job.state is State.COMPLETED, *ids)
 
 
+@pytest.mark.long_for("bookworm")
 async def test_a_requeue_keeps_everything_and_frees_the_dependant_at_the_end(bench):
     await bench.write(
         "sweep.sh", f"#!/bin/bash\n{SWEEP}srun true && [ -e fixed$task -o $task = 2 ]"
