@@ -11,6 +11,8 @@ from tests.features.project.conftest import commit
 from tests.features.project.packages import write_files
 from tests.support import jobdash, jobdash_json, until
 
+pytestmark = pytest.mark.posix
+
 # Usage: job.py cache, for 20 MB that five processes share and a file larger than the job's memory;
 # or job.py MB, to take all of the job's memory but so much.
 JOB = """import os, re, sys, time

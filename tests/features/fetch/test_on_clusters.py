@@ -4,6 +4,8 @@ import asyncio
 import filecmp
 from pathlib import Path
 
+import pytest
+
 from jobdash.cluster.fleet import Fleet
 from jobdash.config.models import Config
 from jobdash.features.fetch import fetcher
