@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from jobdash.features.logs.progress import Progress
-from jobdash.features.logs.ranking import JobMetrics, Ranking
+from jobdash.features.logs.ranking import Ranking
+from jobdash.features.logs.sampling import JobMetrics
 from jobdash.model.text import one_line
 from jobdash.model.units import format_duration
 from jobdash.present.columns import Cell

@@ -10,8 +10,8 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.throttle import listed_limit, read_limit
 from jobdash.errors import UnreachableError
 from jobdash.features.logs.progress import Progress, read_progress
-from jobdash.features.logs.ranking import find_trackers
 from jobdash.features.logs.reader import logs_of
+from jobdash.features.logs.trackers import find_trackers
 from jobdash.features.why.diagnosis import Diagnosis, diagnose
 from jobdash.features.why.findings import find_causes
 from jobdash.features.why.provenance import Provenance, provenance_of

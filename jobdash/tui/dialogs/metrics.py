@@ -8,8 +8,9 @@ from rich.text import Text
 from jobdash.errors import JobdashError
 from jobdash.features.logs.layout import NO_METRICS, ranking_table
 from jobdash.features.logs.metrics import COUNTERS
-from jobdash.features.logs.ranking import JobMetrics, Ranking, rank
+from jobdash.features.logs.ranking import Ranking, rank
 from jobdash.features.logs.reader import LogReader
+from jobdash.features.logs.sampling import JobMetrics
 from jobdash.keymap import Keymap
 from jobdash.model.job import Job
 from jobdash.model.text import one_line

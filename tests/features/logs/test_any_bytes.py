@@ -6,9 +6,8 @@ from re import _parser
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from jobdash.features.logs import counters
+from jobdash.features.logs import counters, sampling
 from jobdash.features.logs import metrics as figures
-from jobdash.features.logs import ranking as history
 from jobdash.features.logs.progress import StreamWatch
 from jobdash.features.logs.reader import Chunk, LogFile
 from jobdash.features.logs.text import plain_lines
@@ -46,7 +45,7 @@ def test_no_pattern_repeats_within_a_repeat():
     assert repeats_within_repeats(_parser.parse(r"x(?:a|(\w+ ?))*$"))
     held = [each for module in (counters, figures, error_lines) for each in vars(module).values()]
     patterns = [
-        p.pattern for p in (*held, *history._TRACKERS.values()) if isinstance(p, re.Pattern)
+        p.pattern for p in (*held, *sampling._TRACKERS.values()) if isinstance(p, re.Pattern)
     ]
     patterns += [each.pattern for each in (*RULES, *CATEGORIES)]
     patterns += [rule.detail for rule in RULES if rule.detail]

@@ -10,8 +10,9 @@ from jobdash.cli.demo_jobs import train
 from jobdash.errors import UsageError
 from jobdash.features.logs.layout import ranking_json
 from jobdash.features.logs.metrics import metrics_in
-from jobdash.features.logs.ranking import find_trackers, rank
+from jobdash.features.logs.ranking import rank
 from jobdash.features.logs.reader import logs_of
+from jobdash.features.logs.trackers import find_trackers
 from jobdash.tui.widgets.plot import Curve, plot
 from tests.features.logs.conftest import job_with
 from tests.support import jobdash, jobdash_json
