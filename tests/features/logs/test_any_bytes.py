@@ -6,7 +6,7 @@ from re import _parser
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from jobdash.features.logs import counters, sampling
+from jobdash.features.logs import counters, trackers
 from jobdash.features.logs import metrics as figures
 from jobdash.features.logs.progress import StreamWatch
 from jobdash.features.logs.reader import Chunk, LogFile
@@ -45,7 +45,7 @@ def test_no_pattern_repeats_within_a_repeat():
     assert repeats_within_repeats(_parser.parse(r"x(?:a|(\w+ ?))*$"))
     held = [each for module in (counters, figures, error_lines) for each in vars(module).values()]
     patterns = [
-        p.pattern for p in (*held, *sampling._TRACKERS.values()) if isinstance(p, re.Pattern)
+        p.pattern for p in (*held, *trackers._TRACKERS.values()) if isinstance(p, re.Pattern)
     ]
     patterns += [each.pattern for each in (*RULES, *CATEGORIES)]
     patterns += [rule.detail for rule in RULES if rule.detail]
