@@ -37,7 +37,7 @@ class Progress:
     past_limit: bool = False
     """Whether the time limit comes before the ETA."""
     metric: str | None = None
-    """The name of the metric to show: one that has become NaN or infinite, else the main one."""
+    """The metric to show: one that is NaN or infinite, else the one that jobs are ranked by."""
     values: tuple[float, ...] = ()
     """The recent values of `metric`."""
     not_finite: str | None = None
@@ -191,7 +191,7 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     series = err.metrics.series | out.metrics.series
     broken = not_finite(series)
     judged = (name for name in series if direction(name))
-    metric = broken or next(iter(by_interest(judged)), None)
+    metric = broken or next(iter(by_interest(judged, held_out_first=True)), None)
     has_stderr = bool(err.file and err.file.size and err.file != out.file)
     written = [watch.file.modified for watch in (out, err) if watch.file]
     return Progress(

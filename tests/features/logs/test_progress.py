@@ -112,6 +112,11 @@ async def test_the_main_figure_and_its_going_nan(read):
     assert (await read("lr=0.1 acc=0.1 loss=0.5\n")).not_finite is None
 
 
+async def test_the_validation_figure_is_shown_once_the_log_has_one(read):
+    progress = await read("loss=0.9\nval_loss=0.7\n" + "loss=0.2\n" * 2000)
+    assert (progress.metric, progress.values) == ("val_loss", (0.7,))
+
+
 async def test_one_round_trip_serves_all_rows_and_unchanged_logs_send_no_text(
     cluster, tmp_path, monkeypatch
 ):
