@@ -1,7 +1,7 @@
 """The dashboard's actions, keys, themes and columns, importable without loading Textual."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from jobdash.errors import UsageError
@@ -51,6 +51,8 @@ JOBS = (
     Key("script", "ctrl+s,s", "Show the script"),
     Key("report", "u", "Report what it uses or used"),
     Key("metrics", "M", "Rank and plot the logs' figures", "metrics"),
+    Key("files", "O", "Browse its files", "files"),
+    Key("search_logs", "ctrl+f", "Search the logs of all tasks", "search logs"),
     Key("live", "t", "Live CPU, memory and GPU use", "top"),
     Key("shell", ">", "Open a shell inside the job", "shell", changes=True),
     Key("forward", "P", "Bring its port here", "port"),
@@ -164,6 +166,14 @@ class Keymap:
 
         Actions that read-only mode blocks are left out.
         """
+
+    def action_of(self, key: str, actions: Iterable[str]) -> str | None:
+        """Return the first of these actions that has this key, unless read-only mode blocks it."""
+        return next((id for id in actions if key in self.keys[id] and id in self.labels), None)
+
+    def short_key(self, action: str) -> str:
+        """Return the action's key with the shortest name, for a crowded footer; "" if unbound."""
+        return min(self.keys[action], key=len, default="")
 
 
 def label(key: str) -> str:

@@ -188,10 +188,14 @@ class Run:
         outcomes = self._loop.call(self._cluster.control(Action.CANCEL, active, whole))
         return _count_done("cancel", outcomes)
 
-    def fetch(self, to: AnyPath | None = None) -> Path:
-        """Bring the logs, the results and the work folder here. Returns the folder they are in."""
+    def fetch(self, to: AnyPath | None = None, *, only: str | Sequence[str] = ()) -> Path:
+        """Bring the logs, the results and the work folder here. Returns the folder they are in.
+
+        `only` narrows that to the files that match a pattern, such as `"*.png"`, or one of several.
+        """
+        patterns = [only] if isinstance(only, str) else only
         cluster, folder = self._cluster, None if to is None else Path(to)
-        plan = self._loop.call(plan_fetch(cluster, self._select(), to=folder))
+        plan = self._loop.call(plan_fetch(cluster, self._select(), to=folder, only=patterns))
         for line in plan.notes:
             warn(line)
         result = self._loop.call(fetch(cluster, plan))

@@ -26,6 +26,7 @@ from jobdash.model.units import format_size
     metavar="DIR",
     help="Where the files go, instead of a folder for each job under results_dir.",
 )
+@click.option("--only", multiple=True, metavar="GLOB", help="Only the job's files that match.")
 @click.option(
     "--include", multiple=True, metavar="GLOB", help="Also these files, whenever they were written."
 )
@@ -33,7 +34,7 @@ from jobdash.model.units import format_size
     "--exclude",
     multiple=True,
     metavar="GLOB",
-    help="Not these files. '*' leaves only what --include names.",
+    help="Not these files.",
 )
 @changing
 @with_fleet
@@ -42,6 +43,7 @@ async def command(
     refs: tuple[str, ...],
     filter_text: str | None,
     to: Path | None,
+    only: tuple[str, ...],
     include: tuple[str, ...],
     exclude: tuple[str, ...],
     yes: bool,
@@ -55,7 +57,9 @@ async def command(
     ok = True
     chosen, status = await choose_to_read(fleet, refs, filter_text, "fetch")
     for cluster, selection in chosen:
-        plan = await plan_fetch(cluster, selection, to=to, include=include, exclude=exclude)
+        plan = await plan_fetch(
+            cluster, selection, to=to, include=include, exclude=exclude, only=only
+        )
         if dry_run:
             _show(plan)
         else:

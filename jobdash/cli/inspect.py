@@ -12,15 +12,15 @@ from jobdash.cli.common.runtime import (
     warn_unreachable,
     with_fleet,
 )
-from jobdash.cli.common.targets import choose_to_read, resource_options, takes_filter
+from jobdash.cli.common.targets import choose_to_read, resource_options, takes_filter, takes_targets
 from jobdash.cluster.cluster import Cluster, GpuUser
 from jobdash.cluster.fleet import Fleet
 from jobdash.cluster.starts import estimate_starts, read_maintenance
 from jobdash.config.models import LOCAL
 from jobdash.errors import UsageError
 from jobdash.features.logs.layout import NO_METRICS, ranking_json, ranking_table
-from jobdash.features.logs.ranking import rank
-from jobdash.features.logs.reader import logs_of
+from jobdash.features.logs.ranking import rank_together
+from jobdash.features.logs.reader import LogReader, logs_of
 from jobdash.features.why.details import read_details
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.features.why.layout import (
@@ -32,9 +32,9 @@ from jobdash.features.why.layout import (
     report_json,
 )
 from jobdash.features.why.report import read_report
-from jobdash.model.job import Selection
+from jobdash.model.job import Job, Selection
 from jobdash.model.resources import Partition
-from jobdash.model.text import one_line, printable
+from jobdash.model.text import one_line, plural, printable
 from jobdash.present.capacity import render_capacity, render_gpu_users
 from jobdash.present.columns import plain_columns, render_columns
 from jobdash.present.json_fields import partition_json
@@ -167,15 +167,28 @@ async def _print_starts(
     return warn_unreachable(failures)
 
 
-@click.command(epilog="\b\nExample:\n  jobdash metrics hpc:4711 --sort val_acc")
-@click.argument("ref")
+@click.command(epilog="\b\nExample:\n  jobdash metrics hpc:4711 hpc:4730 --sort val_acc --best")
+@takes_targets
 @click.option("--sort", metavar="NAME", help="The figure to rank by, the best first.")
+@click.option("--best", is_flag=True, help="Rank by each job's best value, not its latest.")
 @json_option
 @with_fleet
-async def metrics(fleet: Fleet, ref: str, sort: str | None, as_json: bool) -> None:
-    """Rank jobs by the latest figures in their logs, such as loss=0.41."""
-    cluster, selection = await fleet.resolve(ref)
-    ranking = (await rank(logs_of(cluster), selection.jobs)).sorted_by(sort)
+async def metrics(
+    fleet: Fleet,
+    refs: tuple[str, ...],
+    filter_text: str | None,
+    sort: str | None,
+    best: bool,
+    as_json: bool,
+) -> int:
+    """Rank jobs by the figures in their logs, such as loss=0.41. A failed job is never best."""
+    chosen, status = await choose_to_read(fleet, refs, filter_text, "rank")
+    jobs: dict[LogReader, list[Job]] = {}
+    for cluster, selection in chosen:
+        jobs.setdefault(logs_of(cluster), []).extend(selection.jobs)
+    ranking = (await rank_together(jobs)).sorted_by(sort, best_values=best)
+    if best and (sampled := sum(row.sampled for row in ranking.rows)):
+        warn(f"Only samples of {plural(sampled, 'long log')} were read, so a best may be missed.")
     if ranking.unread:
         read = len(ranking.rows)
         warn(f"Only the first {read:,} logs were read, and {ranking.unread:,} were not.")
@@ -187,3 +200,4 @@ async def metrics(fleet: Fleet, ref: str, sort: str | None, as_json: bool) -> No
         out.print(render_columns(*ranking_table(ranking, max(2, (out.width - 40) // 12))))
     else:
         click.echo(plain_columns(*ranking_table(ranking, _MOST_COLUMNS)))
+    return status

@@ -24,6 +24,7 @@ _NOTHING_TO_CANCEL = re.compile(r"(?:Nothing to cancel: .*\n?)+")
 _FOR_THE_PROMPT = (
     *("ls", "show", "why", "logs", "metrics", "report", "usage", "free", "runs", "diff", "doctor"),
     *("restart", "rerun", "cancel", "hold", "release", "edit", "fetch", "clean", "results"),
+    *("files", "cat"),
 )
 """The commands that `jobdash.command` runs: those that print their answer and end."""
 

@@ -10,9 +10,13 @@ from fnmatch import translate
 
 from jobdash.errors import UsageError
 from jobdash.model.job import Cause, Job, State
+from jobdash.model.nodes import node_names
 from jobdash.model.text import nearest_or_all
 
-KEYS = ("state", "cluster", "name", "user", "partition", "cause", "label", "owner", "gpu", "qos")
+KEYS = (
+    *("state", "cluster", "name", "user", "partition", "cause"),
+    *("label", "owner", "gpu", "qos", "node"),
+)
 
 _Test = Callable[[Job], object]
 _TERM = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
@@ -96,6 +100,9 @@ def _parse_term(term: str) -> _Test | None:
     key, colon, value = term.partition(":")
     if not colon or key not in KEYS:
         return _word_test(term) if term else None
+    if key == "node" and "]" in value:  # A list such as `gpu[07-09]`, as `show` prints it.
+        listed = set(node_names(value))
+        return lambda job: not listed.isdisjoint(map(str.lower, _names_of_nodes(job)))
     words = [word for word in value.split(",") if word]
     if not words:
         return None
@@ -110,6 +117,8 @@ def _parse_term(term: str) -> _Test | None:
     match = re.compile("|".join(translate(p.replace("[", "[[]")) for p in patterns), re.I).match
     if key == "gpu":
         return lambda job: job.gpus and any(map(match, _names_of_gpus(job)))
+    if key == "node":
+        return lambda job: any(map(match, _names_of_nodes(job)))
     return lambda job: match(getattr(job, key) or "")
 
 
@@ -120,6 +129,12 @@ def _names_of_gpus(job: Job) -> list[str]:
     """
     model = job.gpu_model or ""
     return [str(job.gpus), *model.split("+"), *re.split("[ _+-]", model)]
+
+
+def _names_of_nodes(job: Job) -> list[str]:
+    """Return the names by which `node:` finds a job: its nodes', with and without their domain."""
+    names = node_names(job.nodes or "")
+    return [*names, *(name.partition(".")[0] for name in names)]
 
 
 def _choices(word: str, kind: type[StrEnum], key: str) -> list[StrEnum]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from jobdash.errors import TimedOutError, UnreachableError
-from jobdash.transport.lane import Completed
+from jobdash.transport.lane import Completed, Sink
 from jobdash.transport.nfs import with_parents
 from jobdash.transport.shell_file import ShellFile, command
 
@@ -90,6 +90,33 @@ class HungPaths:
                     await self._probe(paths)
             patient = not self.among(paths)
         return (), Completed(0, b"", "")
+
+    async def stream(self, paths: Sequence[str], script: str, sink: Sink) -> Completed:
+        """Run a script that reads these paths at length. Raise if one of them hangs.
+
+        The script must print something as soon as it has touched them, since silence is the sign.
+        """
+        if hung := self.among(paths):
+            raise UnreachableError(self.explain(hung))
+        has_answered = False
+
+        async def take(data: bytes) -> None:
+            nonlocal has_answered
+            has_answered = True
+            await sink(data)
+
+        streaming = asyncio.create_task(self._shell.stream(script, take, reads=paths))
+        try:
+            seconds = _QUICK_SECONDS + len(paths) // (10 * _ITEMS_PER_SECOND)
+            await asyncio.wait([streaming], timeout=seconds)
+            if not (has_answered or streaming.done()):
+                streaming.cancel()  # The probe may need its shell.
+                await asyncio.wait([streaming])
+                await self.require(paths)
+                return await self._shell.stream(script, sink, reads=paths)
+            return await streaming
+        finally:
+            streaming.cancel()
 
     async def _probe(self, paths: Sequence[str]) -> None:
         if found := await self._find_hung([path for path in paths if not self.among([path])]):

@@ -16,6 +16,7 @@ from jobdash.tui.actions.change import applies
 from jobdash.tui.dialogs.question import Question
 from jobdash.tui.header import clusters_in_use
 from jobdash.tui.panes.panes import Panes
+from jobdash.tui.table.columns import GroupNote
 from jobdash.tui.table.rows import Group, Row, key_of
 from jobdash.tui.table.state import Shown
 from jobdash.tui.widgets.line_widget import Line, piece
@@ -88,6 +89,8 @@ def _row_actions(row: Row, panes: Panes) -> list[tuple[str, object]]:
         ("forward", runs and panes.lower is panes.live),
         ("mark_all", view.narrowed and len(shown.matches) > 1),
         restart,
+        ("metrics", isinstance(from_log, GroupNote) and from_log.best),
+        ("files", row.started is not None and not row.active),
         ("dismiss", row.broken and (view.only_failed or view.only_new)),
         *other_main_actions,
         (
@@ -95,6 +98,8 @@ def _row_actions(row: Row, panes: Panes) -> list[tuple[str, object]]:
             row.started if is_group else isinstance(from_log, Progress) and from_log.metric,
         ),
         ("filter", True),
+        ("search_logs", is_group and row.started),
+        ("files", row.started),
         ("live", runs and panes.lower is not panes.live),
         ("fetch", True),
         ("mark", True),

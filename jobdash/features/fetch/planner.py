@@ -4,7 +4,7 @@ import asyncio
 import posixpath
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path, PurePosixPath
@@ -48,6 +48,9 @@ class _Request:
     search: Search
     times: RunningTimes
     names: LocalNames
+    include: Sequence[str]
+    only: Sequence[str]
+    """`search.include` has the patterns of `include`, and then these."""
     exclude: Sequence[str]
     in_home: bool
     others: Sequence[Job]
@@ -61,6 +64,7 @@ async def plan_fetch(
     to: Path | None = None,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    only: Sequence[str] = (),
 ) -> FetchPlan:
     """List the files that a fetch of these jobs would download. Nothing is written yet."""
     await cluster.require_folders(selection.jobs)
@@ -72,10 +76,36 @@ async def plan_fetch(
         to=to,
         include=include,
         exclude=exclude,
+        only=only,
         declared=scope.folders,
         others=[*cluster.jobs, *siblings],
         unwanted=scope.leaves_out,
     )
+
+
+async def plan_at_a_glance(cluster: Cluster, selection: Selection) -> FetchPlan:
+    """Like `plan_fetch`, but with a brief search, and from the jobs that are known already."""
+    await cluster.require_folders(selection.jobs)
+    stored = await cluster.context.store.families({job.family for job in selection.jobs})
+    others = list({job.id: job for job in (*stored, *cluster.jobs)}.values())
+    runs, origins = {job.run for job in selection.jobs}, {job.origin for job in selection.jobs}
+    siblings = [job for job in others if job.run and job.run in runs and job.origin not in origins]
+    scope = await _scope_in_runs(cluster, selection.jobs, siblings)
+    return await make_plan(
+        cluster,
+        selection,
+        declared=scope.folders,
+        others=others,
+        unwanted=scope.leaves_out,
+        is_brief=True,
+    )
+
+
+async def plan_paths(cluster: Cluster, selection: Selection, paths: Sequence[str]) -> FetchPlan:
+    """Plan to fetch just these files and folders, to where a fetch of the jobs would put them."""
+    await cluster.context.shell.hung.require(paths)
+    scope = await _scope_in_runs(cluster, selection.jobs, ())
+    return await make_plan(cluster, selection, declared=scope.folders, paths=paths)
 
 
 async def _rest_of_runs(cluster: Cluster, selection: Selection) -> list[Job]:
@@ -109,6 +139,9 @@ async def make_plan(
     to: Path | None = None,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
+    only: Sequence[str] = (),
+    paths: Sequence[str] = (),
+    is_brief: bool = False,
     declared: Sequence[str] = (),
     others: Sequence[Job] = (),
     unwanted: Callable[[Entry], bool] = lambda entry: False,
@@ -116,24 +149,34 @@ async def make_plan(
     """Plan to fetch the jobs' logs, the outputs they name, and the files written while they ran.
 
     `declared` lists more output paths. Left out are files that belong to the jobs in `others`,
-    and files for which `unwanted` returns True.
+    and files for which `unwanted` returns True. `only` narrows all that by patterns, and `paths`
+    replaces it. A search that `is_brief` stops early, and asks the scheduler nothing.
     """
     context, logs = cluster.context, logs_of(cluster)
-    check_patterns([*include, *exclude])
+    check_patterns([*include, *exclude, *only])
     home = (await context.shell.account()).home
     jobs = (*selection.jobs, *selection.earlier)
     sources = [source for stream in Stream for source in await logs.sources(jobs, stream)]
     folders = outermost(posixpath.normpath(job.workdir) for job in jobs if job.workdir)
     in_home = any(home == folder or is_below(home, folder) for folder in folders)
     times = RunningTimes(jobs)
-    outputs = (*declared, *await context.scheduler.details.outputs(jobs))
+    outputs = [*declared]
+    if paths:
+        sources, outputs = [], [*paths]
+    elif not is_brief:
+        outputs += await context.scheduler.details.outputs(jobs)
+    include, only = (
+        [home + glob[1:] if glob.startswith("~/") else glob for glob in globs]
+        for globs in (include, only)
+    )
     search = Search(
         logs={path for source in sources for path in source.paths},
         declared=sorted({posixpath.normpath(path) for path in outputs}),
         folders=folders,
         depth=scan.HOME_DEPTH if in_home else scan.DEPTH,
-        period=times.period,
-        include=[home + glob[1:] if glob.startswith("~/") else glob for glob in include],
+        period=None if paths else times.period,
+        include=[*include, *only],
+        is_brief=is_brief,
     )
     # The folder that jobdash made for the jobs comes first: it may lie inside the work folder.
     groups = ([posixpath.dirname(path) for path in declared], folders)
@@ -147,6 +190,8 @@ async def make_plan(
         search=search,
         times=times,
         names=LocalNames([posixpath.commonpath(group) for group in groups if group], home),
+        include=include,
+        only=only,
         exclude=exclude,
         in_home=in_home,
         others=others,
@@ -162,15 +207,20 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
     outputs = [found.named[path] for path in search.declared if path in found.named]
     in_declared = [entry for entry in found.in_declared if not request.unwanted(entry)]
     # Excluding everything leaves just what was included, from the work folder or from elsewhere.
-    only_included = "*" in request.exclude
+    only_included = "*" in request.exclude and not request.only
     nearby = [] if only_included else [e for e in found.recent if not request.unwanted(e)]
     theirs = others_files(nearby, request.jobs, request.others, search.folders)
     ours = [entry for entry in nearby if entry.path not in theirs]
     recent = [entry for entry in ours if entry.modified in request.times]
 
     log_paths, named = _files_by_path(logs), _files_by_path(logs + outputs)
-    by_include = _files_by_path(chain(*found.included))
-    chosen = by_include | _files_by_path(in_declared + recent) | named
+    by_include = _files_by_path(chain(*found.included[: len(request.include)]))
+    usual = _files_by_path(in_declared + recent) | named
+    names = {path: request.names.name(path) for path in sorted(by_include | usual)}
+    narrowing_notes: list[str] = []
+    if request.only:
+        usual, narrowing_notes = _narrowed(request, found, usual, names)
+    chosen = by_include | usual
     included = matcher(search.include)
     excluded = matcher([pattern for pattern in request.exclude if pattern != "*"])
     # If the search went through a link to a folder, fetch the files in it and not the link.
@@ -178,7 +228,7 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
     entered = {str(above) for folder in parents for above in (folder, *folder.parents)}
     files, skipped = [], []
     for path, entry in sorted(chosen.items()):
-        name = request.names.name(path)
+        name = names.get(path) or request.names.name(path)
         not_included = only_included and not (path in by_include or included(name))
         if not_included or excluded(name) or path in entered:
             continue
@@ -191,7 +241,7 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
 
     guesses = {entry.path for entry in recent}
     guessed = [file.size for file in files if not file.named and file.remote.path in guesses]
-    notes = list(_notes(request, found, files, bool(guessed)))
+    notes = [*_notes(request, found, files, bool(guessed)), *narrowing_notes]
     # A file server's clock may be ahead, so point out the files from just after the end.
     almost = RunningTimes(request.jobs, slack=_NEAR_MISS_SECONDS)
     late = (e for e in ours if e.modified in almost and e.modified not in request.times)
@@ -200,7 +250,7 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
         (_files_by_path(late).keys() - chosen.keys(), "written shortly after the job's end"),
         (of_others - chosen.keys(), "of other jobs"),
     ):
-        if paths:
+        if paths and not request.only:
             notes.append(
                 f"Left out {plural(len(paths), 'file')} {why}, "
                 f"such as {name_below(min(paths), search.folders)}. --include brings any."
@@ -217,6 +267,31 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
         doubtful=request.in_home
         and (sum(guessed) > _DOUBTFUL_BYTES or len(guessed) > _DOUBTFUL_FILES),
     )
+
+
+def _narrowed(
+    request: _Request, found: Scan, usual: Mapping[str, Entry], names: Mapping[str, str]
+) -> tuple[dict[str, Entry], list[str]]:
+    """Return (the files that `--only` keeps of the usual ones, notes).
+
+    A pattern that matches none of them gets its matches from another time, if no other job's.
+    """
+    kept: dict[str, Entry] = {}
+    notes = []
+    for pattern, entries in zip(request.only, found.included[len(request.include) :], strict=True):
+        matches, is_match = _files_by_path(entries), matcher([pattern])
+        own = {path: usual[path] for path in usual if path in matches or is_match(names[path])}
+        if matches and not own:
+            # Whose a file is shows only beside the files of the jobs that are being fetched.
+            every = list({**matches, **usual}.values())
+            theirs = others_files(every, request.jobs, request.others, request.search.folders)
+            own = {path: entry for path, entry in matches.items() if path not in theirs}
+            rest = "these files may be older, or another job's"
+            if not own:
+                rest = "only files of other jobs do. --include brings any"
+            notes.append(f"Nothing that {request.selection.ref} wrote matches {pattern}; {rest}.")
+        kept |= own
+    return kept, notes
 
 
 def _files_by_path(entries: Iterable[Entry]) -> dict[str, Entry]:

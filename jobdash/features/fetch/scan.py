@@ -13,6 +13,7 @@ from jobdash.transport.shell_file import ShellFile, command
 
 SEARCH_SECONDS = 20
 MOST_FILES = 200_000
+_BRIEF_SECONDS, _BRIEF_FILES = 1, 10_000
 DEPTH = 12
 HOME_DEPTH = 4
 
@@ -34,6 +35,8 @@ class Search:
     period: tuple[float, float | None] | None
     """(The first job's start, the last one's end or None while one runs). None if none started."""
     include: Sequence[str]
+    is_brief: bool = False
+    """Whether to stop far sooner than a fetch does, as the user is waiting for something else."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,7 +67,9 @@ async def run_search(context: ClusterContext, search: Search) -> Scan:
         *("\n".join(_walk_matching(pattern, search.folders)) for pattern in search.include),
     ]
     end = search.period and search.period[1]
-    script = _SCRIPT.call("set_limits", SEARCH_SECONDS, MOST_FILES, int(end) if end else "")
+    seconds = _BRIEF_SECONDS if search.is_brief else SEARCH_SECONDS
+    most = _BRIEF_FILES if search.is_brief else MOST_FILES
+    script = _SCRIPT.call("set_limits", seconds, most, int(end) if end else "")
     script += "".join(f"\n{section}\nprintf '\\0'" for section in sections)
     timeout = 60 + 2 * SEARCH_SECONDS * (len(sections) - 1)
     done = await context.shell.run(script, timeout=timeout, reads=paths)
@@ -76,7 +81,7 @@ async def run_search(context: ClusterContext, search: Search) -> Scan:
     except ValueError:
         said = done.stderr.strip().rpartition("\n")[2] or "the answer was cut short"
         raise UnreachableError(f"Cannot list files on {context.name}: {said}. Try again.") from None
-    too_many = any(part.count(b"\n") >= MOST_FILES for part in parts[1:])
+    too_many = any(part.count(b"\n") >= most for part in parts[1:])
     return Scan(
         named={entry.path: entry for entry in named},
         in_declared=in_declared,

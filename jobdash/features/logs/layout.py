@@ -6,14 +6,17 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from jobdash.features.logs.progress import Progress
-from jobdash.features.logs.ranking import Ranking
+from jobdash.features.logs.ranking import Ranking, best_value
 from jobdash.features.logs.sampling import JobMetrics
+from jobdash.model.job import Job
+from jobdash.model.names import name_beside, shortened_apart
 from jobdash.model.text import one_line
 from jobdash.model.units import format_duration
 from jobdash.present.columns import Cell
 from jobdash.present.labels import COLOURS
 
 NO_METRICS = "No log prints a figure such as loss=0.41, val_acc: 0.93 or a line of JSON."
+_LONGEST_LABEL = 30
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 
@@ -84,30 +87,40 @@ def progress_json(progress: Progress) -> dict[str, object]:
     }
 
 
+def tell_apart(job: Job) -> str:
+    """Return the words that tell a job from the others in a ranking: its label, or its name."""
+    return one_line(job.label or ("" if job.group else name_beside(job.shown_id, job.name)))
+
+
 def ranking_table(ranking: Ranking, most_metrics: int) -> tuple[list[str], list[list[Cell]]]:
     """Return a ranking's column titles and rows. The metric that it is sorted by comes first."""
     by = ranking.by or ""
-    others = [name for name in ranking.names if name != by][: most_metrics - 1]
+    others = [name for name in ranking.names if name != by]
+    others = ([by, *others] if ranking.uses_best_values else others)[: most_metrics - 1]
+    labels = shortened_apart([tell_apart(row.job) for row in ranking.rows], _LONGEST_LABEL)
 
-    def value(row: JobMetrics, name: str) -> Cell:
-        if (latest := row.latest(name)) is None:
+    def number(value: float | None) -> Cell:
+        if value is None:
             return "–", "dim"
-        return format_metric(latest), "" if math.isfinite(latest) else "bold red"
+        return format_metric(value), "" if math.isfinite(value) else "bold red"
 
     def cells(row: JobMetrics) -> list[Cell]:
         nan = ("NaN" if row.not_finite else "", "bold red")
         return [
             one_line(row.job.shown_ref),
-            one_line(row.job.label or "")[:30],
+            labels[tell_apart(row.job)][:_LONGEST_LABEL],
             (row.job.state, COLOURS[row.job.state]),
             ("best", "bold green") if row is ranking.best else nan,
-            value(row, by),
+            number(ranking.value_of(row)),
             (sparkline([point.value for point in row.series.get(by, ())], 8), "cyan"),
-            *(value(row, name) for name in others),
+            *(number(row.latest(name)) for name in others),
         ]
 
-    titles, rows = ["JOB", "LABEL", "STATE", "", by, "", *others], list(map(cells, ranking.rows))
-    if not any(row.job.label for row in ranking.rows):
+    ranked = f"best {by}" if ranking.uses_best_values else by
+    titles = ["JOB", "LABEL", "STATE", "", ranked, ""]
+    titles += ("latest" if name == by else name for name in others)
+    rows = list(map(cells, ranking.rows))
+    if not any(labels):
         del titles[1]
         for row in rows:
             del row[1]
@@ -125,6 +138,11 @@ def ranking_json(ranking: Ranking) -> list[dict[str, object]]:
                 name: value if math.isfinite(value := points[-1].value) else str(value)
                 for name, points in row.series.items()
             },
+            "best_metrics": {
+                name: best for name in row.series if (best := best_value(row, name)) is not None
+            },
+            "is_best": row is ranking.best,
+            "sampled": row.sampled,
             "not_finite": row.not_finite,
         }
         for row in ranking.rows

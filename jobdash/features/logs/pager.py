@@ -181,7 +181,7 @@ class OpenLog:
             if self.window.end == self.size or self.absent:
                 return
         if answer := await self._read(self.source, -SCREEN_BYTES, SCREEN_BYTES):
-            self._replace(answer)
+            self.move_to_chunk(answer)
 
     async def extend(self, size: int) -> None:
         """Read up to `size` more bytes after the window. With 0, only check if the file changed."""
@@ -214,7 +214,7 @@ class OpenLog:
         """Move the window to around a file offset."""
         answer = await self._read(self.source, max(0, offset - SCREEN_BYTES), 2 * SCREEN_BYTES)
         if answer and answer.end > offset:
-            self._replace(answer)
+            self.move_to_chunk(answer)
         elif answer:
             await self.extend(0)
 
@@ -238,7 +238,8 @@ class OpenLog:
             )
         return query.find_in(self.peeked or b"", offset, backward=backward)
 
-    def _replace(self, chunk: Chunk) -> None:
+    def move_to_chunk(self, chunk: Chunk) -> None:
+        """Make the window of a part that has been read."""
         if self.file:
             self.restart = discontinuity(self.file, self.window.end, b"", chunk)
         self.file, self.peeked = chunk.file, None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from shlex import quote
 
 from jobdash.cluster.attempts import describe_requeues, runs_before
 from jobdash.cluster.cluster import Cluster
@@ -25,6 +26,7 @@ from jobdash.features.why.findings import (
     with_full_disks,
 )
 from jobdash.features.why.provenance import RunCache
+from jobdash.features.why.suspect_nodes import find_suspects
 from jobdash.features.why.unsent import find_unsent
 from jobdash.model.job import Cause, Job, Selection, State, Stream, count_tasks
 from jobdash.model.names import is_ended_dag
@@ -90,6 +92,8 @@ class Diagnosis:
     finding: Finding | None = None
     """The cause and the log's error, when the diagnosis is of a single job that has run."""
     starts_by_itself: bool | None = None
+    suspect_nodes: tuple[str, ...] = ()
+    """The nodes that ran a group's failures, and none of its successes."""
 
 
 async def diagnose(
@@ -331,11 +335,26 @@ async def _diagnose_group(
         remedies=_group_remedies(ref, findings, is_dag=is_ended_dag(jobs)),
         starts_by_itself=False if blocked else None,
     )
+    diagnosis = _with_suspect_nodes(diagnosis, ref, jobs)
     for each in examples:
         if each.own_error and each.own_error.excerpt:
             title = f"From the log of {each.job.ref} {each.job.label or ''}".rstrip()
             return replace(diagnosis, excerpt_title=title, excerpt=each.own_error.excerpt)
     return diagnosis
+
+
+def _with_suspect_nodes(diagnosis: Diagnosis, ref: str, jobs: Sequence[Job]) -> Diagnosis:
+    """If the failures share a node, say so, and offer a restart that avoids it."""
+    if not (suspects := find_suspects(jobs, diagnosis.buckets)):
+        return diagnosis
+    flags = f"--avoid {quote(','.join(suspects.nodes))}"
+    elsewhere = _remedy("If the machine is at fault, restart elsewhere", "restart", ref, flags)
+    return replace(
+        diagnosis,
+        evidence=(*diagnosis.evidence, suspects.evidence),
+        remedies=(elsewhere, *diagnosis.remedies),
+        suspect_nodes=suspects.nodes,
+    )
 
 
 def _group_remedies(ref: str, findings: Sequence[Finding], *, is_dag: bool) -> tuple[Remedy, ...]:

@@ -377,6 +377,7 @@ def diagnosis_json(selection: Selection, diagnosis: Diagnosis) -> dict[str, obje
         "headline": diagnosis.headline,
         **shared,
         "starts_by_itself": diagnosis.starts_by_itself,
+        "suspect_nodes": diagnosis.suspect_nodes,
         "evidence": diagnosis.evidence,
         "excerpt": diagnosis.excerpt,
         "advice": diagnosis.advice,

@@ -7,6 +7,7 @@ from shlex import quote
 
 from jobdash.model.job import Job
 from jobdash.model.live import NodeShare, Reading
+from jobdash.model.nodes import node_names
 from jobdash.model.units import MIB
 from jobdash.schedulers.parts import JobAccess, whole_share
 from jobdash.schedulers.slurm import formats, steps
@@ -215,17 +216,3 @@ def _devices(gres: str) -> Counter[str]:
     # Shards and MPS are parts of the GPUs, and cannot be asked for along with them.
     del counts["shard"], counts["mps"]
     return +counts
-
-
-def node_names(nodes: str) -> list[str]:
-    """Expand a node list: `gpu[07-08],cpu1` gives `gpu07`, `gpu08` and `cpu1`."""
-    names = []
-    for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", nodes):
-        match = re.fullmatch(r"([^\[]*)\[([\d,-]+)\](.*)", item)
-        if not match:
-            names.append(item)
-            continue
-        for low, high in re.findall(r"(\d+)(?:-(\d+))?", match[2]):
-            for number in range(int(low), int(high or low) + 1):
-                names += node_names(f"{match[1]}{number:0{len(low)}}{match[3]}")
-    return names

@@ -1,10 +1,9 @@
 """Reading Slurm's maintenance reservations, and working out whether a job must wait for one."""
 
-import re
 from collections.abc import Callable, Sequence
-from itertools import product
 from typing import NamedTuple
 
+from jobdash.model.nodes import node_names
 from jobdash.model.starts import Maintenance
 from jobdash.model.units import format_duration
 from jobdash.schedulers.slurm import formats
@@ -73,7 +72,7 @@ def find_delay(
         lost: set[str] = set()
         for each in coming:
             if each.start < start + limit and start < each.end:
-                lost |= node_names(each.nodes)
+                lost.update(node_names(each.nodes))
                 if each.all_nodes or not fits(lost):
                     return each
         return None
@@ -85,21 +84,3 @@ def find_delay(
     # It is rounded down to what `format_duration` can write.
     unit = 3600 if left >= 86400 else 60
     return Delay(first, until, left // unit * unit if left >= 60 else None)
-
-
-def node_names(nodes: str) -> set[str]:
-    """Expand a node list, such as `gpu[07-09,12],r[1-2]n[1-4]`."""
-    names: set[str] = set()
-    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", nodes):
-        pieces = re.split(r"\[([^\]]*)\]", pattern)
-        choices = [_numbers(piece) if at % 2 else [piece] for at, piece in enumerate(pieces)]
-        names.update(map("".join, product(*choices)))
-    return names
-
-
-def _numbers(ranges: str) -> list[str]:
-    return [
-        str(number).zfill(len(first))
-        for first, last in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", ranges)
-        for number in range(int(first), int(last or first) + 1)
-    ]

@@ -9,13 +9,14 @@ import re
 from collections.abc import Sequence
 
 from jobdash.model.job import Job
+from jobdash.model.nodes import node_names
 from jobdash.model.resources import Partition
 from jobdash.model.starts import Maintenance, Start
 from jobdash.model.units import MIB, format_duration
 from jobdash.schedulers.parts import Objection
 from jobdash.schedulers.slurm import formats
 from jobdash.schedulers.slurm.demand import demand_of
-from jobdash.schedulers.slurm.maintenance import Delay, find_delay, node_names
+from jobdash.schedulers.slurm.maintenance import Delay, find_delay
 from jobdash.schedulers.slurm.request import Options
 from jobdash.schedulers.slurm.survey import Survey
 
@@ -84,7 +85,7 @@ class Forecast:
         for names, _, reason in (line.partition(" ") for line in waiting.splitlines()):
             if _CONTENDS.match(reason):
                 wanted.update(*map(survey.node_names, names.split(",")))
-        free = node_names(",".join(idle.split())) - wanted
+        free = set(node_names(",".join(idle.split()))) - wanted
         return survey.fits_without(
             partition, demand_of(options), survey.node_names(partition) - free
         )

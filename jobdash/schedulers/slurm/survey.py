@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from jobdash.model.copying import BLANK
 from jobdash.model.job import Job
+from jobdash.model.nodes import node_names
 from jobdash.model.text import did_you_mean, list_some, plural
 from jobdash.model.units import MIB
 from jobdash.schedulers.node_sizes import Need, NodeSize, describe_shortfall, gpu_models
 from jobdash.schedulers.parts import Objection
 from jobdash.schedulers.slurm import formats
 from jobdash.schedulers.slurm.demand import Demand, demand_of
-from jobdash.schedulers.slurm.maintenance import node_names
 from jobdash.schedulers.slurm.options import KNOWN
 from jobdash.schedulers.slurm.request import Options
 from jobdash.schedulers.slurm.site import Cap, by_partition, caps_in_force
@@ -126,14 +126,14 @@ class Survey:
         return int(min(filter(None, (*usual, *walls)), default=0)) or None
 
     def node_names(self, partition: str) -> set[str]:
-        return node_names(",".join(self._node_lists[partition]))
+        return set(node_names(",".join(self._node_lists[partition])))
 
     def fits_without(self, partition: str, demand: Demand, lost: set[str]) -> bool:
         """Tell whether the partition has the nodes for a job, if it loses these."""
         left = [
             node._replace(number=number)
             for node, names in zip(self._nodes[partition], self._node_lists[partition], strict=True)
-            if (number := node.number - len(node_names(names) & lost)) > 0
+            if (number := node.number - len(lost.intersection(node_names(names)))) > 0
         ]
         return bool(left) and not _shortfall(demand, left, partition)
 

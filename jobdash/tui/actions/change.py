@@ -21,6 +21,7 @@ from jobdash.errors import JobdashError, UnreachableError
 from jobdash.features.restart.execute import carry_out, new_ids
 from jobdash.features.restart.layout import describe_fields, render_plan
 from jobdash.features.restart.planner import Override, RestartPlan, plan_rerun, plan_restart
+from jobdash.features.why.suspect_nodes import find_suspects
 from jobdash.model.actions import Action, Outcome, Result
 from jobdash.model.chains import named_whole
 from jobdash.model.grouping import group_by
@@ -34,6 +35,7 @@ from jobdash.present.chains import describe_fates
 from jobdash.present.labels import describe_outcomes, limit_label, name_jobs
 from jobdash.tui.dialogs.plan import SWITCH, PlanDialog, Proposal
 from jobdash.tui.dialogs.question import Question
+from jobdash.tui.table.columns import GroupNote
 from jobdash.tui.table.navigation import TableNavigation
 from jobdash.tui.table.rows import Group, Row, jobs_of, lead_of, select
 from jobdash.tui.table.widget import JobTable
@@ -89,7 +91,10 @@ class ChangeActions:
         return f"The {self.under_way[0]} was not confirmed yet. `jobdash ls` shows how it stands."
 
     def action_cancel(self) -> None:
-        self._control(Action.CANCEL, "only jobs that wait or run can be cancelled")
+        self.offer_cancel(self._table.targets())
+
+    def offer_cancel(self, rows: Sequence[Row]) -> None:
+        self._control(Action.CANCEL, "only jobs that wait or run can be cancelled", rows)
 
     def action_hold(self) -> None:
         self._control(Action.HOLD, "only jobs that wait or run can be held")
@@ -97,20 +102,21 @@ class ChangeActions:
     def action_release(self) -> None:
         self._control(Action.RELEASE, "only held jobs can be released")
 
-    def _rows(self, verb: str, why_not: str) -> list[Row]:
-        """Return the marked rows, or else the cursor's, that the action `verb` applies to.
+    def _rows(self, verb: str, why_not: str, among: Sequence[Row] = ()) -> list[Row]:
+        """Return the rows that the action `verb` applies to, by default of the table's targets.
 
         If there are none, show the user `why_not`.
         """
-        rows = [row for row in self._table.targets() if applies(verb, row)]
+        among = among or self._table.targets()
+        rows = [row for row in among if applies(verb, row)]
         if not rows:
-            where = "among the marked" if self._table.marks else "here"
+            where = "among the marked" if self._table.marks or among[1:] else "here"
             tell(self._table, f"Nothing to {verb} {where}: {why_not}.", "warning")
         return rows
 
-    def _control(self, action: Action, why_not: str) -> None:
+    def _control(self, action: Action, why_not: str, among: Sequence[Row] = ()) -> None:
         """Ask for confirmation, then cancel, hold or release the targeted jobs."""
-        if not (rows := self._rows(action, why_not)):
+        if not (rows := self._rows(action, why_not, among)):
             return
         jobs = [job for row in rows for job in jobs_of(row) if applies(action, job)]
         groups = (row for row in rows if isinstance(row, Group))
@@ -195,7 +201,7 @@ class ChangeActions:
                 raise JobdashError(
                     "Nothing to restart: by now the scheduler shows none of it as failed."
                 )
-            return _with_edited_choice(named, _restart_proposal)
+            return _with_edited_choice(named, partial(_restart_proposal, suspects=suspects))
 
         def confirmed(answer: tuple[Plans, str]) -> None:
             plans, trust = answer[0], answer[1] == _TRUST
@@ -204,11 +210,19 @@ class ChangeActions:
 
         what = rows[0].shown_ref if len(rows) == 1 else "the marked jobs"
         lost = any(job.cause is Cause.NODE_FAILURE for row in rows for job in jobs_of(row))
+        suspects = ",".join(node for row in rows for node in self._suspect_nodes(row))
         # A workflow manager's jobs are refused, so drop the fields to make room for the reason.
         # An ended DAG takes its requests from its own files.
         no_fields = all(lead_of(row).stage or is_ended_dag(jobs_of(row)) for row in rows)
-        fields = [*_FIELDS, "env", "avoid"] if lost else [*_FIELDS, "env"]
+        fields = [*_FIELDS, "env", "avoid"] if lost or suspects else [*_FIELDS, "env"]
         PlanDialog(f"Restart {what}", [] if no_fields else fields, propose).open(confirmed)
+
+    def _suspect_nodes(self, row: Row) -> Sequence[str]:
+        """Return the nodes that the diagnosis of a group blames."""
+        note = self._table.from_logs.get((row.cluster, row.id))
+        buckets = note.buckets if isinstance(note, GroupNote) else ()
+        found = find_suspects(row.whole.jobs, buckets) if isinstance(row, Group) else None
+        return found.nodes if found else ()
 
     def action_rerun(self) -> None:
         rows = self._table.targets()
@@ -325,7 +339,7 @@ def _headed(proposal: Proposal[Plans], fact: str, colour: str, switch: str) -> P
     return replace(proposal, body=Stack(line, proposal.body), switch=switch)
 
 
-def _restart_proposal(plans: Plans) -> Proposal[Plans]:
+def _restart_proposal(plans: Plans, suspects: str) -> Proposal[Plans]:
     steps = [step for plan in plans.values() for step in plan.steps if not step.refusal]
     everything = sum(count_tasks(step.jobs) for step in steps)
     certain = sum(count_tasks(step.jobs) for step in steps if not step.doubt)
@@ -335,7 +349,7 @@ def _restart_proposal(plans: Plans) -> Proposal[Plans]:
     assumed = _placeholders([job for step in steps for job in step.jobs])
     raised = describe_fields([step.amendment.resources for step in steps])
     assumed |= {name: f"{value} where it ran short" for name, value in raised.items()}
-    suspects = ",".join(filter(None, (plan.suspect_nodes for plan in plans.values())))
+    suspects = ",".join(filter(None, (suspects, *(plan.suspect_nodes for plan in plans.values()))))
     assumed["avoid"] = f"nodes to keep off, as in {suspects}"
     return Proposal(plans, Stack(*map(render_plan, plans.values())), answers, assumed)
 

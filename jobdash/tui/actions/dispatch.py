@@ -14,7 +14,7 @@ from jobdash.tui.actions.change import ChangeActions
 from jobdash.tui.actions.fetch import FetchActions
 from jobdash.tui.actions.inside import InsideActions
 from jobdash.tui.actions.inspect import InspectActions
-from jobdash.tui.actions.metrics import MetricsAction
+from jobdash.tui.actions.results import ResultActions
 from jobdash.tui.dialogs.picker import Item, Picker
 from jobdash.tui.footer import Footer, Hint
 from jobdash.tui.guidance import suggest
@@ -62,7 +62,8 @@ class KeyDispatcher:
         self._inside = InsideActions(monitor, table)
         parts = [self, panes, navigation, self._inside, self._changes, self.fetches]
         parts.append(InspectActions(monitor, table, keys, self._inside.ask_for_node))
-        parts.append(MetricsAction(monitor, table, keys, navigation))
+        on_rows = {"cancel": self._changes.offer_cancel, "fetch": self.fetches.offer_fetch}
+        parts.append(ResultActions(monitor, table, keys, navigation, on_rows))
         self._methods = _action_methods([*parts, panes.log_pane])
         self._log_actions = {key: each.id for each in keymap.LOG for key in keys.keys[each.id]}
         outside_log = [id for id, each in keymap.ALL.items() if each not in keymap.LOG]

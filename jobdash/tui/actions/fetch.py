@@ -18,12 +18,13 @@ from jobdash.model.text import one_line, plural
 from jobdash.model.units import format_size
 from jobdash.monitor.monitor import Monitor
 from jobdash.tui.dialogs.plan import PlanDialog, Proposal
-from jobdash.tui.table.rows import select
+from jobdash.tui.table.rows import Row, select
 from jobdash.tui.table.widget import JobTable
 from jobdash.tui.widgets.line_widget import Line, piece
 from jobdash.tui.workers import in_background, tell
 
 _LISTED_FILES = 300
+_PATTERNS = ("only", "include", "exclude")
 _Plans = list[tuple[Cluster, FetchPlan]]
 
 
@@ -40,18 +41,24 @@ class FetchActions:
         return [piece(f"{what}  {progress or ''}".strip(), "cyan")] if queued else []
 
     def action_fetch(self) -> None:
-        if not (rows := self._table.targets()):
+        self.offer_fetch(self._table.targets())
+
+    def offer_fetch(self, rows: Sequence[Row]) -> None:
+        """Show what a fetch of these rows would bring, and start it if the user agrees."""
+        if not rows:
             return
 
         async def propose(values: Mapping[str, str]) -> Proposal[_Plans]:
-            include, exclude = (_patterns(values.get(name, "")) for name in ("include", "exclude"))
+            only, include, exclude = (_patterns(values.get(name, "")) for name in _PATTERNS)
             plans = []
             for row in rows:
                 cluster, selection = await select(self._monitor, row)
                 to = Path(values["to"]) if "to" in values else None
                 if to and len(rows) > 1:
                     to /= f"{row.cluster}-{row.shown_id}"
-                plan = await plan_fetch(cluster, selection, to=to, include=include, exclude=exclude)
+                plan = await plan_fetch(
+                    cluster, selection, to=to, include=include, exclude=exclude, only=only
+                )
                 plans.append((cluster, plan))
             return _proposal(plans)
 
@@ -61,7 +68,7 @@ class FetchActions:
                 in_background(self._table, partial(self._monitor.fetches.fetch, *each))
 
         what = rows[0].shown_ref if len(rows) == 1 else "the marked jobs"
-        PlanDialog(f"Fetch {what}", ("to", "include", "exclude"), propose).open(confirmed)
+        PlanDialog(f"Fetch {what}", ("to", *_PATTERNS), propose).open(confirmed)
 
     def action_stop_fetch(self) -> None:
         if not self.status.queued:
@@ -86,6 +93,7 @@ def _proposal(plans: _Plans) -> Proposal[_Plans]:
     first = plans[0][1].destination
     assumed = {
         "to": str(first if len(plans) == 1 else first.parent),
+        "only": "patterns, such as *.png",
         "include": "patterns, such as *.csv ckpt/*",
         "exclude": "patterns, such as *.tmp",
     }

@@ -42,6 +42,7 @@ _FILTERS = (
     ("state:", "running, pending, failed …"),
     ("cause:", "out_of_memory, timeout …"),
     ("name:", "Also cluster: user: partition:"),
+    ("node:", "Where it runs or ran"),
 )
 _SIGNS = (
     ("■✗●·", "Done, failed, running, waiting"),

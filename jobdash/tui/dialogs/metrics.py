@@ -1,15 +1,16 @@
 """The dialog that ranks jobs by a metric in their logs, and plots it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from rich.text import Text
 
-from jobdash.errors import JobdashError
-from jobdash.features.logs.layout import NO_METRICS, ranking_table
-from jobdash.features.logs.metrics import COUNTERS
-from jobdash.features.logs.ranking import Ranking, rank
-from jobdash.features.logs.reader import LogReader
+from jobdash.cluster.cluster import Cluster
+from jobdash.errors import JobdashError, UsageError
+from jobdash.features.logs.layout import NO_METRICS, ranking_table, tell_apart
+from jobdash.features.logs.metrics import COUNTERS, direction
+from jobdash.features.logs.ranking import Ranking, rank_together
+from jobdash.features.logs.reader import logs_of
 from jobdash.features.logs.sampling import JobMetrics
 from jobdash.keymap import Keymap
 from jobdash.model.job import Job
@@ -18,29 +19,43 @@ from jobdash.present.columns import render_columns
 from jobdash.tui.dialogs.question import Dialog
 from jobdash.tui.widgets.line_widget import Line, LineWidget, fit, piece, pieces
 from jobdash.tui.widgets.plot import Curve, plot
-from jobdash.tui.workers import in_background
+from jobdash.tui.workers import in_background, tell
 
 _TALL = 30
 _MOST_CURVES = 8
 _SECONDS_BETWEEN_READS = 10
 _JOBS_PER_SECOND = 2  # So a large group is read again less often.
 _MOVES = {"up": -1, "down": 1, "page_up": -10, "page_down": 10, "top": -(10**6), "bottom": 10**6}
+_ACTIONS = (*_MOVES, "left", "right", "mark", "mark_all", "refresh", "metrics", "quit", "back")
+_BEST_KEY = "b"
+_LONGEST_LEGEND = 30
 
 
 class _Chart(LineWidget, can_focus=True):
-    DEFAULT_CSS = "_Chart { height: 1fr; }"
-
-    def __init__(self) -> None:
+    def __init__(self, start_at: str | None) -> None:
+        """`start_at` is the ref of the job that the cursor starts on, if not the best."""
         super().__init__()
-        self.ranking, self.cursor, self.message = Ranking((), (), None), 0, "Reading the logs…"
+        self.ranking, self.cursor, self.message = Ranking(), 0, "Reading the logs…"
+        self.marked: set[str] = set()
+        self._start_at = start_at
         self._table: list[Text] = []
 
     def show(self, ranking: Ranking) -> None:
         """Show a new ranking. The cursor moves with its job, unless it is on the first row."""
-        was = self.ranking.rows[self.cursor].job.id if self.cursor else None
-        self.cursor = next((at for at, row in enumerate(ranking.rows) if row.job.id == was), 0)
+        was = self.ranking.rows[self.cursor].job.ref if self.cursor else self._start_at
+        self.cursor = next((at for at, row in enumerate(ranking.rows) if row.job.ref == was), 0)
         self.ranking, self.message = ranking, "" if ranking.by else NO_METRICS
         self._table = list(render_columns(*ranking_table(ranking, 8)).split())
+        self._start_at = None
+        self.redraw()
+
+    def move(self, rows: int) -> None:
+        self.cursor = max(0, min(len(self.ranking.rows) - 1, self.cursor + rows))
+        self.redraw()
+
+    def toggle_marks(self, rows: Sequence[JobMetrics]) -> None:
+        refs = {row.job.ref for row in rows}
+        self.marked = self.marked - refs if refs <= self.marked else self.marked | refs
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Line]:
@@ -49,15 +64,18 @@ class _Chart(LineWidget, can_focus=True):
             return [[piece(f" {self.message}", "dim")]]
         room = min(len(rows), max(3, height - 9) if height < _TALL else height // 2)
         top = max(0, min(self.cursor - room // 2, len(rows) - room))
-        titles, *table = (self._table[0], *self._table[1 + top : 1 + top + room])
-        lines = [fit([piece(" "), *pieces(text)], width) for text in (titles, *table)]
+        lines = [fit([piece(" "), *pieces(self._table[0])], width)]
+        for row, text in zip(rows[top : top + room], self._table[1 + top :], strict=False):
+            mark = piece("*" if row.job.ref in self.marked else " ", "bold magenta")
+            lines.append(fit([mark, *pieces(text)], width))
         if len(rows) > 1:
             lines[1 + self.cursor - top] = self.under_cursor(lines[1 + self.cursor - top])
         chosen, total = rows[self.cursor], len(rows) + self.ranking.unread
-        caption = [piece(f" {by} ", "bold"), piece(one_line(chosen.job.shown_ref), "cyan")]
+        caption = [piece(f" {by}", "bold"), piece(f"  ━ {_legend(chosen)}", "cyan")]
         if self.cursor and self.ranking.best:
-            caption.append(piece(f" {one_line(rows[0].job.shown_ref)}", "green"))
+            caption.append(piece(f"  ━ best: {_legend(rows[0])}", "green"))
         notes = {
+            f"{len(self.marked):,} marked": self.marked,
             f"{self.cursor + 1:,} of {total:,}": total > 1,
             f"the first {len(rows):,} were read": self.ranking.unread,
             "from samples of the log": chosen.sampled,
@@ -85,51 +103,108 @@ class _Chart(LineWidget, can_focus=True):
         return curves, axis
 
 
+def _legend(row: JobMetrics) -> str:
+    return tell_apart(row.job)[:_LONGEST_LEGEND] or one_line(row.job.shown_ref)
+
+
 class Metrics(Dialog[Job]):
     """Shows jobs ranked by a metric, kept up to date. Its result is the job that the user picks."""
 
-    DEFAULT_CSS = "Metrics.page.full.chart #frame { width: 100% !important; height: 100%; }"
-
     def __init__(
-        self, keymap: Keymap, title: str, logs: LogReader, jobs: Callable[[], Sequence[Job]]
+        self,
+        keymap: Keymap,
+        title: str,
+        jobs: Callable[[], Mapping[Cluster, Sequence[Job]]],
+        on_jobs: Mapping[str, Callable[[Sequence[Job]], None]],
+        start_at: str | None,
     ) -> None:
-        self._logs, self._jobs, self._chart = logs, jobs, _Chart()
-        ids = (*_MOVES, "left", "right", "refresh", "metrics", "quit", "back")
-        self._actions = {key: id for id in ids for key in keymap.keys[id]}
-        choices = {"↑↓": "job", "←→": "figure", "enter": "go to job", "escape": "close"}
-        super().__init__(title, [self._chart], choices, classes="page full chart")
+        """`on_jobs` has the actions, by id, that apply to the marked jobs or the cursor's."""
+        self._keymap, self._jobs, self._on_jobs = keymap, jobs, on_jobs
+        self._chart = _Chart(start_at)
+        super().__init__(title, [self._chart], {}, classes="page full whole")
+
+    def choices(self) -> Mapping[str, str]:
+        ranking, key = self._chart.ranking, self._keymap.short_key
+        may_cancel = "cancel" in self._keymap.labels and any(r.job.active for r in ranking.rows)
+        return {
+            "←→": "figure",
+            _BEST_KEY: "by latest" if ranking.uses_best_values else "by best",
+            key("files"): "files",
+            key("mark"): "mark",
+            **({key("cancel"): "cancel"} if may_cancel else {}),
+            key("fetch"): "fetch",
+            "enter": "go to job",
+            "escape": "close",
+        }
 
     def on_mount(self) -> None:
         in_background(self, self._follow, replacing="load")
 
     def take(self, key: str) -> bool:
-        action, chart = self._actions.get(key), self._chart
-        rows, names, by = chart.ranking.rows, chart.ranking.names, chart.ranking.by
+        action = self._keymap.action_of(key, (*_ACTIONS, *self._on_jobs))
         if action == "refresh":
             self.on_mount()
-        elif by and key == "enter":
-            self.answer(rows[chart.cursor].job)
-        elif by and action in _MOVES:
-            chart.cursor = max(0, min(len(rows) - 1, chart.cursor + _MOVES[action]))
-            chart.redraw()
-        elif by and action in ("left", "right"):
-            at = names.index(by) + (1 if action == "right" else -1)
-            chart.show(chart.ranking.sorted_by(names[at % len(names)]))
-        else:
-            return super().take("escape" if action in ("metrics", "quit", "back") else key)
+        elif action in ("metrics", "quit", "back"):
+            self.answer(None)
+        elif self._chart.message or not self._take_on_ranking(key, action):
+            return super().take(key)
         return True
+
+    def _take_on_ranking(self, key: str, action: str | None) -> bool:
+        chart = self._chart
+        ranking, current = chart.ranking, chart.ranking.rows[chart.cursor]
+        if key == "enter":
+            self.answer(current.job)
+        elif action in _MOVES:
+            chart.move(_MOVES[action])
+        elif action in ("left", "right"):
+            at = ranking.names.index(ranking.by or "") + (1 if action == "right" else -1)
+            self._show(ranking, ranking.names[at % len(ranking.names)])
+        elif action == "mark":
+            chart.toggle_marks([current])
+            chart.move(1)
+        elif action == "mark_all":
+            chart.toggle_marks(ranking.rows)
+        elif action and action in self._on_jobs:
+            marked = [row.job for row in ranking.rows if row.job.ref in chart.marked]
+            self._on_jobs[action](marked if marked and action != "files" else [current.job])
+        elif key == _BEST_KEY:
+            try:
+                chart.show(ranking.sorted_by(None, best_values=not ranking.uses_best_values))
+            except UsageError as error:
+                tell(self, str(error), "warning")
+            self.keys.redraw()
+        else:
+            return False
+        return True
+
+    def _show(self, ranking: Ranking, by: str | None) -> None:
+        """Show a ranking by this metric if it has it, and by best values if they are in use."""
+        ranking = ranking.sorted_by(by if by in ranking.names else None)
+        if self._chart.ranking.uses_best_values and direction(ranking.by or ""):
+            ranking = ranking.sorted_by(None, best_values=True)
+        self._chart.show(ranking)
+        self.keys.redraw()
 
     async def _follow(self) -> None:
         while True:
-            jobs = self._jobs()
             try:
-                ranking = await rank(self._logs, jobs)
+                jobs = {logs_of(cluster): some for cluster, some in self._jobs().items()}
+                count = sum(map(len, jobs.values()))
+                self._show(await rank_together(jobs), self._chart.ranking.by)
+                if not any(job.active for some in jobs.values() for job in some):
+                    return
+                await self._watch_states(max(_SECONDS_BETWEEN_READS, count / _JOBS_PER_SECOND))
             except JobdashError as error:
                 self._chart.message = one_line(str(error))
                 self._chart.redraw()
-            else:
-                by = self._chart.ranking.by
-                self._chart.show(ranking.sorted_by(by if by in ranking.names else None))
-                if not any(job.active for job in jobs):
-                    return
-            await asyncio.sleep(max(_SECONDS_BETWEEN_READS, len(jobs) / _JOBS_PER_SECOND))
+                await asyncio.sleep(_SECONDS_BETWEEN_READS)
+
+    async def _watch_states(self, seconds: float) -> None:
+        """Wait, and meanwhile show the jobs' new states, so that a failed one is not left best."""
+        for _ in range(round(seconds)):
+            await asyncio.sleep(1)
+            ranking = self._chart.ranking
+            jobs = {job.ref: job for some in self._jobs().values() for job in some}
+            if any(jobs.get(r.job.ref, r.job).state is not r.job.state for r in ranking.rows):
+                self._show(ranking.with_jobs(jobs), ranking.by)

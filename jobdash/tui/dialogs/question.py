@@ -81,7 +81,7 @@ class Dialog(ModalScreen[Answer | None], inherit_bindings=False):
         yield frame
 
     def _footer_content(self) -> tuple[Line, list[Hint]]:
-        return [], [Hint(key, label(key), word) for key, word in self.choices().items()]
+        return [], [Hint(key, label(key), word) for key, word in self.choices().items() if key]
 
     def on_descendant_focus(self) -> None:
         self.keys.redraw()

@@ -1,7 +1,6 @@
 """Drawing the log pane: one or more logs side by side, each under a title line."""
 
 import posixpath
-import textwrap
 from collections.abc import Mapping
 
 from jobdash.features.logs.pager import OpenLog
@@ -10,7 +9,16 @@ from jobdash.model.job import Stream
 from jobdash.model.text import one_line
 from jobdash.model.units import format_size
 from jobdash.tui.logs.log_view import LogView
-from jobdash.tui.widgets.line_widget import Line, LineWidget, fit, joined, length, piece, shorten
+from jobdash.tui.widgets.line_widget import (
+    Line,
+    LineWidget,
+    fit,
+    joined,
+    length,
+    paragraph,
+    piece,
+    shorten,
+)
 
 NARROWEST = 26
 
@@ -61,7 +69,7 @@ def _title(view: LogView, width: int, labels: Mapping[str, str], rule: str) -> L
     stream = _STREAMS[view.stream] if port else ""
     name = posixpath.basename(port.log.file.path) if port and port.log.file else ""
     parts = {
-        "job": _words(view.job.shown_ref, "bold"),
+        "job": _words(view.job.shown_ref if view.is_log else "", "bold"),
         "attempt": _words(f"attempt {view.attempt + 1}/{attempts}" if attempts > 1 else "", "cyan"),
         "stream": _words(stream, "yellow"),
         "file": shorten(_words(name), max(_SHORTEST_NAME, width // 3)),
@@ -81,11 +89,11 @@ def _title(view: LogView, width: int, labels: Mapping[str, str], rule: str) -> L
 
 def _body(view: LogView, width: int, height: int, labels: Mapping[str, str]) -> list[Line]:
     """Draw the log's text, then any error from reading it, as exactly `height` rows."""
-    warning = _paragraph(view.error, width, "yellow")[: max(1, height // 3)] if view.error else []
+    warning = paragraph(view.error, width, "yellow")[: max(1, height // 3)] if view.error else []
     room = max(0, height - len(warning))
     rows = view.port.rows(width, room) if view.port else []
     if not rows and view.port and not view.port.is_elsewhere:
-        rows = _paragraph(_why_empty(view, view.port.log, labels), width, "dim")
+        rows = paragraph(_why_empty(view, view.port.log, labels), width, "dim")
     return ((rows + [[]] * room)[:room] + warning)[:height]
 
 
@@ -105,6 +113,8 @@ def _status(view: LogView) -> tuple[str, str]:
         return "file is gone", "bold red"
     if log.absent:
         return "waiting" if view.job.active else "no log", "dim"
+    if not (view.is_log or (port.following and view.job.active)):
+        return "", ""
     if port.following:
         return "following", "green" if view.job.active else "dim"
     return "paused", "bold yellow"
@@ -132,6 +142,8 @@ def _hint(view: LogView, labels: Mapping[str, str]) -> Line:
 
 def _why_empty(view: LogView, log: OpenLog, labels: Mapping[str, str]) -> str:
     if log.peeked is not None or (log.file and not log.absent):
+        if not view.is_log:
+            return "The file is empty."
         if view.stderr_size:
             return f"This log is empty, but stderr has {format_size(view.stderr_size)}."
         return "Nothing has been written yet." if view.job.active else "The log is empty."
@@ -140,11 +152,6 @@ def _why_empty(view: LogView, log: OpenLog, labels: Mapping[str, str]) -> str:
             f"The log is on the job's machine. Asking for it shortly; {labels['refresh']} asks now."
         )
     return log.absent.reason if log.absent else ""
-
-
-def _paragraph(text: str, width: int, style: str) -> list[Line]:
-    lines = textwrap.wrap(one_line(text), max(1, width - 3))
-    return [[piece("   " + line, style)] for line in lines]
 
 
 def _words(text: str, style: str = "") -> Line:

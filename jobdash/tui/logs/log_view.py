@@ -28,6 +28,8 @@ _FILL_BYTES = 2**24
 class LogView:
     """One column of the log pane. It calls `on_change` whenever it needs to be redrawn."""
 
+    is_log = True
+
     def __init__(
         self, cluster: Cluster, attempts: tuple[Job, ...], on_change: Callable[[], None]
     ) -> None:

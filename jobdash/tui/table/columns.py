@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from jobdash.features.logs.layout import format_metric, format_roughly, sparkline
 from jobdash.features.logs.progress import Progress
+from jobdash.features.logs.ranking import BestFinal
 from jobdash.features.why.findings import VAGUE_CAUSES, Bucket, Finding, failures
 from jobdash.model.job import Cause, Job, State
 from jobdash.model.live import UseSummary
@@ -51,8 +52,16 @@ _BAR_ORDER = (
     *(State.RUNNING, State.SUSPENDED, State.HELD, State.PENDING),
 )
 
-LogNote = Progress | Finding | tuple[Bucket, ...]
-"""What the logs show: a running job's progress, a job's error, or a group's errors by kind."""
+
+class GroupNote(NamedTuple):
+    """What a group's logs show: its errors by kind, and the best result of a finished task."""
+
+    buckets: tuple[Bucket, ...] = ()
+    best: BestFinal | None = None
+
+
+LogNote = Progress | Finding | GroupNote
+"""What the logs show: a job's progress or final metric, its error, or a group's summary."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +191,8 @@ def _job_note(row: Job, context: CellContext, width: int) -> Line:
     found = context.from_log
     if isinstance(found, Progress) and row.state is State.RUNNING:
         return _running_note(found, width) or _note(row, context)
+    if isinstance(found, Progress) and row.state is State.COMPLETED and found.metric:
+        return joined((_final_metric(found.metric, found, width), _note(row, context)), " · ")
     if isinstance(found, Finding) and found.job.attempt == row.attempt:
         if found.own_error and row.broken:
             return [piece(_trim_error(found.own_error.line, width), "red")]
@@ -190,6 +201,18 @@ def _job_note(row: Job, context: CellContext, width: int) -> Line:
         if row.broken and found.cause and found.cause not in (*VAGUE_CAUSES, Cause.TRANSFER):
             return [piece(CAUSES[found.cause], "red")]
     return _note(row, context)
+
+
+def _final_metric(name: str, progress: Progress, width: int) -> Line:
+    """Draw a finished job's last value of its main metric."""
+    style = "bold red" if progress.not_finite else ""
+    return _metric(one_line(name), progress.values[-1], width, style)
+
+
+def _metric(name: str, value: float, width: int, style: str = "") -> Line:
+    """Draw a name and a value. If they do not fit, the name is cut, as a cut number misleads."""
+    number = piece(f" {format_metric(value)}", style)
+    return [*shorten([piece(name, style or "dim")], width - number.cell_length), number]
 
 
 def _trim_error(error: str, width: int) -> str:
@@ -234,8 +257,9 @@ def _running_note(progress: Progress, width: int) -> Line:
 def _group_note(group: Group, context: CellContext, width: int) -> Line:
     """Show a group's causes of failure, its ETA, and how many tasks are in other states."""
     causes: Counter[str] = Counter()
-    buckets, failed = context.from_log, failures(group.broken)
-    if isinstance(buckets, tuple) and sum(len(each.findings) for each in buckets) == len(failed):
+    buckets, best = context.from_log if isinstance(context.from_log, GroupNote) else GroupNote()
+    failed = failures(group.broken)
+    if sum(len(each.findings) for each in buckets) == len(failed):
         for bucket in buckets:
             causes[_trim_error(bucket.label, width - 2)] += bucket.count or 1
     else:
@@ -250,6 +274,10 @@ def _group_note(group: Group, context: CellContext, width: int) -> Line:
         parts.append([piece(f"{group.count:,} match", "cyan")])
     elif (remaining := group.remaining_seconds(context.now)) is not None:
         parts.append([piece(f"ETA {format_roughly(remaining)}", "cyan")])
+    if best and group.whole is group:
+        line = _metric(f"best {one_line(best.name)}", best.value, width - 1)
+        if length(joined([*parts, line], " · ")) < width:
+            parts.append(line)
     # The reason comes first where it names another row, as a narrow screen cuts the end off.
     is_waiting = group.state in (State.PENDING, State.HELD) and not group.broken
     if is_waiting and context.wait:

@@ -4,12 +4,15 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
+from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError
 from jobdash.features.logs.progress import read_progress
+from jobdash.features.logs.ranking import read_best_final
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.features.why.findings import VAGUE_CAUSES, find_causes
 from jobdash.model.job import Job, Selection, State
 from jobdash.monitor.monitor import Monitor
+from jobdash.tui.table.columns import GroupNote
 from jobdash.tui.table.rows import Group, Row
 from jobdash.tui.table.widget import JobTable
 
@@ -20,7 +23,7 @@ _MOST_LOGS_OF_A_GROUP = 100
 
 
 class LogNotes:
-    """Reads progress and errors from the logs of the table's visible rows.
+    """Reads progress, errors and results from the logs of the table's visible rows.
 
     Each cluster has its own asyncio task, so a slow one delays no other.
     """
@@ -61,7 +64,7 @@ class LogNotes:
             return wanted
         for row in self._table.on_screen:
             new = self._read.get((row.cluster, row.id)) != _stamp(row)
-            due = ((routine or new) and _is_running(row)) or (new and _unexplained(row))
+            due = ((routine or new) and _is_running(row)) or (new and _logs_may_say_more(row))
             if due and not self._monitor.views[row.cluster].stale:
                 wanted.setdefault(row.cluster, []).append(row)
         return wanted
@@ -74,15 +77,24 @@ class LogNotes:
             if running := list(filter(_is_running, jobs)):
                 progress = await read_progress(cluster, running)
                 notes.update({(name, id): each for id, each in progress.items()})
-            for found in await find_causes(cluster, [j for j in jobs if not _is_running(j)]):
-                notes[name, found.job.id] = found
+            findings = await find_causes(cluster, [job for job in jobs if not _is_running(job)])
+            notes.update({(name, each.job.id): each for each in findings})
+            if clean := [f.job for f in findings if f.job.state is State.COMPLETED and not f.error]:
+                finals = await read_progress(cluster, clean)
+                notes.update({(name, id): each for id, each in finals.items()})
             for group in rows:
                 if isinstance(group, Group):
-                    tasks = Selection(name, group.id, tuple(group.jobs), is_group=True)
-                    diagnosis = await diagnose(cluster, tasks, ask_scheduler=False)
-                    notes[name, group.id] = diagnosis.buckets
+                    notes[name, group.id] = await _read_group(cluster, group)
             self._read |= {(name, row.id): _stamp(row) for row in rows}
             self._table.redraw()
+
+
+async def _read_group(cluster: Cluster, group: Group) -> GroupNote:
+    best = await read_best_final(cluster, group.jobs) if _may_have_a_best(group) else None
+    if not _has_vague_failures(group):
+        return GroupNote((), best)
+    tasks = Selection(cluster.name, group.id, tuple(group.jobs), is_group=True)
+    return GroupNote((await diagnose(cluster, tasks, ask_scheduler=False)).buckets, best)
 
 
 def _stamp(row: Row) -> object:
@@ -91,7 +103,8 @@ def _stamp(row: Row) -> object:
     It includes the path of stderr, which a workflow manager may reveal only after the failure.
     """
     if isinstance(row, Group):
-        return len(row.broken), [job.stderr for job in row.broken[:_MOST_LOGS_OF_A_GROUP]]
+        ended = row.counts[State.COMPLETED], row.counts[State.CANCELLED], len(row.broken)
+        return ended, [job.stderr for job in row.broken[:_MOST_LOGS_OF_A_GROUP]]
     return row.state, row.started, row.stderr
 
 
@@ -99,9 +112,18 @@ def _is_running(row: Row) -> bool:
     return isinstance(row, Job) and row.state is State.RUNNING
 
 
-def _unexplained(row: Row) -> bool:
-    """Return whether a row's logs may show an error that the scheduler's data does not."""
+def _logs_may_say_more(row: Row) -> bool:
+    """Return whether a row's logs may show an error or a result that the scheduler does not."""
     if isinstance(row, Job) and row.state is State.COMPLETED:
-        return True  # It may have gone on after an error.
+        return True
+    return _has_vague_failures(row) or (isinstance(row, Group) and _may_have_a_best(row))
+
+
+def _may_have_a_best(group: Group) -> bool:
+    # The stages of a pipeline do different work, so their figures cannot be compared.
+    return bool(group.counts[State.COMPLETED]) and group.whole is group and not group.stages
+
+
+def _has_vague_failures(row: Row) -> bool:
     broken = row.broken if isinstance(row, Group) else [row] if row.broken else []
     return len(broken) <= _MOST_LOGS_OF_A_GROUP and any(job.cause in VAGUE_CAUSES for job in broken)

@@ -1,6 +1,7 @@
 """Lines of styled text, and a widget that draws them and repaints only those that changed."""
 
 import sys
+import textwrap
 from collections.abc import Iterable
 from itertools import zip_longest
 from typing import ClassVar
@@ -12,6 +13,8 @@ from rich.text import Text
 from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
+
+from jobdash.model.text import one_line
 
 Line = list[Segment]
 _BLANK: Line = []
@@ -72,6 +75,12 @@ def joined(lines: Iterable[Line], gap: str = "  ") -> Line:
     for line in filter(None, lines):
         whole += [piece(gap), *line] if whole else line
     return whole
+
+
+def paragraph(text: str, width: int, style: str) -> list[Line]:
+    """Wrap a message into indented lines."""
+    lines = textwrap.wrap(one_line(text), max(1, width - 3))
+    return [[piece("   " + line, style)] for line in lines]
 
 
 class LineWidget(Widget):

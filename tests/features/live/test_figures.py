@@ -16,6 +16,7 @@ from jobdash.features.why.layout import render_report
 from jobdash.features.why.report import build_report
 from jobdash.model.job import Selection
 from jobdash.model.live import NodeShare, Reading, UseSummary
+from jobdash.model.nodes import node_names
 from jobdash.model.resources import GpuLoad
 from jobdash.schedulers.htcondor.ads import Ad
 from jobdash.schedulers.htcondor.details import usage_of
@@ -182,7 +183,7 @@ def test_a_groups_gpu_load_is_weighted_by_gpu_time():
 
 
 def test_host_lists():
-    assert access.node_names("r[1-2]n[08-09],x") == ["r1n08", "r1n09", "r2n08", "r2n09", "x"]
+    assert node_names("r[1-2]n[08-09],x") == ["r1n08", "r1n09", "r2n08", "r2n09", "x"]
 
 
 def test_the_log_gives_port_and_token_but_never_the_host():

@@ -2,8 +2,9 @@
 
 import pytest
 
+from jobdash.model.nodes import node_names
 from jobdash.model.resources import Partition
-from jobdash.schedulers.slurm.maintenance import node_names, parse_maintenance
+from jobdash.schedulers.slurm.maintenance import parse_maintenance
 from jobdash.schedulers.slurm.options import leading_options
 from jobdash.schedulers.slurm.starts import Forecast
 from jobdash.schedulers.slurm.survey import Survey
@@ -92,7 +93,7 @@ def test_what_slurms_trial_is_worth(name, said, time, words):
 
 
 def test_node_lists_are_expanded():
-    assert node_names("g[08-10,3],r[1-2]n[1],x") == {"g08", "g09", "g10", "g3", "r1n1", "r2n1", "x"}
+    assert node_names("g[08-10,3],r[1-2]n[1],x") == ["g08", "g09", "g10", "g3", "r1n1", "r2n1", "x"]
 
 
 @pytest.mark.parametrize(
