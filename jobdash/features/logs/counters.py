@@ -19,16 +19,25 @@ _UNNUMBERED = re.compile(
     r"(?![\d.]*\d| ?/| of| out)",
 )
 _ANNOUNCED = re.compile(
-    r"(?<![a-z_])(?:max|num|n|total|number of)[_ -]?(?:train(?:ing)?[_ ]|optimization )?"
-    r"(?P<a>epoch|step|iter|fold)(?:ation)?s['\"]? {0,30}[=:] {0,9}(?P<n>\d[\d,]{0,12})"
-    r"|(?<![a-z_])(?P<b>epoch)s['\"]? ?[=:] ?(?P<m>\d{1,9})(?![\d%/])"
-    r"|(?:(?:train|runn?|simulat)\w* for |^)(?P<k>\d{1,12}) (?P<c>epoch|step|iter)"
-    r"(?:ation)?s(?:,|\.*$| on| with)"
+    r"(?<![a-z_])(?:max|num|nb?|total|end|number of)[_ -]?(?:train(?:ing)?[_ ]|optimization )?"
+    r"(?P<a>epoch|step|iter|fold)(?:ation)?s?['\"]? {0,30}[=:] {0,30}(?P<n>\d[\d,]{0,12})"
+    r"|(?:(?<![a-z_])(?<!warmup )(?:train_)?epochs['\"]? {0,30}[=:]|^epoch {0,30}=(?= *\d+$)"
+    r"|--(?:num.|max.|n.)?epochs[ =]) {0,30}(?P<m>\d{1,9})(?![\d%/])"
+    r"|(?:(?:train|runn?|simulat)\w* for |^(?=\d+ (?:epoch|step|iter)))(?P<k>\d{1,12}) "
+    r"(?P<c>[a-z]{2,12}?)(?:ation)?s?(?:,|\.*$| on| with)"
 )
+MAY_STATE_TOTAL = (
+    "(^|[^a-z_])((train_)?epochs|(max|num|nb?|total|end|number of)[_ -]?(train[_ ]|training[_ ]"
+    "|optimization )?(epoch|step|iter|iteration|fold)s?)['\"]? *[=:] *[0-9]|^epoch *= *[0-9]+$"
+    "|--[a-z_-]*epochs [0-9]|(train|run|simulat)[a-z]* for [0-9]"
+)
+"""A looser form of `_ANNOUNCED` that awk can read, for the scan on the cluster."""
 _UNNAMED_EPOCH = re.compile(r"\btrain: (?=\d+ \[)")
 # Most lines fail these two quick checks, which saves over a third of the parsing time.
 _MAY_COUNT = re.compile(r"[/%]|of |epoch|fold|step|iter")
-_MAY_ANNOUNCE = re.compile(r"(?:epoch|step|iter|iteration|fold)s")
+_MAY_ANNOUNCE = re.compile(
+    r"(?:epoch|step|iter|iteration|fold)s|[_nx](?:epoch|step|iter)|^epoch *=| for "
+)
 _LAST_WORD = re.compile(r"(?<![a-z_-])([a-z][a-z_-]*)(?:@?\d)?$")
 _WORD = re.compile(r"[a-z][a-z_-]+|\bt\b")
 _PROCESS = re.compile(r"^\[[0-9a-f/ -]{9}\] (?:process > )?(\S+)")
@@ -37,7 +46,7 @@ _PROCESS = re.compile(r"^\[[0-9a-f/ -]{9}\] (?:process > )?(\S+)")
 _LOOPS = re.compile(
     r"(?:\w+_)?(?:epoch|step|iter|iteration|it|fold|batch|sample|file|round|trial|seed|run|rep|replicate"
     r"|repetition|generation|episode|frame|chunk|subject|image|case|sweep|update|cycle|simulation"
-    r"|timestep|permutation|progress|processing|processed|completed?|finished|done)(?:e?s)?"
+    r"|timestep|kpt|permutation|progress|processing|processed|completed?|finished|done)(?:e?s)?"
 )
 # Words for measurements and ids, whose numbers are never progress.
 _MEASURES = re.compile(
@@ -47,6 +56,7 @@ _MEASURES = re.compile(
     r"|aligned|coverage|identity|similarity|success|wins?|chk|cv|load|humidity|ci|confidence|chain"
     r"|sparsity|duplicates?|missing|wer|map|iou|dice|improvement|variance|overall|gc|shard)"
 )
+_SCORED = re.compile(r"acc|correct|error|prec|top-?\d|score")
 _SPLITS = re.compile(r"train|test|val|valid|validation|best|mean")
 _SURE_PERCENT = re.compile(
     r"(?:^|\s)\[ {0,2}\d+%\]|[=#>█━. -]{8}[]|]? {1,4}\d+%|% .{0,20}(?:b/s|eta\b)"
@@ -55,7 +65,7 @@ _EPOCH_BAR = re.compile(r" (?:\[[=>.]{5}|━{5}|- \d+s )")
 _PREPARING = re.compile(
     r"loading (?:checkpoint|weights|pipeline|model|data)|^(?:map|filter)\b|sanity|tokeniz"
     r"|resolving data|fetching \d+ files|generating \w+ split|\.(?:safetensors|bin|json|pth)\b"
-    r"|array (?:task|job)"
+    r"|array (?:task|job)|\bscf\b"
 )
 _REPORTING = re.compile(r"\d\.\d|\bnan\b|done|finished|complete|processed|took")
 
@@ -110,11 +120,17 @@ def totals_in(line: str) -> dict[str, int]:
     if not _MAY_ANNOUNCE.search(line := line.lower()):
         return {}
     return {
-        each["a"] or each["b"] or each["c"]: int(
+        each["a"] or each["c"] or "epoch": int(
             (each["n"] or each["m"] or each["k"]).replace(",", "")
         )
         for each in _ANNOUNCED.finditer(line)
     }
+
+
+def count_in_unit(line: str, unit: str) -> Count | None:
+    """Return a line's count in a unit of the program's own, as in `kimg 100.1`."""
+    match = re.search(rf"(?<![\w/]){unit}s?[ :=]{{1,9}}(\d{{1,12}}(?:\.\d+)?)", line.lower())
+    return Count(unit, float(match[1]), None) if match else None
 
 
 def _words_around(text: str, match: re.Match[str]) -> tuple[str, str]:
@@ -135,7 +151,13 @@ def _fractions(text: str) -> Iterator[tuple[int, Count]]:
             continue
         looping = bool(_LOOPS.fullmatch(before))
         measured = _MEASURES.fullmatch(before) or (not looping and _MEASURES.fullmatch(after))
-        if total <= 1 or done > total or measured:
+        scored = not looping and _SCORED.search(text, max(0, match.start() - 30), match.end() + 25)
+        if (
+            total <= 1
+            or done > total
+            or measured
+            or (scored and _is_score(text, match, done / total))
+        ):
             continue
         in_epoch = bool(_EPOCH_BAR.match(text, match.end())) and not before
         whole = "." not in match[0]
@@ -144,6 +166,13 @@ def _fractions(text: str) -> Iterator[tuple[int, Count]]:
         begun = whole and not in_epoch and not _REPORTING.search(text[max(0, match.start() - 12) :])
         name = before.removesuffix("ation") if before or in_epoch else f"of {total:g}"
         yield match.start(), Count(name, done, total, sure, begun, in_epoch)
+
+
+def _is_score(text: str, fraction: re.Match[str], share: float) -> bool:
+    """Return whether a number beside a fraction restates it, as in `Acc 90% (45/50)`."""
+    near = text[max(0, fraction.start() - 12) : fraction.end() + 25]
+    restated = (float(number) for number in re.findall(r"\d{1,3}\.\d+|\d{1,3}(?= ?%)", near))
+    return any(abs(each - 100 * share) < 0.51 or abs(each - share) < 0.0051 for each in restated)
 
 
 def _percentages(text: str) -> Iterator[tuple[int, Count]]:

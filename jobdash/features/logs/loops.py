@@ -7,9 +7,15 @@ tell how far its current iteration has come.
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jobdash.features.logs.counters import Count, counts_in, totals_in
+from jobdash.features.logs.counters import Count, count_in_unit, counts_in, totals_in
+from jobdash.features.logs.simulations import STEP, Simulation
 
 _MOST_LOOPS = 40
+_LONGEST_COUNTED = 300
+_MOST_TOTALS = 8
+_USUAL_UNITS = ("epoch", "fold", "step", "iter")
+_OVERDUE_PACES, _OVERDUE_SECONDS = 10, 10
+"""A bar is abandoned once a later one has run for so many of its iterations, and seconds more."""
 _MANY_BARS = 3
 _MANY_ITERATIONS = 10
 """In a loop at least this long, the current iteration counts as half done if nothing says more."""
@@ -21,6 +27,8 @@ class Overall(NamedTuple):
     fraction: float
     elapsed: float | None = None
     remaining: float | None = None
+    resumed: bool = False
+    """Whether the fraction includes the work of an earlier job."""
 
 
 @dataclass(slots=True)
@@ -64,30 +72,64 @@ class Loops:
     def __init__(self) -> None:
         self._loops: dict[str, _Loop] = {}
         self._totals: dict[str, int] = {}
+        self._simulation = Simulation()
         self._repeating: set[str] = set()
         self._time = self._lines = self._gap = 0
         self.lost_track = False
         """Whether a loop's count restarted in skipped text, with no outer loop seen to advance."""
 
-    def skip(self) -> None:
-        """Note that part of the log was skipped before the next line."""
+    def skip(self, *, scanned: bool) -> None:
+        """Note that text was skipped before the next line. A scan would have found its totals."""
         self._gap = self._time
+        if not scanned:
+            self._simulation.skip()
 
     def start_over(self) -> None:
         """Reset before the log is parsed again, but remember which loops run more than once."""
         self._repeating |= {key for key, loop in self._loops.items() if loop.repeats}
         self._loops, self.lost_track = {}, False
+        self._simulation = Simulation()
 
     def take(self, line: str) -> None:
         self._lines += 1
-        self._totals |= totals_in(line)
-        for count in counts_in(line):
+        for count in self._counts(line):
             self._time += 1
-            if count.total is None and count.done <= (total := self._totals.get(count.name, -1)):
-                count = count._replace(total=total or None)
             self._see(count)
         while len(self._loops) > _MOST_LOOPS:
             del self._loops[min(self._loops, key=lambda name: self._loops[name].seen)]
+
+    def _counts(self, line: str) -> list[Count]:
+        """Return a line's counts, each with the total that the log has stated for it, if any."""
+        totals, lower = totals_in(line), line[:_LONGEST_COUNTED].lower().rstrip()
+        if len(self._totals) < _MOST_TOTALS:
+            self._totals |= totals
+        if self._simulation.restarts_at(lower):
+            self._loops.pop(STEP, None)
+            return []
+        if step := self._simulation.count_in(lower):
+            last = self._loops.get(STEP)
+            if last and (step.total is None or step.done < last.count.done):
+                # A run went back to a checkpoint, or the next one began in skipped text.
+                self.lost_track |= self._loops.pop(STEP).seen <= self._gap
+            return [step] if step.total else []
+        counts = [each for each in counts_in(lower) if each.total or each.name not in totals]
+        if self._simulation.recognised:
+            # Its solvers print iterations and percentages of their own.
+            return [each for each in counts if each.sure and (each.total or each.name == "epoch")]
+        for unit in self._totals:
+            if unit not in _USUAL_UNITS and (count := count_in_unit(lower, unit)):
+                counts.append(count)
+        return [self._with_total(count) for count in counts]
+
+    def _with_total(self, count: Count) -> Count:
+        if count.total is not None or not (total := self._totals.get(count.name)):
+            return count
+        if count.done <= total:
+            return count._replace(total=total)
+        # The total was something else's.
+        del self._totals[count.name]
+        self._loops.pop(count.name, None)
+        return count
 
     def _see(self, count: Count) -> None:
         """Update a loop's history with its newest count."""
@@ -120,7 +162,7 @@ class Loops:
         )
         if pool := [each.count for each in loops if each.count.pooled]:
             return Overall(sum(each.done for each in pool) / sum(each.total or 0 for each in pool))
-        counted = [each for each in loops if each.count.total]
+        counted = [each for each in loops if each.count.total and not _is_abandoned(each, loops)]
         roots = [
             each
             for each in counted
@@ -133,9 +175,10 @@ class Loops:
         # A step count that is not reset at each epoch also spans the job, and is finer.
         beside = (each for each in roots if root.count.name in each.outlasts)
         root = max((root, *beside), key=lambda each: each.count.total or 0)
-        if self._lies_in_another(root, loops):
+        if self._lies_in_another(root, loops) or _stands_still(root, loops):
             return None
-        return Overall(self._share(root, counted), root.count.elapsed, root.count.remaining)
+        share = self._share(root, counted)
+        return Overall(share, root.count.elapsed, root.count.remaining, self._simulation.resumed)
 
     def _lies_in_another(self, root: _Loop, loops: list[_Loop]) -> bool:
         """Return whether `root`, the outermost loop with a known total, spans only part of the job.
@@ -170,3 +213,29 @@ class Loops:
             over -= 1
             part = (0.5 if total >= _MANY_ITERATIONS else 0) if part is None else part
         return min(1.0, (over + (part or 0)) / total)
+
+
+def _is_abandoned(bar: _Loop, loops: list[_Loop]) -> bool:
+    """Return whether a progress bar was left unfinished, and the job went on without it."""
+    if bar.count.elapsed is None:
+        return False
+    later = [each.count for each in loops if each.seen > bar.seen and each is not bar]
+    if not bar.count.done:
+        # tqdm draws a first frame before the program gives the bar a label, and so another name.
+        return bar.count.name.startswith("|") and any(
+            each.elapsed is not None and each.total == bar.count.total for each in later
+        )
+    pace = bar.count.elapsed / bar.count.done
+    return any(
+        (each.count.elapsed or 0) > _OVERDUE_PACES * pace + _OVERDUE_SECONDS
+        or (pace < 1 and each.count.name == "epoch" and each.advances > 0)
+        for each in loops
+        if each.began > bar.seen
+    )
+
+
+def _stands_still(bar: _Loop, loops: list[_Loop]) -> bool:
+    """Return whether a progress bar has never left 0, while another has run more than once."""
+    if bar.count.elapsed is None or bar.count.done:
+        return False
+    return any(each.repeats and each.began > bar.seen for each in loops)

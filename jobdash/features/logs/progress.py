@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.pieces import NEW_PIECE
+from jobdash.features.logs.columns import Columns
 from jobdash.features.logs.counters import BAR
 from jobdash.features.logs.loops import Loops, Overall
-from jobdash.features.logs.metrics import MetricRecorder, by_interest, direction, not_finite
+from jobdash.features.logs.metrics import MetricRecorder, Point, not_finite
+from jobdash.features.logs.names import by_interest, direction
 from jobdash.features.logs.reader import OUTLINE_REACH, Absent, Chunk, LogFile, Read, logs_of
 from jobdash.features.logs.text import RANK_LABEL, plain_lines
 from jobdash.model.job import Attempt, Job, LogSource, State
@@ -16,7 +18,7 @@ from jobdash.model.job import Attempt, Job, LogSource, State
 _TAIL_BYTES = 4096
 _LONGEST_MESSAGE = 300
 _MOST_NEW_SHAPES = 8
-"""The most new lines to parse on a later read. Lines that differ only in numbers count as one."""
+"""If a later read's new lines have so few wordings, only the last line of each is parsed."""
 _LAST_BYTES = 512
 _KEPT_VALUES = 64
 _SETUP_SECONDS = 1800
@@ -79,12 +81,18 @@ class StreamWatch:
     primary: str | None = None
     secondary: str | None = None
     overall: Overall | None = None
-    metrics: MetricRecorder = field(default_factory=lambda: MetricRecorder(_KEPT_VALUES))
+    series: dict[str, list[Point]] = field(default_factory=dict)
+    _metrics: MetricRecorder = field(default_factory=lambda: MetricRecorder(_KEPT_VALUES))
+    _columns: Columns = field(default_factory=Columns)
     _loops: Loops = field(default_factory=Loops)
     _taken: int = 0
     """The offset of the last line that was parsed. That line may have grown since."""
     _last_line: str = ""
     _needs_outline: bool = True
+    _scanned: int = 0
+    """The log's size at the last scan."""
+    _unscanned: bool = False
+    """Whether text has been skipped since then."""
     _first: tuple[float, float] | None = None
     """The (time, finished fraction) from which the ETA measures the rate of progress."""
     _advanced_at: float = 0.0
@@ -99,7 +107,9 @@ class StreamWatch:
         if isinstance(answer, Chunk) and answer.file == old:
             return
         if isinstance(answer, Absent) or not old or not _continues(old, answer.file):
-            self._loops, self.metrics, self._taken = Loops(), MetricRecorder(_KEPT_VALUES), 0
+            self._loops, self._metrics = Loops(), MetricRecorder(_KEPT_VALUES)
+            self._columns, self.series = Columns(), {}
+            self._taken = self._scanned = 0
             self.file = self.primary = self.secondary = self.overall = self._first = None
         if isinstance(answer, Absent):
             return
@@ -109,8 +119,8 @@ class StreamWatch:
             lines += plain_lines(answer.data, starts_midway=answer.start > 0)
         primary, self.secondary = _messages(lines)
         self.primary = primary or self.primary
+        self.file, before = answer.file, self.overall
         self._take_lines(answer, indented=not primary)
-        self.file, before, self.overall = answer.file, self.overall, self._loops.overall()
         if self.overall and (not before or self.overall.fraction != before.fraction):
             self._advanced_at = answer.file.modified
             went_back = before is not None and self.overall.fraction < before.fraction
@@ -125,9 +135,9 @@ class StreamWatch:
         back for an unindented line to show as the job's message.
         """
         known = self._taken
-        if chunk.outline and self._loops.lost_track:
+        if chunk.outline and (self._loops.lost_track or self.overall is None):
             self._loops.start_over()
-            self._taken = 0
+            self._columns, self._taken = Columns(), 0
         since = self._taken
         new = list(chunk.lines(since, shapes=_MOST_NEW_SHAPES if since else 0))
         if len(new) > 1 and new[0] == (since, self._last_line):
@@ -136,13 +146,20 @@ class StreamWatch:
         skipped = chunk.start > since
         for offset, line in (*passed, *new):
             if skipped and (not new or offset <= new[0][0]):
-                self._loops.skip()
-            self._loops.take(line[:_LONGEST_MESSAGE])
+                self._loops.skip(scanned=bool(chunk.outline and line))
+            spelled = self._columns.spell_out(offset, line)
+            self._loops.take(spelled)
             if offset >= known:
-                self.metrics.take(offset, line)
+                self._metrics.take(offset, spelled)
             self._taken, self._last_line = offset, line
+        self.series, self.overall = self._metrics.series(), self._loops.overall()
         self._loops.lost_track &= not self._needs_outline
-        self._needs_outline = skipped and (indented or self._loops.lost_track)
+        if self._needs_outline:
+            self._scanned = chunk.end
+        self._unscanned = not self._needs_outline and (self._unscanned or skipped)
+        # A total may be in the skipped text. Most logs have none, so look ever less often.
+        may_have_total = self._unscanned and not self.overall and chunk.end > 2 * self._scanned
+        self._needs_outline = may_have_total or (skipped and (indented or self._loops.lost_track))
 
     def fraction(self, started: float | None) -> float | None:
         """Return the job's finished fraction, if known.
@@ -168,7 +185,8 @@ class StreamWatch:
         else:
             since, base = self._first
             if fraction <= base or self._advanced_at - since < 3:
-                if started is None or self._went_back or not fraction:
+                resumed = self.overall is not None and self.overall.resumed
+                if started is None or self._went_back or resumed or not fraction:
                     return None
                 since, base = started, 0.0
             pace = (self._advanced_at - since) / (fraction - base)
@@ -188,7 +206,7 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     messages = out if out.primary or out.secondary else err
     counter = out if out.fraction(started) is not None else err
     eta = counter.eta(started, now) if job.state is State.RUNNING else None
-    series = err.metrics.series | out.metrics.series
+    series = err.series | out.series
     broken = not_finite(series)
     judged = (name for name in series if direction(name))
     metric = broken or next(iter(by_interest(judged, held_out_first=True)), None)

@@ -29,7 +29,7 @@ print_part() {
   [ "$at" -ge 0 ] || at=$(($2 + at > 0 ? $2 + at : 0))
   count=$(($2 - at < limit ? $2 - at : limit))
   echo file "$n" "$1" "$2" "$3" "$at"
-  if [ "$reach" -gt 0 ] && [ "$at" -gt 0 ]; then outline "$at" "$reach" <"$f"; fi
+  if [ "$reach" -gt 0 ] && [ "$at" -gt 0 ]; then outline "$f" "$at" "$reach"; fi
   echo
   if [ "$count" -le 0 ]; then :
   elif [ "$at" -eq 0 ]; then head -c "$count"

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from shlex import quote
 
 from jobdash.cluster.cluster import Cluster
+from jobdash.features.logs import simulations
+from jobdash.features.logs.counters import MAY_STATE_TOTAL
 from jobdash.features.logs.text import plain_lines
 from jobdash.model.job import Job, LogSource, Stream
 from jobdash.model.text import one_line
@@ -23,6 +25,11 @@ LOST_BYTES = re.compile(r"(\ufffd+|\?)")
 
 _SCRIPT = ShellFile(__file__, "read.sh")
 _SCRIPT_WITH_OUTLINE = ShellFile(__file__, "outline.sh", uses=[_SCRIPT])
+_SOUGHT = tuple(
+    pattern.replace("?P<n>", "")
+    for pattern in (simulations.STARTS, simulations.STEPS, f"{simulations.NOTES}|{MAY_STATE_TOTAL}")
+)
+"""The arguments of `seek` in outline.sh, in awk's dialect."""
 _MOST_PEEKS = 3
 _READS_PER_TRIP = 1000
 _LINE = re.compile(rb"[^\r\n\x08]+")
@@ -64,7 +71,8 @@ class Chunk:
     outline: tuple[tuple[int, str], ...] = ()
     """Sample (file offset, line) pairs from the text before `data`.
 
-    Of each set of lines that differ only in their numbers, the last two are included.
+    Of each set of lines that differ only in their numbers, the last two are included. An
+    empty line stands for text that was not scanned.
     """
 
     @property
@@ -74,8 +82,9 @@ class Chunk:
     def lines(self, since: int = 0, *, shapes: int = 0) -> Iterator[tuple[int, str]]:
         """Yield (file offset, line) from offset `since` on. Each progress bar redraw is a line.
 
-        With `shapes`, lines that differ only in their numbers collapse into the last of them, and
-        only the last `shapes` lines are yielded. A line cut off by the chunk's edge is left out.
+        Lines that differ only in their numbers collapse into the last of them, if that leaves at
+        most `shapes` lines, and none is a row of bare numbers, which needs its heading.
+        A line cut off by the chunk's edge is left out.
         """
         found = list(_LINE.finditer(self.data, max(0, since - self.start)))
         if found and self.start and not found[0].start():
@@ -85,8 +94,9 @@ class Chunk:
         if found and cut and found[-1].end() == len(self.data):
             del found[-1]
         if shapes:
-            last = {match[0].translate(None, _NOT_LETTERS)[:24]: match for match in found}
-            found = sorted(last.values(), key=re.Match.start)[-shapes:]
+            last = {match[0].translate(None, _NOT_LETTERS)[:32]: match for match in found}
+            if len(last) <= shapes and all(shape.strip(b"eE") for shape in last):
+                found = sorted(last.values(), key=re.Match.start)
         for match in found:
             line = one_line(match[0][:_LONGEST_LINE].decode(errors="replace"))
             if line.strip():
@@ -136,8 +146,11 @@ class LogReader:
         known = [read.unless.path for read in reads if read.unless]
         known = [path for path in known if not self.shell.hung.among([path])]
         setup = [Call(("stat_all", *known), tuple(known))] if known else []
-        script = _SCRIPT_WITH_OUTLINE if any(read.outline for read in reads) else _SCRIPT
-        printed = await read_each(self.shell, script, setup + calls, per_trip=_READS_PER_TRIP + 1)
+        script = _SCRIPT
+        if any(read.outline for read in reads):
+            script = _SCRIPT_WITH_OUTLINE
+            setup.append(Call(("seek", *_SOUGHT), ()))
+        printed = await read_each(self.shell, script, setup + calls, per_trip=_READS_PER_TRIP + 2)
         outputs = iter(printed[len(setup) :])
         return [
             self._parse(read, next(outputs)) if read.source.paths else Absent(read.source.absent)
@@ -161,8 +174,9 @@ class LogReader:
             case ["file", *numbers]:
                 candidate, inode, size, modified, start = map(int, numbers)
                 placed = (line.partition(" ") for line in outline)
-                lines = tuple((int(at), one_line(line)) for at, _, line in placed if at.isdecimal())
-                return Chunk(LogFile(paths[candidate], inode, size, modified), start, data, lines)
+                lines = {int(at): one_line(line) for at, _, line in placed if at.isdecimal()}
+                file = LogFile(paths[candidate], inode, size, modified)
+                return Chunk(file, start, data, tuple(sorted(lines.items())))
         return Absent(read.source.absent)
 
     async def tails(

@@ -7,13 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from jobdash.features.logs.metrics import (
-    COUNTERS,
-    MetricRecorder,
-    Point,
-    direction,
-    not_finite,
-)
+from jobdash.features.logs.columns import Columns
+from jobdash.features.logs.metrics import MetricRecorder, Point, not_finite
+from jobdash.features.logs.names import COUNTERS, direction
 from jobdash.features.logs.reader import OUTLINE_REACH, Chunk, LogReader, Read, source_at
 from jobdash.model.job import Job
 
@@ -91,12 +87,13 @@ def _parse_metrics(job: Job, streams: Sequence[Sequence[Chunk]]) -> JobMetrics:
     series: dict[str, list[Point]] = {}
     for chunks in reversed(streams):
         lines = dict(chunks[-1].outline) | {at: line for c in chunks for at, line in c.lines()}
-        metrics = MetricRecorder(keep=_MOST_BYTES)
+        metrics, columns = MetricRecorder(keep=_MOST_BYTES), Columns()
         for offset in sorted(lines):
-            metrics.take(offset, lines[offset])
+            metrics.take(offset, columns.spell_out(offset, lines[offset]))
+        found = metrics.series()
         # Offsets differ between files, so the other log's counters cannot be these metrics' x axis.
-        if any(direction(name) for name in metrics.series):
+        if any(direction(name) for name in found):
             series = {name: points for name, points in series.items() if name not in COUNTERS}
-        series |= metrics.series
+        series |= found
     sampled = any(sum(len(c.data) for c in chunks) < chunks[-1].file.size for chunks in streams)
     return JobMetrics(job, series, sampled)

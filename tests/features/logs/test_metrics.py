@@ -8,8 +8,8 @@ import pytest
 
 from jobdash.cli.demo_jobs import train
 from jobdash.errors import UsageError
+from jobdash.features.logs.figures import metrics_in
 from jobdash.features.logs.layout import ranking_json
-from jobdash.features.logs.metrics import metrics_in
 from jobdash.features.logs.ranking import rank
 from jobdash.features.logs.reader import logs_of
 from jobdash.features.logs.trackers import find_trackers
@@ -34,7 +34,7 @@ from tests.tui.driver import dashboard
     ],
 )
 def test_figures_are_read_with_no_set_up(line, figures):
-    assert dict(metrics_in(line)) == figures
+    assert metrics_in(line) == figures
 
 
 async def test_a_sweep_is_ranked_the_way_that_its_figure_improves(cluster, tmp_path):

@@ -1,0 +1,134 @@
+"""Pairing the length that a simulation states at its start with the step that it has reached.
+
+The patterns match lines in lower case, in which a row of numbers has become `step=50 temp=1.4`.
+The scan on the cluster uses them too, so apart from `_N` they keep to what every awk knows.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jobdash.features.logs.counters import Count
+
+STEP = "simulation step"
+"""The name of the counts that a `Simulation` gives."""
+
+
+class Program(NamedTuple):
+    """How a program words the length of a run, and its steps. Each pattern holds `_N` once."""
+
+    length: str
+    step: str
+    first: int | None = None
+    """How many of the run's steps are over at the first one that it prints.
+
+    None if the length counts from step 0, even after a restart, or from the step in `_ORIGIN`.
+    """
+    adds_up: bool = False
+    """Whether several runs are stages of one job. If not, a later one takes the other's place."""
+
+
+_N = r"(?P<n>[0-9][0-9.e+-]*)"
+_COLUMN = rf"(^| )step={_N}( |$)"
+_MDRUN = rf"step {_N}, (will finish|remaining)"
+_THERMO = rf"(^step=| step=|--- step +){_N}( |$)"
+_FOAM = rf"^time = {_N}s?$"
+
+PROGRAMS = (
+    # GROMACS: its log, the same after `mdrun -nsteps`, and the output of `mdrun -v`
+    Program(rf"^   nsteps += {_N}$", _COLUMN),
+    Program(rf"^overriding nsteps with .*: {_N} steps", _COLUMN, first=0),
+    Program(rf"^{_N} steps, +[0-9.]+ ps .continuing", _MDRUN),
+    Program(rf"^{_N} steps, +[0-9.]+ ps", _MDRUN, adds_up=True),
+    # LAMMPS
+    Program(rf"^ *run +{_N} +upto", _THERMO),
+    Program(rf"^ *run +{_N} *($|#|post|pre|start|every)", _THERMO, first=0, adds_up=True),
+    # OpenFOAM
+    Program(rf"calculations will run for {_N} steps", _FOAM, first=1),
+    Program(rf"^ *end ?time[ =:]+{_N} ?s?;?$", _FOAM),
+    # CP2K
+    Program(rf"^ md(_par)?\| number of time steps +{_N}", rf"^ (md\| )?step number[ =]+{_N}", 1),
+    # Quantum ESPRESSO: pw.x and cp.x
+    Program(rf"^ +nstep += +{_N}$", rf"entering dynamics[:;] +it(eration)? += +{_N}", first=1),
+    Program(rf"^ +number of md steps += +{_N}", rf"quantities at step: +{_N}", first=1),
+)
+_ORIGIN = rf"^   init[-_]step += {_N}$"
+_RESUMED = r"^reading checkpoint file|ps .continuing from step"
+_OVER = r"^loop time of "
+_CAPPED = r"tolerance \(fmax\)|damped dynamics|^simple: convergence criteria$"
+"""The run is a minimisation, which stops when it converges. Its length is only a cap."""
+_ITERATES = r"scf wavefunction|self-consistent calc|^ *minimize [0-9]|^starting time loop"
+"""The program is a simulation, though it may state no length."""
+
+STARTS = "|".join(program.length for program in PROGRAMS)
+STEPS = "|".join(dict.fromkeys(program.step for program in PROGRAMS))
+NOTES = "|".join((_ORIGIN, _RESUMED, _OVER, _CAPPED, _ITERATES))
+_MATTERS = re.compile(f"{STARTS}|{NOTES}".replace("?P<n>", ""))
+_LOOPED_RUNS = 3
+"""So many runs of one length come from a loop in the input, which may go on for any time."""
+_MOST_RUNS = 10
+
+
+@dataclass(slots=True)
+class _Run:
+    program: Program
+    length: float
+    origin: float | None
+    """The step from which `length` counts; None until the first step is printed."""
+
+
+class Simulation:
+    """Takes a log line by line, and counts the steps of the runs that it has announced."""
+
+    def __init__(self) -> None:
+        self._run: _Run | None = None
+        self._lengths: list[float] = []
+        """The lengths of the job's runs so far, the last being that of `_run`."""
+        self.recognised = False
+        """Whether the log is a simulation's, whose other counts are those of its solvers."""
+        self.resumed = False
+        """Whether the steps include those that an earlier job took."""
+
+    def skip(self) -> None:
+        """Note that text was neither read nor scanned. A run's first step may have been in it."""
+        if self._run and self._run.origin is None:
+            self._run = None
+
+    def restarts_at(self, line: str) -> bool:
+        """Take a line, and return whether it begins or ends a run, which voids the last count."""
+        if not _MATTERS.search(line):
+            return False
+        self.recognised = True
+        self.resumed |= bool(re.search(_RESUMED, line))
+        if self._run and (origin := _number(_ORIGIN, line)):
+            self._run.origin = origin
+        for program in PROGRAMS:
+            if (length := _number(program.length, line)) is not None:
+                self._run = _Run(program, length, 0 if program.first is None else None)
+                if length:  # `run 0` only prints the energies.
+                    earlier = self._lengths[-_MOST_RUNS:] if program.adds_up else []
+                    self._lengths = [*earlier, length]
+                return True
+        if re.search(f"{_OVER}|{_CAPPED}", line):
+            self._run = None
+            return True
+        return False
+
+    def count_in(self, line: str) -> Count | None:
+        """Return the job's position if the line gives a step; with no total if that is in doubt."""
+        if (run := self._run) is None or (step := _number(run.program.step, line)) is None:
+            return None
+        if run.origin is None:
+            run.origin = max(0, step - (run.program.first or 0))
+        done, total = step - run.origin, sum(self._lengths)
+        looped = self._lengths.count(run.length) >= _LOOPED_RUNS or len(self._lengths) > _MOST_RUNS
+        known = run.length and 0 <= done <= run.length and not looped
+        return Count(STEP, total - run.length + done, total if known else None, sure=True)
+
+
+def _number(pattern: str, line: str) -> float | None:
+    match = re.search(pattern, line)
+    try:
+        return min(float(match["n"]), 1e30) if match else None
+    except ValueError:
+        return None
