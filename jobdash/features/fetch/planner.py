@@ -93,7 +93,7 @@ async def plan_at_a_glance(cluster: Cluster, selection: Selection) -> FetchPlan:
     scope = await _scope_in_runs(cluster, selection.jobs, siblings)
     return await make_plan(
         cluster,
-        selection,
+        await cluster.with_attempts(selection, ask_scheduler=False),
         declared=scope.folders,
         others=others,
         unwanted=scope.leaves_out,

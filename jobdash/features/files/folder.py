@@ -109,6 +109,6 @@ def _item(entry: Entry, target: Entry) -> Item:
 
 
 def _order(item: Item) -> tuple[bool, bool, str]:
-    """Sort folders first, hidden names last, and `step2` before `step10`."""
-    padded = re.sub(r"\d+", lambda number: number[0].zfill(20), item.name.lower())
+    """Sort folders first, hidden names last, `step2` before `step10`, and `0.03` before `0.1`."""
+    padded = re.sub(r"(?<!\d)(?<!\d\.)\d+", lambda number: number[0].zfill(20), item.name.lower())
     return item.name.startswith("."), not item.is_dir, padded

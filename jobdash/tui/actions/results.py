@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from jobdash.cluster.cluster import Cluster
+from jobdash.errors import JobdashError
 from jobdash.features.fetch.plan import FetchPlan
 from jobdash.features.files.folder import JobFolder
 from jobdash.keymap import Keymap
 from jobdash.model.grouping import group_by
-from jobdash.model.job import Job
+from jobdash.model.job import Job, Selection
 from jobdash.model.text import plural
 from jobdash.monitor.monitor import Monitor
 from jobdash.present.labels import heading
@@ -16,9 +17,9 @@ from jobdash.tui.dialogs.metrics import Metrics
 from jobdash.tui.dialogs.search import LogSearch
 from jobdash.tui.files.browser import FileBrowser
 from jobdash.tui.table.navigation import TableNavigation
-from jobdash.tui.table.rows import Group, Row, jobs_of, select, task_number
+from jobdash.tui.table.rows import Group, Row, jobs_of, task_number
 from jobdash.tui.table.widget import JobTable
-from jobdash.tui.workers import in_background
+from jobdash.tui.workers import in_background, tell
 
 
 class ResultActions:
@@ -63,15 +64,17 @@ class ResultActions:
         Metrics(self._keys, title, jobs, self._on_rows, start_at).open(self._navigation.reveal)
 
     def action_search_logs(self) -> None:
-        async def open_search() -> None:
-            jobs = (job for row in rows for job in sorted(jobs_of(row), key=task_number))
-            by_name = group_by(jobs, lambda job: job.cluster)
+        if not (rows := self._rows_or_their_group()):
+            return
+        jobs = (job for row in rows for job in sorted(jobs_of(row), key=task_number))
+        by_name = group_by(jobs, lambda job: job.cluster)
+        try:
             by_cluster = {self._monitor.cluster(name): some for name, some in by_name.items()}
-            title = f"Search the logs of {_describe(rows)}"
-            LogSearch(self._keys, title, by_cluster).open(self._navigation.reveal)
-
-        if rows := self._rows_or_their_group():
-            in_background(self._table, open_search)
+        except JobdashError as error:
+            tell(self._table, str(error), "warning")
+            return
+        title = f"Search the logs of {_describe(rows)}"
+        LogSearch(self._keys, title, by_cluster).open(self._navigation.reveal)
 
     def _rows_or_their_group(self) -> list[Row]:
         """Return the marked rows, or else the cursor's row. A task stands for its whole group."""
@@ -81,17 +84,18 @@ class ResultActions:
         return rows
 
     def _browse(self, row: Row) -> None:
-        async def open_browser() -> None:
-            folder = JobFolder(*await select(self._monitor, row))
+        selection = Selection(row.cluster, row.shown_id, tuple(jobs_of(row)))
+        try:
+            folder = JobFolder(self._monitor.cluster(row.cluster), selection)
+        except JobdashError as error:
+            tell(self._table, str(error), "warning")
+            return
 
-            def fetch(plan: FetchPlan) -> None:
-                work = partial(self._monitor.fetches.fetch, folder.cluster, plan)
-                in_background(self._table, work)
+        def fetch(plan: FetchPlan) -> None:
+            in_background(self._table, partial(self._monitor.fetches.fetch, folder.cluster, plan))
 
-            title = f"Files of {heading(row.cluster, row.shown_id, _own_words(row))}"
-            FileBrowser(self._keys, title, folder, fetch).open()
-
-        in_background(self._table, open_browser)
+        title = f"Files of {heading(row.cluster, row.shown_id, _own_words(row))}"
+        FileBrowser(self._keys, title, folder, fetch).open()
 
 
 def _describe(rows: Sequence[Row]) -> str:

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from jobdash.cluster.cluster import Cluster
@@ -15,14 +17,15 @@ from jobdash.features.logs.sampling import JobMetrics
 from jobdash.keymap import Keymap
 from jobdash.model.job import Job
 from jobdash.model.text import one_line
-from jobdash.present.columns import render_columns
+from jobdash.present.columns import plain, render_columns
 from jobdash.tui.dialogs.question import Dialog
 from jobdash.tui.widgets.line_widget import Line, LineWidget, fit, piece, pieces
 from jobdash.tui.widgets.plot import Curve, plot
 from jobdash.tui.workers import in_background, tell
 
 _TALL = 30
-_MOST_CURVES = 8
+_MOST_CURVES = _MOST_METRICS = 8
+_LEADING_COLUMNS = 5
 _SECONDS_BETWEEN_READS = 10
 _JOBS_PER_SECOND = 2  # So a large group is read again less often.
 _MOVES = {"up": -1, "down": 1, "page_up": -10, "page_down": 10, "top": -(10**6), "bottom": 10**6}
@@ -38,15 +41,15 @@ class _Chart(LineWidget, can_focus=True):
         self.ranking, self.cursor, self.message = Ranking(), 0, "Reading the logs…"
         self.marked: set[str] = set()
         self._start_at = start_at
-        self._table: list[Text] = []
+        self._table: tuple[int, list[Text]] | None = None
+        """The ranking's lines, and the width that they were laid out for."""
 
     def show(self, ranking: Ranking) -> None:
         """Show a new ranking. The cursor moves with its job, unless it is on the first row."""
         was = self.ranking.rows[self.cursor].job.ref if self.cursor else self._start_at
         self.cursor = next((at for at, row in enumerate(ranking.rows) if row.job.ref == was), 0)
         self.ranking, self.message = ranking, "" if ranking.by else NO_METRICS
-        self._table = list(render_columns(*ranking_table(ranking, 8)).split())
-        self._start_at = None
+        self._table = self._start_at = None
         self.redraw()
 
     def move(self, rows: int) -> None:
@@ -58,14 +61,28 @@ class _Chart(LineWidget, can_focus=True):
         self.marked = self.marked - refs if refs <= self.marked else self.marked | refs
         self.redraw()
 
+    def _lines(self, width: int) -> list[Text]:
+        """Lay out the ranking with the columns that fit whole, as a cut number misleads."""
+        if self._table is None or self._table[0] != width:
+            titles, rows = ranking_table(self.ranking, _MOST_METRICS)
+            widths = (
+                max(cell_len(plain(c)) for c in each) + 2
+                for each in zip(titles, *rows, strict=True)
+            )
+            count = max(_LEADING_COLUMNS, sum(edge <= width + 1 for edge in accumulate(widths)))
+            table = render_columns(titles[:count], [row[:count] for row in rows])
+            self._table = width, list(table.split())
+        return self._table[1]
+
     def draw(self, width: int, height: int) -> list[Line]:
         rows, by = self.ranking.rows, self.ranking.by
         if self.message or not by:
             return [[piece(f" {self.message}", "dim")]]
         room = min(len(rows), max(3, height - 9) if height < _TALL else height // 2)
         top = max(0, min(self.cursor - room // 2, len(rows) - room))
-        lines = [fit([piece(" "), *pieces(self._table[0])], width)]
-        for row, text in zip(rows[top : top + room], self._table[1 + top :], strict=False):
+        titles, *table = self._lines(width)
+        lines = [fit([piece(" "), *pieces(titles)], width)]
+        for row, text in zip(rows[top : top + room], table[top:], strict=False):
             mark = piece("*" if row.job.ref in self.marked else " ", "bold magenta")
             lines.append(fit([mark, *pieces(text)], width))
         if len(rows) > 1:
@@ -122,6 +139,7 @@ class Metrics(Dialog[Job]):
         self._keymap, self._jobs, self._on_jobs = keymap, jobs, on_jobs
         self._chart = _Chart(start_at)
         super().__init__(title, [self._chart], {}, classes="page full whole")
+        self.hold_keys()
 
     def choices(self) -> Mapping[str, str]:
         ranking, key = self._chart.ranking, self._keymap.short_key
@@ -190,14 +208,16 @@ class Metrics(Dialog[Job]):
         while True:
             try:
                 jobs = {logs_of(cluster): some for cluster, some in self._jobs().items()}
-                count = sum(map(len, jobs.values()))
                 self._show(await rank_together(jobs), self._chart.ranking.by)
+                self.release_keys()
                 if not any(job.active for some in jobs.values() for job in some):
                     return
+                count = sum(map(len, jobs.values()))
                 await self._watch_states(max(_SECONDS_BETWEEN_READS, count / _JOBS_PER_SECOND))
             except JobdashError as error:
                 self._chart.message = one_line(str(error))
                 self._chart.redraw()
+                self.release_keys()
                 await asyncio.sleep(_SECONDS_BETWEEN_READS)
 
     async def _watch_states(self, seconds: float) -> None:

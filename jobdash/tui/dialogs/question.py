@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from rich.console import RenderableType
+from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
@@ -34,6 +35,7 @@ class Dialog(ModalScreen[Answer | None], inherit_bindings=False):
         super().__init__(classes=classes)
         self._heading, self._parts, self._choices = title, parts, choices
         self._opened = asyncio.Event()
+        self._held_keys: list[str] | None = None
         self.keys = Footer(self._footer_content, self.take)
 
     def open(self, then: Callable[[Answer], None] = lambda _: None) -> None:
@@ -56,9 +58,22 @@ class Dialog(ModalScreen[Answer | None], inherit_bindings=False):
             return False
         return True
 
+    def hold_keys(self) -> None:
+        """Keep all keys but Esc for later, since what they act on is still being read."""
+        self._held_keys = self._held_keys or []
+
+    def release_keys(self) -> None:
+        """Let the held keys act now, in the order in which they were typed."""
+        held, self._held_keys = self._held_keys or [], None
+        for key in held:
+            self.app.post_message(events.Key(key, None))
+
     async def press(self, key: str) -> bool:
         """Handle a key with `take`, once the dialog is open and earlier keys have been typed in."""
         await self._opened.wait()
+        if self._held_keys is not None and key != "escape":
+            self._held_keys.append(key)
+            return True
         if isinstance(field := self.focused, Input):
             caught_up = asyncio.Event()
             if field.call_later(caught_up.set):

@@ -58,7 +58,6 @@ class FileBrowser(Dialog[None]):
         self._is_untouched = True
         """Whether the cursor may still go to the job's results by itself."""
         self._list: CursorList[Item] = CursorList(self._line_of, self._on_move)
-        self._list.say("Reading…")
         self._preview = PreviewPane(folder, keys.labels, self._redraw_bars)
         self._heading_bar = Footer(lambda: (self._where(), []), lambda _: None)
         self.first_focus = self._list
@@ -157,6 +156,7 @@ class FileBrowser(Dialog[None]):
         """Go to a folder. The cursor goes to `cursor_at`, or else towards the job's main result."""
         self._path, self._listing = path, Listing(path, ())
         self._list.say("Reading…")
+        self.hold_keys()
         self._follow_cursor()
         in_background(self, partial(self._read_listing, cursor_at), replacing="list")
 
@@ -167,10 +167,12 @@ class FileBrowser(Dialog[None]):
             if path == self._path:
                 self._list.say(str(error), "yellow")
                 self._follow_cursor()
+                self.release_keys()
             return
         if path == self._path:
             self._listing, current = listing, self._list.current
             self._show_listing(cursor_at or (current.path if current else self._written.highlight))
+            self.release_keys()
 
     def _show_listing(self, cursor_at: str | None) -> None:
         """Show the listing, with the cursor on this path or on the folder that holds it."""
@@ -255,7 +257,7 @@ class FileBrowser(Dialog[None]):
 
     def _where(self) -> Line:
         """Draw the top line: the path under the cursor, and what the signs mean."""
-        item, room = self._list.current, max(10, self.size.width - 4)
+        item, room = self._list.current, max(10, self.size.width - 5)
         path = one_line(self._folder.relative(item.path if item else self._path))
         note = piece(f"{WRITTEN_SIGN} written while it ran", "dim")
         if self._marked:

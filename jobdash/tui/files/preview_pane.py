@@ -74,11 +74,13 @@ class PreviewPane(Vertical):
         match await read_preview(cluster, item.path, as_text=as_text):
             case Chunk() as start:
                 jobs = self._folder.selection.jobs
-                self.text.show_start(cluster, next((j for j in jobs if j.active), jobs[0]), start)
                 self._switch_to(self.text)
+                self.text.show_start(cluster, next((j for j in jobs if j.active), jobs[0]), start)
             case Table() as table:
                 self.table.show(table, keep_place=keep_place)
                 self._switch_to(self.table)
+            case Picture() if self.app.no_color:
+                self.say("A picture needs colours, and NO_COLOR is set.")
             case Picture(data):
                 self._picture.show(await asyncio.to_thread(decode, data))
                 self._switch_to(self._picture)

@@ -73,7 +73,8 @@ class LogPane(Widget, can_focus=True):
         self._shown.set()
 
     def on_hide(self) -> None:
-        self._shown.clear()
+        if not self.display:  # It may be shown again by the time that the event arrives.
+            self._shown.clear()
         self._stop_asking()
 
     def on_resize(self) -> None:
@@ -206,6 +207,8 @@ class LogPane(Widget, can_focus=True):
             in_background(self, partial(open_copy, self.app, view, "pager"), replacing="copy")
 
     def _add(self, view: LogView) -> None:
+        if self.display:  # Textual sends no Show event if it has looked a widget up meanwhile.
+            self._shown.set()
         self._canvas.views.append(view)
         self._canvas.active = view
         in_background(self, partial(view.keep_fresh, self._shown), replacing=f"read {id(view)}")

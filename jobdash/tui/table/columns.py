@@ -275,9 +275,10 @@ def _group_note(group: Group, context: CellContext, width: int) -> Line:
     elif (remaining := group.remaining_seconds(context.now)) is not None:
         parts.append([piece(f"ETA {format_roughly(remaining)}", "cyan")])
     if best and group.whole is group:
-        line = _metric(f"best {one_line(best.name)}", best.value, width - 1)
-        if length(joined([*parts, line], " · ")) < width:
-            parts.append(line)
+        forms = (
+            _metric(name, best.value, width) for name in (f"best {one_line(best.name)}", "best")
+        )
+        parts.append(next((f for f in forms if length(joined([*parts, f], " · ")) < width), []))
     # The reason comes first where it names another row, as a narrow screen cuts the end off.
     is_waiting = group.state in (State.PENDING, State.HELD) and not group.broken
     if is_waiting and context.wait:
