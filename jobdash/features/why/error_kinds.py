@@ -54,7 +54,7 @@ CATEGORIES = (
     Category(MEMORY, r"out.?of.?memory|MemoryError|bad_alloc|oom.kill|memory (?:limit|exhausted)"
             r"|(?:cannot|can't|could not|couldn't|unable to|failed to) (?:re)?allocate"
             r"(?! resources)|(?:not enough|insufficient) (?:\w+ )?memory|memory allocation"
-            r"|alloc\w*(?:\(\))? fail|allocation would exceed",
+            r"|alloc\w*(?:\(\))? fail|increase (?:the )?memory|allocation would exceed",
             "Error: cannot allocate vector of size 26.8 Gb", None, True),
     Category(DISK, r"quota exceeded|exceeded.{0,20}quota|EDQUOT", "Disk quota exceeded",
             "Your disk quota is used up, in bytes or in number of files. Make room, or write "
@@ -74,17 +74,18 @@ CATEGORIES = (
     Category(CRASH, r"segmentation|segfault|SIG(?:SEGV|BUS|FPE|ABRT)|bus error|floating.point exce"
             r"|core dumped|(?-i:\bAborted\b)|assertion [`'].* failed|double free|stack smashing"
             r"|(?:free|malloc|realloc|munmap_chunk)\(\): |corrupted (?:size|double|top)|Sanitizer"
-            r"|buffer overflow detected|overflowed its stack", "Segmentation fault"),
+            r"|^Crashed|buffer overflow detected|overflowed its stack", "Segmentation fault"),
     # A name that the program's own code lacks is a mistake in it, and nothing to install or copy.
     Category(OTHER, r"object .{1,80} not found|^KeyError|^AttributeError|^NameError"
-            r"|column.{0,60}(?:not found|n't exist|not exist)",
+            r"|(?:entry|keyword|patchField) .{0,60}(?:not found|undefined)|find patchField|column.{0,60}(?:not found|n't exist|not exist)",
             "Error: object 'dat' not found"),
     Category(MISSING, r"no ?such ?(?:file|table|dir)|not ?found|no module named|no package called"
-            r"|(?:cannot|can't|could not|couldn't|unable to|fail(?:ed)? to) (?:find|locate|access|open"
+            r"|(?:cannot|can't|could not|couldn't|unable to|fail(?:ed)? to) (?:find|locate|access|open|read file"
             r"|stat|import|load such|change working)|(?:does not|doesn't) exist|ENOENT|ImportError"
             r"|undefined (?:reference|symbol|function)|' undefined|unrecognized function|NoClassDef"
             r"|not a git repo|no rule to make|missing ?(?:input|output|file)|are unknown|not installed"
-            r"|no [\w ]{1,30} found|bad interpreter|could not be (?:opened|found)|requires .{1,50} Toolbox",
+            r"|no [\w ]{1,30} found|bad interpreter|(?:could not|cannot) be (?:opened|found)|error (?:on open|opening)"
+            r"|requires .{1,50} Toolbox",
             "gmx: command not found"),
 )
 # fmt: on

@@ -1,241 +1,170 @@
 """Finding, in the end of a log, the error that caused the others.
 
-Errors come in bursts of nearby lines: a cause, and the complaints that follow from it. The last
-burst is taken to have ended the job. Its cause is an error that reports a lack of memory or disk,
-or failing that, the first of the lines that `error_rules` ranks highest.
+The last burst of errors is taken to have ended the job, unless the job survived it. Its cause is an
+error that reports a lack of memory or disk, or else the first of the lines that rank highest.
+A script may run on after a failure and fail again, so an earlier failure nearby is named too.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import replace
 
+from jobdash.features.why.error_bursts import Burst, bursts_from_end
 from jobdash.features.why.error_kinds import SHORTAGES, Category, ErrorKind, categorize
-from jobdash.features.why.error_rules import EXCEPTION, RULES, Rank, Rule
+from jobdash.features.why.error_messages import is_banner, message_at, says_something
+from jobdash.features.why.error_rules import INSTABILITY, NORMAL_ENDING, Rank
+from jobdash.features.why.log_error import NEEDS_SETUP, SETUP
+from jobdash.features.why.log_error import LogError as LogError
+from jobdash.features.why.log_lines import TRACEBACK, UNCAUGHT, Line, split_log
+from jobdash.features.why.log_lines import rule_for as rule_for
 
-_LONGEST_LINE = 500
-_MOST_LINES = 3000
-_MOST_IN_A_BURST = 100
-_LONGEST_REPORT = 300
-_GAP = 2
-"""Two error lines are taken as unrelated if more than this many ordinary lines lie between them."""
+_MOST_WORK_AFTER = {Rank.ERROR: 3, Rank.SIGNAL: 20, Rank.FATAL: 20}
+"""A job that did not fail has survived an error, if more lines of work than this follow it."""
+_MOST_WORK_AFTER_IF_FAILED = 100
+"""The same for a failed job, whose output may be flushed late. It holds for rank ERROR only."""
+_WORK_BEFORE_NEW_TROUBLE = 8
+"""After this much work, a mere hint is a better clue than the error before it."""
+_NEAR = 30
+"""An earlier failure is named if no more lines of work than this lie between the two."""
+_MOST_FAILURES = 12
 _EXCERPT_LINES = 14
 
-# The rank or worker that a launcher puts before each line, or the frame of an exception group.
-_PREFIX = re.compile(
-    r" {0,4}\d{1,5}: (?! *0x)|\[(?:rank|default)\d+\]: ?|\[\d+,\d+\]<std\w+>: ?|\(\w+ pid=[^)]*\) "
-    r"|\[rank \d+\] | {2,8}[|+] (?=[A-Za-z]|  )"
-)
-_CLUTTER = re.compile(
-    r"^.{0,80}\d%\|[^|]*\|[^]]*\]|^\{ ?(?=[A-Z])|^\S*/(?=slurm_script|condor_exec)"
-    r"|^\[?\d{4}-\d\d-\d\d[ T][\d:.,]{5,}Z?\]?[ :|-]*|^\d\d/\d\d/\d\d \d\d:\d\d:\d\d "
-)
-_LEAD = re.compile(r'^(?:slurm_script: |condor_exec.exe: |Exception in thread "[^"]*" )')
-_NUMBER = re.compile(r"[1-9]\d*")
-_TRACEBACK = re.compile(r"Traceback \(most recent call last\)")
-_RAISED = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
-_SURVIVED = re.compile(r"WARN|Exception ignored|Logging error|(?i:retry|fall\w* back|skipping)")
 _CHAIN = re.compile(r"During handling of the above|The above exception was")
-_CLASS = re.compile(rf"\b({EXCEPTION})\b")
-_VARYING = re.compile(r"0x[0-9a-f]+|[^\s'\"]*/[^\s'\":]+|[\w.-]*\d[\w.:-]*")
-_UNCAUGHT = Rule(Rank.FATAL, "", "")
-_CAUGHT = Rule(Rank.HINT, "", "")
-_FRAME = Rule(Rank.NOISE, "", "")
+_LOGGED = re.compile(r"\b(?:ERROR|CRITICAL)\b")
 
 
-@dataclass(frozen=True, slots=True)
-class LogError:
-    """The line of a log that best explains a failure, with the lines around it."""
+def find_error(text: str, *, failed: bool = True) -> LogError | None:
+    """Return the root error in the plain text of a log's end, or None if it has no error.
 
-    line: str
-    category: Category
-    rank: Rank
-    excerpt: tuple[str, ...] = ()
-    lines_after: int = 0
-    """How many lines of ordinary output followed the error."""
-
-    @property
-    def kind(self) -> ErrorKind:
-        return self.category.kind
-
-    @property
-    def signature(self) -> str:
-        """The error line with its numbers and paths masked, for grouping alike errors."""
-        return _VARYING.sub("N", self.line)[:200]
-
-    @property
-    def exception(self) -> str | None:
-        """The name of the exception class in the error line, without its module."""
-        found = _CLASS.search(self.line.partition(": ")[0])
-        return found[1].rpartition(".")[2] if found else None
-
-
-@dataclass(slots=True)
-class _Line:
-    raw: str
-    prefix: str
-    text: str
-    indented: bool
-    known: Rule | None = None
-    """The rule for a line inside a traceback or R warning. If set, it is used in place of RULES."""
-
-    @property
-    def rule(self) -> Rule | None:
-        return self.known or rule_for(self.text)
-
-    @property
-    def rank(self) -> Rank:
-        return rule.rank if (rule := self.rule) else Rank.NOISE
-
-    @property
-    def ordinary(self) -> bool:
-        return not self.indented and self.rule is None
-
-
-def last_lines(text: str, count: int = 6) -> tuple[str, ...]:
-    return tuple(line[:_LONGEST_LINE] for line in text.split("\n") if line.strip())[-count:]
-
-
-def rule_for(line: str) -> Rule | None:
-    """Return the first error rule that matches a line of a log, if any does."""
-    return _rule_for_shape(_NUMBER.sub("1", line))
-
-
-@lru_cache(maxsize=2048)
-def _rule_for_shape(shape: str) -> Rule | None:
-    """Return the rule for a line with masked numbers. Logs repeat, so caching speeds this 20x."""
-    return next((rule for rule in RULES if rule.regex.search(shape)), None)
-
-
-def find_error(text: str) -> LogError | None:
-    """Return the root error in the plain text of a log's end, or None if it has no error."""
-    lines = _split(text)
-    burst = _last_burst(lines)
-    if not burst:
+    For a job that has not `failed` by itself, only a clear error at the very end counts.
+    """
+    lines = split_log(text)
+    if not (bursts := _last_bursts(lines, failed)):
         return None
-    said = {at: _message(lines, at) for at in burst}
-    at = min(
-        burst,
-        key=lambda at: (
-            lines[at].rank < Rank.ERROR or categorize(said[at]).kind not in SHORTAGES,
-            -lines[at].rank,
-            at,
-        ),
-    )
-    message, category = _with_chained(lines, at, said[at])
-    if steps := [each for each in burst if lines[each].rank is Rank.STEP and each != at]:
-        message += f" ({said[steps[0]]})"
-    start = at - (_EXCERPT_LINES - 1 if lines[at].known else 4)
-    excerpt = lines[max(0, start) : at + (1 if lines[at].known else 6)]
-    opening = max((n for n, line in enumerate(excerpt) if _TRACEBACK.search(line.text)), default=0)
-    return LogError(
-        message,
-        category,
-        lines[at].rank,
-        tuple(line.raw for line in excerpt[opening if lines[at].known else 0 :]),
-        sum(line.ordinary for line in lines[burst[-1] + 1 :]),
-    )
+    last, *earlier = bursts
+    at = _cause_in(lines, last)
+    error = _error_at(lines, at)
+    if steps := [each for each in last.indices if lines[each].rank is Rank.STEP and each != at]:
+        return replace(error, line=f"{error.line} ({message_at(lines, steps[0])})")
+    if error.kind in SHORTAGES:
+        return error
+    if (before := _failure_before(lines, at, last, earlier)) is not None:
+        first = _error_at(lines, before)
+        if first.explains(error):
+            return first.naming("later", error)
+        return error.naming("earlier", first)
+    if (before := _distant_cause(lines[:at], error)) is not None:
+        return error.naming("earlier", _error_at(lines, before))
+    return error
 
 
-def _split(text: str) -> list[_Line]:
-    """Split a log into lines, and mark those that belong to a Python traceback or an R warning."""
-    lines: list[_Line] = []
-    raising: dict[str, Rule] = {}
-    margin = 0
-    for raw in last_lines(text, _MOST_LINES):
-        prefix = found[0] if (found := _PREFIX.match(raw)) else ""
-        rest = raw[len(prefix) :]
-        line = _Line(raw.rstrip(), prefix.strip(), _CLUTTER.sub("", rest).strip(), rest[:1] <= " ")
-        if not line.text:
-            continue
-        if _TRACEBACK.search(line.text):
-            survived = lines and _SURVIVED.search(lines[-1].text) and not lines[-1].known
-            raising[line.prefix], line.known = _CAUGHT if survived else _UNCAUGHT, _FRAME
-            margin = len(rest) - len(rest.lstrip())
-        elif line.prefix in raising:
-            if len(rest) - len(rest.lstrip()) > margin or line.text[0] in "│╰>":
-                line.known = _FRAME
-            elif _RAISED.match(line.text):
-                raised, rule = raising.pop(line.prefix), line.rule
-                line.known = rule if rule and (rule.rank is Rank.ECHO or rule.raised) else raised
-        elif line.indented and lines and lines[-1].text.endswith(" :") and _is_warning(lines[-1]):
-            line.known = _FRAME
-        lines.append(line)
-    return lines
+def last_words(text: str) -> str | None:
+    """Return a log's last line but for borders and frames, unless that is known to be harmless."""
+    last = next(filter(says_something, reversed(split_log(text))), None)
+    return last.text if last and not last.rule else None
 
 
-def _is_warning(line: _Line) -> bool:
-    return line.rule is not None and line.rule.rank is Rank.NOISE and line.rule.below
-
-
-def _last_burst(lines: Sequence[_Line]) -> list[int]:
-    """Return the indices of the log's last cluster of error lines, however far back it is."""
-    burst: list[int] = []
-    weak: list[int] = []
-    gap = since_end = 0
-    for at in reversed(range(len(lines))):
-        line = lines[at]
-        if line.ordinary:
-            gap, since_end = gap + 1, since_end + 1
-            if burst and gap > _GAP:
+def _last_bursts(lines: Sequence[Line], failed: bool) -> list[Burst]:
+    """Return the burst that ended the job, and then the failures shortly before it."""
+    clue: Burst | None = None
+    failures: list[Burst] = []
+    for burst in bursts_from_end(lines):
+        if failures and burst.work_after - failures[-1].work_since_start > _NEAR:
+            break
+        if burst.rank < Rank.ERROR:
+            if failed and not failures and (not clue or burst.rank > clue.rank):
+                clue = burst
+        elif _was_survived(lines, burst, failed or bool(failures)):
+            break
+        else:
+            failures.append(burst)
+            if len(failures) == _MOST_FAILURES:
                 break
-        elif line.rank >= Rank.ERROR or (burst and line.rank):
-            later_hints = (lines[n].rank >= Rank.HINT and not lines[n].known for n in weak)
-            if not burst and gap > 4 * _GAP and any(later_hints):
-                break
-            burst.append(at)
-            gap = 0
-            if len(burst) == _MOST_IN_A_BURST:
-                break
-        elif line.rank is Rank.HINT and since_end > 3 * _GAP and not line.known:
-            continue  # With much work after it, a mere hint was not what ended the job.
-        elif line.rank and len(weak) < _MOST_IN_A_BURST:
-            weak.append(at)
-            gap = 0
-    return sorted(burst + weak)
+    if clue and (not failures or _is_new_trouble(lines, clue, failures[0])):
+        return [clue, *failures]
+    return failures
 
 
-def _following(lines: Sequence[_Line], at: int) -> Iterator[_Line]:
-    """Yield the remaining lines of the error report that begins at index `at`."""
-    gap = 0
-    for line in lines[at + 1 : at + _LONGEST_REPORT]:
-        if line.prefix == lines[at].prefix:
-            yield line
-            gap = gap + 1 if line.ordinary else 0
-            if gap > _GAP:
-                return
+def _is_new_trouble(lines: Sequence[Line], clue: Burst, failure: Burst) -> bool:
+    is_hint = clue.rank >= Rank.HINT and not lines[_cause_in(lines, clue)].known
+    return is_hint and failure.work_after - clue.work_since_start > _WORK_BEFORE_NEW_TROUBLE
 
 
-def _message(lines: Sequence[_Line], at: int) -> str:
-    """Return the error message at index `at` as one line, joined with its continuation lines."""
-    line = lines[at]
-    rule, parts = line.rule or _FRAME, [line.text]
-    if rule.above and at:
-        parts = [lines[at - 1].text]
-    details = [
-        each.text
-        for each in _following(lines, at)
-        if rule.detail and re.search(rule.detail, each.text)
-    ]
-    goes_on = rule.below or (parts[0].endswith(":") and rule.rank is not Rank.STEP)
-    if goes_on and (rule.below or not details):
-        worded = (each for each in _following(lines, at) if each.text[1:].strip("-="))
-        for each in islice(worded, 2):
-            parts.append(each.text)
-            if not each.text.endswith(":"):
-                break
-    if details and details[-1] not in parts:
-        cause = details[-1].removeprefix("Caused by: ")
-        # Java wraps an exception in others, of which the innermost says the most.
-        parts = [cause] if cause != details[-1] else [*parts, cause.removeprefix("! ")]
-    if (details and not rule.below) or parts[0].startswith("Error "):
-        parts[:-1] = (part if part.endswith(":") else f"{part}:" for part in parts[:-1])
-    words = " ".join(parts).split()
-    return _LEAD.sub("", " ".join(words)).rstrip(":")[:_LONGEST_LINE]
+def _was_survived(lines: Sequence[Line], burst: Burst, failed: bool) -> bool:
+    """Tell whether the job went on after a burst of clear errors."""
+    if burst.rank > Rank.ERROR:
+        return not failed and burst.work_after > _MOST_WORK_AFTER[burst.rank]
+    if any(NORMAL_ENDING.search(line.text) for line in lines[_cause_in(lines, burst) :]):
+        return True
+    if failed:
+        return burst.work_after > _MOST_WORK_AFTER_IF_FAILED
+    return burst.work_after > _MOST_WORK_AFTER[burst.rank] or _recurs(lines, burst)
 
 
-def _with_chained(lines: Sequence[_Line], at: int, message: str) -> tuple[str, Category]:
+def _recurs(lines: Sequence[Line], burst: Burst) -> bool:
+    """Tell whether the job has printed a burst's message at other times too, and gone on."""
+    cause = lines[_cause_in(lines, burst)]
+    # A loop that misses its input each time does go on, but does no work.
+    if burst.rank > Rank.ERROR or categorize(cause.text).kind in (ErrorKind.MISSING, *SHORTAGES):
+        return False
+    shape = cause.shape
+    elsewhere = (*lines[: burst.indices[0]], *lines[burst.indices[-1] + 1 :])
+    return sum(line.shape == shape for line in elsewhere) > 1
+
+
+def _cause_in(lines: Sequence[Line], burst: Burst) -> int:
+    """Return the index of the line that best explains a burst."""
+
+    def order(at: int) -> tuple[bool, Rank]:
+        rank = lines[at].rank
+        return rank >= Rank.ERROR and categorize(message_at(lines, at)).kind in SHORTAGES, rank
+
+    return max(burst.indices, key=order)
+
+
+def _failure_before(
+    lines: Sequence[Line], at: int, last: Burst, earlier: Sequence[Burst]
+) -> int | None:
+    """Return the index of the failure that began the trouble which ends at index `at`."""
+    for burst in reversed(earlier):
+        if not _recurs(lines, burst):
+            return _cause_in(lines, burst)
+    for before in last.indices[: last.indices.index(at)]:
+        text = lines[before].text
+        # A logger's line just above a traceback reports that same failure.
+        is_same = _LOGGED.search(text) and TRACEBACK.search(lines[before + 1].text)
+        is_failure = lines[before].rank >= Rank.ERROR and not is_banner(text)
+        if is_failure and (SETUP.search(text) or not is_same):
+            return before
+    return None
+
+
+def _distant_cause(lines: Sequence[Line], error: LogError) -> int | None:
+    """Return the index of a failed set-up or an instability, however far back, that fits."""
+    backwards = reversed(list(enumerate(lines)))
+    gives_no_reason = error.rank is Rank.ECHO or error.line.startswith("Error termination")
+    if NEEDS_SETUP.search(error.line):
+        setups = ((at, line) for at, line in backwards if SETUP.search(line.text))
+        found = (at for at, line in setups if line.rank >= Rank.ERROR)
+    elif error.kind is ErrorKind.CRASH or gives_no_reason:
+        found = (at for at, line in backwards if INSTABILITY.search(line.text))
+    else:
+        return None
+    return next(found, None)
+
+
+def _error_at(lines: Sequence[Line], at: int) -> LogError:
+    message, category = _with_chained(lines, at, message_at(lines, at))
+    if lines[at].known:
+        excerpt = lines[max(0, at - _EXCERPT_LINES + 1) : at + 1]
+        starts = (n for n, line in enumerate(excerpt) if TRACEBACK.search(line.text))
+        excerpt = excerpt[max(starts, default=0) :]
+    else:
+        excerpt = lines[max(0, at - 4) : at + 6]
+    return LogError(message, category, lines[at].rank, tuple(line.raw for line in excerpt))
+
+
+def _with_chained(lines: Sequence[Line], at: int, message: str) -> tuple[str, Category]:
     """Return the message and category of the Python exception chain that starts at line `at`.
 
     The first exception is reported alone if it is about a lack of memory or disk, or if it has a
@@ -250,8 +179,8 @@ def _with_chained(lines: Sequence[_Line], at: int, message: str) -> tuple[str, C
             continue
         if _CHAIN.match(line.text):
             chained = True
-        elif line.known is _UNCAUGHT and chained:
-            last, chained = _message(lines, after), False
+        elif line.known is UNCAUGHT and chained:
+            last, chained = message_at(lines, after), False
         elif line.known and not chained:
             break
     if last is None or last in message:

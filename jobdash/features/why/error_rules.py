@@ -18,13 +18,15 @@ class Rank(IntEnum):
     """The line only looks like an error, or is part of another error's report."""
     ECHO = 1
     """The line only reports that something else failed."""
-    HINT = 2
+    WEAK = 2
+    """The line has a word of trouble, which counts only among a failed job's last words."""
+    HINT = 3
     """The line suggests a problem, which the program may have survived."""
-    STEP = 3
+    STEP = 4
     """The line is a workflow manager's report of which step failed."""
-    ERROR = 4
-    SIGNAL = 5
-    FATAL = 6
+    ERROR = 5
+    SIGNAL = 6
+    FATAL = 7
     """A runtime's or program's own message as it dies, such as an uncaught exception."""
 
 
@@ -42,6 +44,8 @@ class Rule:
     """Whether the error message always continues on the next line, even with no trailing colon."""
     above: bool = False
     """Whether the message is on the line before the one that matches."""
+    frame: bool = False
+    """Whether the line is a part of a report that never gives the reason, such as a stack frame."""
     raised: bool = False
     """Whether this rule keeps its `rank` when it matches the last line of a Python traceback.
 
@@ -52,8 +56,11 @@ class Rule:
     def regex(self) -> re.Pattern[str]:
         return re.compile(self.pattern)
 
+    def is_detail(self, line: str) -> bool:
+        return bool(self.detail and re.search(self.detail, line))
 
-NOISE, ECHO, HINT, STEP, ERROR, SIGNAL, FATAL = Rank
+
+NOISE, ECHO, WEAK, HINT, STEP, ERROR, SIGNAL, FATAL = Rank
 
 EXCEPTION = r"[\w.$:]{0,120}[A-Za-z](?:Error|Exception|Interrupt)"
 _SIGNALS = (
@@ -74,33 +81,48 @@ _R_DETAIL = r"^! |^cannot (?:open|create) |^(?:namespace|there is no package|una
 
 # ruff: noqa: E501
 # fmt: off
+SIGNAL_HANDLERS = {"sigfpe": "Floating point exception", "segv": "Segmentation fault", "sigbus": "Bus error"}
+NORMAL_ENDING = re.compile(r"^Normal termination|TERMINATED NORMALLY|\bNORMAL TERMINATION"
+                           r"|SUCCESS COMPLETE|PROGRAM ENDED AT|^Total wall time:|^General timing and accounting")
+"""A program's own line at a normal end. A script's "done" is left out, as it follows failures too."""
+INSTABILITY = re.compile(r"(?i)number of steps exceeded|convergence not achieved|failed to converge|exceeded \w*cfl"
+                         r"|LINCS warning|can not be settled|vlimit exceeded|not hermitian")
+"""Numerical trouble, which may be reported long before the crash that it leads to."""
+JOB_CANCELLED = re.compile(r"error: +\*\*\* JOB .{1,200} CANCELLED AT .*")
+BORDER = Rule(NOISE, r"^[-=*_%!~^\"|+#$/\\()<> ]{3,}$|^(?!EEEEEEE)[ERO# ]{20,}$", "----------", frame=True)
+STACK = Rule(HINT, r"^#0 +(?:0x|\S+\(|\S+::)", "#0  0x7f4d220232ba in solve", frame=True)
 RULES = (
     # Parts of an error report, such as stack frames.
     Rule(FATAL, r"^# +(?:SIG[A-Z]+ \(|There is insufficient memory)",
          "# There is insufficient memory for the Java Runtime Environment to continue."),
+    BORDER,
+    STACK,
     Rule(NOISE, r"^jobdash: retry", "jobdash: retry 1 of 2"),
     Rule(NOISE, r"^(?:>|\+{1,9}|#|\$|//)(?: |$)", "> # standard error of each"),
     Rule(NOISE, r"^(?:at \S+(?:\(| \(| line |$)|from \S+:1|File \"|\.\.\. 1 more|raise |throw )",
-         "at Sim.load(Sim.java:4)"),
-    Rule(NOISE, r"^(?:#|frame #|\[ ?)?[01]+[]:.]? +(?:0x|/|[├└│]|\S+\(|\S+::)|^[01]+ +\| |^[│╭╰]",
-         "#0  0x7f4d220232ba in ???"),
-    Rule(NOISE, r"^[-=*_%!~^\"|+ ]{3,}$|^Calls: |^(?:Stack|Back)trace:|^Image +PC |^Call Stack"
+         "at Sim.load(Sim.java:4)", frame=True),
+    Rule(NOISE, r"^(?:#|frame #|\[ ?)?[01]+[]:.]? +(?:0x|/|[├└│]|\S+\(|\S+::)|^[01]+ +\| |^[│╭╰]"
+         r"|^#1 |^\S+ +[01A-F]{5,} +\S+ +(?:Unknown|1) +\S+$|^/\S+\[0x\w+\]$|^(?:Signal code|Failing at address):"
+         r"|^From (?:function )?\S.*\(|^in file \S+ at line 1",
+         "#1  0x7f4d220232ba in ???", frame=True),
+    Rule(NOISE, r"^Calls: |^(?:Stack|Back)trace:|^Image +PC |^Call Stack"
          r"|^=+ backtrace|^stack (?:back)?trace|^Current thread|^Extension modules|^Last (?:input|comm)",
-         "Calls: read.csv -> read.table"),
+         "Calls: read.csv -> read.table", frame=True),
     Rule(NOISE, r"^(?:During handling of|The above exception|In addition: |Caused by(?: error|:$))"
          r"|RemoteTraceback|^Exception (?:ignored|in [Tt]hread [^\"])|^Process \S+:$"
          r"|^error: called from|^Errors may have|^Error in sys.excepthook",
          "error: called from", raised=True),
-    Rule(NOISE, r"(?i)check log file|^(?:error_file|traceback|exitcode) +:|help / error messages"
+    Rule(NOISE, r"(?i)check log file|^(?:error_file|traceback|exitcode) +:|help / error messages|sent help message"
          r"|^(?:note|hint|help|tip): |^Failures:|NO_OTHER_FAIL|^Root Cause|^Command error:"
-         r"|errors might be asynch|^For (?:more information|debugging)|^Set the environment var",
-         "log: logs/a.txt (check log file(s) for error details)"),
+         r"|errors might be asynch|^For (?:more information|further details|debugging)"
+         r"|^current input line|^website at |^Set the environment var",
+         "log: logs/a.txt (check log file(s) for error details)", frame=True),
 
     # Warnings, and other lines that only look like errors.
     Rule(NOISE, r"Unable to register cu\w+ factory|cannot be preloaded|Could not load dynamic lib"
          r"|TF-TRT|no version information available|cannot set terminal process|no job control"
          r"|cannot change locale|Setting locale failed|^tput: |^stty: |failed call to cuInit"
-         r"|^mkdir: .*File exists|error importing function definition|Unable to find reachable",
+         r"|error importing function definition|Unable to find reachable",
          "E external/xla/cuda_fft.cc:477] Unable to register cuFFT factory"),
     Rule(NOISE, r"\b(?:PASSED|XFAIL|SKIPPED)\b|\.\.\. ?(?:ok|no|yes)$|^checking (?:for|whether|if)"
          r"|^-- (?:Looking|Performing|Check|Could NOT)|^(?:gcc|g\+\+|cc|gfortran|mpi\w+|nvcc) -",
@@ -111,12 +133,12 @@ RULES = (
     Rule(NOISE, r"^(?:1: )?In [\w.:]+\(.{0,300} :(?: |$)",
          "In checkConv(opt) :\n  Model failed to converge", below=True),
     Rule(NOISE, r"(?i)(?<!not )\b(?:retrying|will retry|trying again|falling back|ignor(?:ed|ing)"
-         r"|skipping|continuing|non-?fatal|using \w+ instead)\b",
+         r"|skipping|continuing|defaulting to|not an error|non-?fatal|using \w+ instead)\b",
          "Connection error, retrying in 5 s"),
 
     # Launchers, workflow managers and build tools, which mostly report another's failure.
     Rule(SIGNAL, rf"^srun: error: .*: (?!Killed)(?:{_SIGNALS})"
-         r"|(?:noticed that|EXIT STRING).*(?:Segmentation|Bus error|Illegal|Floating)",
+         r"|(?:noticed that|EXIT STRING|KILLED BY SIGNAL).*(?:Segmentation|Bus error|Illegal|Floating)",
          "srun: error: node1: task 0: Segmentation fault"),
     Rule(SIGNAL, rf"^signal 1 \((?:{_SIGNALS})|noticed that.*signal 1 \(Killed"
          r"|(?:died with <Signals.|Signal 1 \()SIG(?:SEGV|BUS|ILL|FPE)",
@@ -126,12 +148,16 @@ RULES = (
     Rule(ECHO, r"^srun: (?:error: .*: tasks? [01]|Job step aborted|Terminating|Force Term"
          r"|error: Timed out)|error: +\*\*\* (?:JOB|STEP) |error: .*(?:pmix|PMI)"
          r"|forrtl: error \(1\): process (?:killed|interr)"
+         r"|^Killed by signal|^Error: software termination|^Signal: (?:Abort|Term)|ORTE_ERROR_LOG"
+         r"|^MPT(?: ERROR)?: |signal (?:number )?1 Terminate|^(?:FOAM|G1Exception:) .*(?i:exiting|aborting)"
          r"|^fatal: caught signal Terminated|^error: ignoring const \w+_exception",
          "srun: error: node1: task 0: Exited with exit code 1"),
     Rule(ECHO, r"MPI_A(?:BORT|bort)|^(?:mpirun|mpiexec|prterun|orterun)\S* (?:noticed|detected|has)"
-         r"|^Primary job +terminated|BAD TERMINATION|APPLICATION TERMINATED|^signal 1 \("
+         r"|^ddikick|^DDI Process|^Primary job +terminated|APPLICATION TERMINATED|^signal 1 \("
          r"|non-zero exit code|^\[(?:proxy|mpiexec)[:@]|\*\*\* (?:Process rec|End of error)",
          "MPI_ABORT was invoked on rank 0 in communicator MPI_COMM_WORLD"),
+    Rule(ECHO, r"BAD TERMINATION", "= BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES\n= EXIT CODE: 9",
+         detail=r"KILLED BY SIGNAL|EXIT CODE"),
     Rule(FATAL, r"^There are not enough slots|^All nodes which are allocated"
          r"|(?:run|exec) was unable to (?:launch|find)",
          "prterun was unable to launch the specified application as it could not access\n"
@@ -156,9 +182,9 @@ RULES = (
     Rule(ECHO, r"^\S*make\S*: \*\*\*|^(?:collect1|ninja|xargs|parallel): .*(?:returned|stop|exit|fail)"
          r"|^compilation (?:terminated|aborted)|errors occurred!|^error: (?:aborting due|could not"
          r" compile|subprocess-exited|metadata-gen)|^BEGIN failed|^Execution (?:halted|of \S+ abort)"
-         r"|^Error termination|^Compilation failed|^FAILED(?:: | \()|^[01] errors?(?: generated.)?$",
+         r"|^Error termination\.|^Compilation failed|^FAILED(?:: | \()|^[01] errors?(?: generated.)?$",
          "make: *** [Makefile:2: all] Error 2"),
-    Rule(ECHO, r"^(?:WorkflowError|RuleException)|^At least one job did not|^Exiting because a job"
+    Rule(ECHO, r"^(?:WorkflowError|RuleException)|^At least one job did not|see (?:the )?error messages? above|^Exiting because a job"
          r"|Error is not recoverable|Exiting with failure status|Error in (?:rule|job)"
          r"|terminated with an error exit|^Command (?:exited with|terminated by)|^ERROR conda.cli"
          r"|^jobdash: the interpreter|^=* ?(?:FAILURES|ERRORS|1 failed.* in [01.]+s)",
@@ -169,6 +195,8 @@ RULES = (
          "ERROR: step 2 failed with exit code 1"),
 
     # Shells.
+    Rule(WEAK, r"^(?:rm|rmdir|unlink): .*No such file|^(?:mkdir|ln): .*File exists|ulimit: .*cannot modify",
+         "rm: cannot remove 'old.out': No such file or directory"),
     Rule(SIGNAL, rf"(?:^|: line 1: +1 |^1 )(?:{_SIGNALS})(?![:,]| ?[01]| by)",
          "job.sh: line 4:  5341 Bus error               ./lookup"),
     Rule(ECHO, r"(?:^|: line 1: +1 )(?:Aborted|Terminated|Hangup|Exit 1|Done {3})(?!:)",
@@ -197,16 +225,18 @@ RULES = (
          "Error in file(file, \"rt\") : cannot open the connection\nCalls: read.csv -> file\n"
          "  cannot open file 'a.csv': No such file or directory", detail=_R_DETAIL),
     Rule(FATAL, r"^\*\*\* caught (?:segfault|bus error|illegal)", " *** caught segfault ***"),
-    Rule(FATAL, r"^(?:Fortran runtime error|forrtl: (?:severe|error)|ERROR STOP +[^01 ])"
-         r"|^Operating system error|^Program received signal|Error allocating 1 bytes",
+    Rule(FATAL, r"^(?:Fortran runtime error|forrtl: (?:severe|error(?!.*Abort))|ERROR STOP +[^01 ])"
+         r"|^Operating system error|^Program received signal (?!SIGABRT)|Error allocating 1 bytes",
          "Fortran runtime error: End of file"),
-    Rule(HINT, r"^(?:ERROR STOP|STOP (?!0|.*(?i:normal|done|finish|success|complete)))", "STOP 3"),
+    Rule(HINT, r"^Program received signal SIGABRT|^forrtl: error \(1\): Abort", "forrtl: error (76): Abort trap signal"),
+    Rule(ECHO, r"^(?:ERROR )?STOP 1$|^ERROR STOP$", "STOP 3"),
+    Rule(HINT, r"^(?:ERROR STOP|STOP (?!0|.*(?i:\bnormal|done|finish|success|complete)))", "STOP no mesh"),
     Rule(FATAL, r"^terminate called|^libc\+\+abi: terminat",
          "terminate called after throwing an instance of 'std::range_error'\n  what():  bad mesh",
-         detail=r"^what\(\):"),
+         detail=r"^what\(\): +\S|^ERROR "),
     Rule(FATAL, r"Assertion .* failed|^Assertion failed|^Fatal Python error|Sanitizer: [a-zA-Z]"
          r"(?<!Sanitizer: D)|^(?:free|malloc|realloc|munmap_chunk)\(\): |^double free or|^corrupted "
-         r"|\*\*\* (?:stack smashing|buffer overflow)|Caught signal|\] Signal: "
+         r"|\*\*\* (?:stack smashing|buffer overflow)|Caught signal|^Signal: (?!Abort|Term)"
          r"|\*\*\* Break \*\*\*|signal \(?1.{0,5}: (?:Segm|Bus|Illegal)|^Segmentation violation",
          "hydro: a.c:3: main: Assertion `dt>0' failed."),
     Rule(FATAL, r"^Exception in thread \"|^Error: Could not find or load main",
@@ -243,11 +273,14 @@ RULES = (
     Rule(HINT, r"^\[E::bgzf", "[E::bgzf_read] Read block operation failed"),
     Rule(ERROR, r"^\[E::|^\(ERR\)|^EXITING because|A USER ERROR has",
          "[E::bwa_idx_load_from_disk] fail to locate the index files"),
-    Rule(FATAL, r"^Error in routine |^-+> FOAM FATAL|^-+ EXCEPTION|PETSC ERROR: -+ Error Message",
+    Rule(FATAL, r"^Error in routine |^-+> FOAM FATAL|^-+ EXCEPTION|^Exception Message:$|^FATAL CALLED FROM FILE|^\[ABORT\]$"
+         r"|^EEEEEEE +RRRRRR|^(?i:fatal error):$|BOMB in |fatal error occurred in .*:$|^#+ FATAL ERROR in",
          "Error in routine cdiaghg (161):\nproblems computing cholesky", below=True),
-    Rule(FATAL, r"^FATAL CALLED FROM FILE",
-         "FATAL CALLED FROM FILE: <stdin> LINE: 70\nerror opening wrfinput_d01", below=True),
-    Rule(FATAL, r"^\* \[ABORT\] +\*$", "* [ABORT] *\n*  SCF run NOT converged. *", below=True),
+    Rule(FATAL, r"^Error termination via ", "Error termination via Lnk1e in /opt/g16/l301.exe"),
+    Rule(FATAL, r"PETSC ERROR: -+ Error Message", "PETSC ERROR: --- Error Message ---\nPETSC ERROR: Zero pivot", below=True),
+    Rule(FATAL, r"^#* ?ERROR MESSAGE: \S", "##### ERROR MESSAGE: Invalid command line"),
+    Rule(FATAL, r"^BOMLEV .* IS REACHED", "***** Residue not found\nBOMLEV ( 0) IS REACHED - TERMINATING.", above=True),
+    Rule(FATAL, r"EEEE -+ G1Exception-START", "-------- EEEE ------- G4Exception-START -------- EEEE -------\n*** G4Exception : Run0002\nNo world volume", below=True),
     Rule(FATAL, r"^(?:Error|Inconsistency) in user input:",
          "Error in user input:\nInvalid command-line options\n  File 'md.tpr' does not exist",
          detail=r"^File '|^Invalid value|^Unknown command-line"),
@@ -255,7 +288,7 @@ RULES = (
     Rule(FATAL, r"^\*\*\* An error occurred in MPI|^Fatal error in P?MPI",
          "*** An error occurred in MPI_Recv\n*** MPI_ERR_TRUNCATE: message truncated",
          detail=r"MPI_ERR_"),
-    Rule(ERROR, r"VERY BAD NEWS|ZBRENT: fatal|Error EDDDAV|Convergence failure",
+    Rule(ERROR, r"VERY BAD NEWS|ZBRENT: fatal|Error EDDDAV|Convergence failure|Error on OPEN|^Blowing-up",
          "ZBRENT: fatal error in bracketing"),
 
     # Any program. These are the most general rules, so they stay last.
@@ -265,18 +298,23 @@ RULES = (
     Rule(NOISE, r"(?i)\b(?:errors?|fail(?:ed|ures?)|killed|exceptions?|fatal|aborted|invalid|missing)"
          r"(?: \w+| ?\([^()]*\))?\"?(?: *[:=]\s*| is |\s+(?=[-+]?[01]+\.|[01]+e|0\b))"
          r"(?:[-+]?[01.]+(?:e[-+]?[01]+)?%?(?:$|[,;|)}\t]| {2}| [-+±|(#]| \S+$| \S+ ?[:=])|none$|\[\])"
-         r"|\b(?:no|0|zero|without|any) (?:\w+ )?(?:errors?|fail\w+|exceptions?)\b(?!:)"
+         r"|\b(?:no|0|zero|without|any) +(?:\w+ )?(?:errors?|fail\w+|exceptions?)\b(?!:)"
          r"|\b(?:standard|std\.?|squared?|absolute|relative|mean|rms|max\w*|test|train\w*|val\w*"
          r"|residual|sampling|percent|estimated|average|total|l1|oob|prediction|cv) error(?!: +[a-z])"
          r"|^Error: (?:Within|\w+(?::\w+)?)$(?<![a-z]ed)(?<!out)"
-         r"|\berror[ -](?:rate|bar|estimate|norm|toler|correct|model|term|handl|file|log|function)",
+         r"|\berror[ -](?:rate|bar|estimate|norm|toler|correct|model|terms?\b|handl|file|log|function)",
          "Residual standard error: 3.046 on 30 degrees of freedom"),
-    Rule(ERROR, r"\b(?:ERROR|FATAL|CRITICAL|SEVERE|PANIC)\b(?![-./=_]| {2,}[A-Z]+\b)"
+    Rule(ERROR, r"\b(?:ERROR|FATAL|CRITICAL|SEVERE(?! [A-Z]{6})|PANIC)\b(?![-./=_]| {2,}[A-Z]+\b)"
          r"|^\W{0,4}(?i:(?:fatal |parse |syntax |runtime |internal )?error|fatal|abort(?:ing)?)"
          r"(?:\[\w+\]| ?\(.*\))? ?[]:!]|[]:)] +(?i:(?:fatal |parse |syntax )?error|fatal)\b(?![-_./])"
          r"|\"(?:level|levelname|severity)\": ?\"(?i:error|fatal|crit)|level=(?:error|fatal)"
          r"|^(?:\w+ ){1,3}error: +[A-Za-z]|^[EF]01 |^F1 1:|\b(?:CUDA|NCCL|HIP|cuda|MPI|I/O|[Ww]rite|[Rr]ead|[Ff]atal) (?:error|failure)",
          "ERROR: Lost atoms: original 500 current 3"),
+    Rule(ERROR, r"(?i:\berror termination|\babnormal(?:ly)? (?:termin|end|exit)|(?:terminated|ended|finished) -?abnormally"
+         r"|\binternal error|\baborting the run|\b(?:not (?:achieved|converged)|error).*\b(?:stopping|aborting)\W*$)"
+         r"|E R R O R|\bBOMB\b|^ENDRUN|::Abort::|^[-*?!=>]{1,9} ?(?i:error)\b(?![-_=])|^Error in [<\"]|^Error (?:at|on|from) [\w ]{1,20}: +[A-Za-z]"
+         r"|^Fatal in <|\b[A-Z]{2,} Error: ",
+         "ORCA finished by error termination in MDCI"),
     Rule(ERROR, r"(?i)^(?:\[[\w:]+\]|[\w./+-]+(?: \w+)?:) (?:.*[ :])?(?:can(?:not|'t)|could(?: not|n't)"
          r"|unable to|fail(?:ed)? to|invalid|unrecognized|unknown option|unexpected|truncated"
          r"|not in \w+ format|missing (?:\w+ )?operand|not found|corrupt|requires an arg)",
@@ -291,5 +329,13 @@ RULES = (
          r" valid|installed)|must be (?:set|spec|given)|connection refused|access denied|(?<![01] )"
          r"(?<!QC-)failed(?: to|[:.,!]| with| for| in| at| on)|nan (?:detected|encountered)|is nan)",
          "Could not open the mesh"),
+    Rule(NOISE, r"^[\w ]+[:=] +[-+.01e%]+$", "reads that failed the filter: 400"),
+    Rule(WEAK, r"(?i)(?<![-_./=])\b(?:fail(?:ed|s|ure)|errors?(?! [-+]?[01]|.*[:=] *[-+]?[01][-+.01e]*(?:[, ]|$))|problems? (?:with|in)|a problem|unknown \w{3,}|end.of.file|abort(?:ed)?|crash(?:ed)?|can ?not|can't|could(?: not|n't)|unable"
+         r"|not (?:enough|allowed|supported|implemented|available|defined|possible|recogni[sz]ed|valid|exist)"
+         r"|no \w+(?: \w+)? (?:found|given|specified|provided|available|detected)|invalid|illegal|wrong|incorrect|bad"
+         r"|inconsistent|incompatible|mismatch|too (?:many|few|small|large|big|long|short|close|high|low)|exceed(?:s|ed)"
+         r"|out of (?:range|bounds)|must (?:be|have)|(?:is|are) (?:needed|required|missing|empty)|insufficient|corrupt(?:ed)?"
+         r"|impossible|unstable|blow(?:ing|n|s)?.up|already exists|exiting|quitting|please (?:specify|provide|set|check))\b(?![-_/=]|\.\w)",
+         "solver failed 1"),
 )
 # fmt: on

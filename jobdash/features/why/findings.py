@@ -11,10 +11,12 @@ from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.pieces import NEW_PIECE
 from jobdash.features.logs.reader import logs_of
 from jobdash.features.why.error_kinds import Category, ErrorKind, categorize
-from jobdash.features.why.error_lines import LogError, find_error, last_lines
-from jobdash.features.why.error_rules import Rank
+from jobdash.features.why.error_lines import find_error, last_words
+from jobdash.features.why.error_rules import JOB_CANCELLED, Rank
+from jobdash.features.why.log_error import LogError
+from jobdash.features.why.log_lines import last_lines
 from jobdash.model.grouping import group_by
-from jobdash.model.job import Cause, Job, Stream, count_tasks
+from jobdash.model.job import Cause, Job, State, Stream, count_tasks
 from jobdash.model.units import format_duration, format_size
 from jobdash.model.words import CAUSES, describe_end
 from jobdash.remote.batch import Call, read_each
@@ -25,11 +27,6 @@ VAGUE_CAUSES = (None, Cause.EXIT_CODE, Cause.SIGNAL, Cause.OTHER)
 _LOG_MAY_EXPLAIN = (*VAGUE_CAUSES, Cause.TRANSFER)  # A crash may fail a transfer too.
 _MOST_LOGS, _MOST_LONG_READS = 2000, 50
 _SHORT_READ_BYTES, _LONG_READ_BYTES = 4096, 65536
-_MOST_LINES_AFTER = {Rank.ERROR: 3, Rank.SIGNAL: 20, Rank.FATAL: 20}
-"""If more lines than this follow an error of this severity, the job is taken to have recovered.
-
-This does not apply to a job that ran out of memory, or failed with one of VAGUE_CAUSES.
-"""
 _DISK = ShellFile(__file__, "full_disk.sh")
 _MOST_FOLDERS = 8
 _ALIKE_MESSAGES = 4
@@ -54,6 +51,11 @@ class Finding:
     def own_error(self) -> LogError | None:
         """The log's error if that is what ended the job; None if the scheduler ended it."""
         return self.error if self.cause in _LOG_MAY_EXPLAIN else None
+
+    @property
+    def last_words(self) -> str | None:
+        """The log's last line that says something, which may explain a failure with no error."""
+        return last_words("\n".join(self.tail))
 
     @property
     def category(self) -> Category | None:
@@ -104,7 +106,8 @@ async def find_causes(cluster: Cluster, jobs: Sequence[Job]) -> list[Finding]:
             pairs = [(found[job.id], text) for job, text in zip(some, texts, strict=True)]
             for each in await asyncio.to_thread(_with_logs, context, pairs, stream):
                 found[each.job.id] = each
-            some = [job for job in some if job.stderr != job.stdout and _unsure(found[job.id])]
+            doubts = _doubtful if size == _LONG_READ_BYTES else _unsure
+            some = [job for job in some if job.stderr != job.stdout and doubts(found[job.id])]
 
     broken = [job for job in to_read if job.broken]
     in_full = to_read if len(jobs) == 1 else broken
@@ -136,23 +139,38 @@ def is_verdict(finding: Finding) -> bool:
 def _with_logs(
     context: ClusterContext, pairs: Sequence[tuple[Finding, str | None]], stream: Stream
 ) -> list[Finding]:
-    """Update each finding from its paired log text. Of two errors, the more severe is kept."""
+    """Update each finding from its paired log text. Of two errors, the likelier cause leads."""
     findings = []
     for old, whole in pairs:
         text = NEW_PIECE.split(whole or "")[-1]  # An earlier piece did not end the job.
         if not text.strip():
             continue
-        job, cause, error = old.job, old.cause, find_error(text)
+        job, cause = old.job, old.cause
         if job.broken and cause in VAGUE_CAUSES:
             cause = context.scheduler.details.cause_in_log(text) or cause
-        blamed = job.broken and cause in (*VAGUE_CAUSES, Cause.OUT_OF_MEMORY)
-        if error and not blamed and error.lines_after > _MOST_LINES_AFTER.get(error.rank, -1):
-            error = None
-        new = Finding(job, cause, error, last_lines(text), stream)
-        findings.append(
-            new if not old.tail or _rank(new) > _rank(old) else replace(old, cause=cause)
-        )
+        new = Finding(job, cause, _error_in(text, job, cause), last_lines(text), stream)
+        findings.append(_better_of(replace(old, cause=cause), new) if old.tail else new)
     return findings
+
+
+def _error_in(text: str, job: Job, cause: Cause | None) -> LogError | None:
+    """Return the error in a job's log, but none that cancelling the job has caused."""
+    was_stopped = job.state is State.CANCELLED or cause in (Cause.TIMEOUT, Cause.PREEMPTED)
+    if was_stopped and (notices := list(JOB_CANCELLED.finditer(text))):
+        text = text[: notices[-1].end()]
+    return find_error(text, failed=job.broken and cause in (*VAGUE_CAUSES, Cause.OUT_OF_MEMORY))
+
+
+def _better_of(old: Finding, new: Finding) -> Finding:
+    """Return the finding that better explains the job. If both streams have errors, name both."""
+    if old.stream is new.stream:
+        return new if _rank(new) >= _rank(old) else old
+    if not (old.error and new.error and min(_rank(old), _rank(new)) >= Rank.ERROR):
+        return new if _rank(new) > _rank(old) else old
+    old_explains, new_explains = old.error.explains(new.error), new.error.explains(old.error)
+    if (new_explains, new.error.rank) > (old_explains, old.error.rank):
+        return replace(new, error=new.error.naming("also", old.error))
+    return replace(old, error=old.error.naming("also", new.error))
 
 
 def _rank(finding: Finding) -> Rank:
@@ -162,6 +180,12 @@ def _rank(finding: Finding) -> Rank:
 def _unsure(finding: Finding) -> bool:
     """Return whether the logs read so far show neither a clear error nor a better cause."""
     return _rank(finding) < Rank.ERROR and finding.cause is finding.job.cause
+
+
+def _doubtful(finding: Finding) -> bool:
+    """Return whether the other stream may hold the error, or the cause of the one found."""
+    error = finding.own_error if finding.job.broken else None
+    return _unsure(finding) or bool(error and (error.rank < Rank.FATAL or error.may_be_aftermath))
 
 
 async def with_full_disks(context: ClusterContext, findings: Sequence[Finding]) -> list[Finding]:
@@ -201,7 +225,7 @@ async def with_full_disks(context: ClusterContext, findings: Sequence[Finding]) 
 def _left_no_error(finding: Finding) -> bool:
     job, error = finding.job, finding.error
     unexplained = finding.cause in (None, Cause.EXIT_CODE, Cause.OTHER) and job.started is not None
-    return job.broken and unexplained and (error is None or error.rank is Rank.ECHO)
+    return job.broken and unexplained and (error is None or error.rank <= Rank.WEAK)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,12 @@
 """Finding the error in a log, and what `why` makes of it."""
 
+import re
+from re import _parser
+
 import pytest
 
 from jobdash.features.logs.text import plain_lines
-from jobdash.features.why import findings
+from jobdash.features.why import error_messages, error_rules, findings, log_error, log_lines
 from jobdash.features.why.details import read_details
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.features.why.error_kinds import CATEGORIES, categorize
@@ -13,9 +16,20 @@ from jobdash.features.why.layout import diagnosis_json
 from jobdash.model.job import Cause, Selection, State
 from tests.features.logs.conftest import job_with
 from tests.features.logs.samples import samples
+from tests.features.logs.test_any_bytes import repeats_within_repeats
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\n    solve(m)\n'
 SRUN = "srun: error: node7: task 0: Exited with exit code 1\n"
+CANCEL = "slurmstepd: error: *** JOB 7 ON node7 CANCELLED AT 2026-01-05T10:00:00 ***\n"
+NO_MODULE = "ERROR: Unable to locate a modulefile for 'python/3.11'\n"
+COMPLETED = {"state": State.COMPLETED, "cause": None, "exit_code": 0}
+CANCELLED = {"state": State.CANCELLED, "cause": None, "exit_code": None}
+TIMED_OUT = {"cause": Cause.TIMEOUT, "exit_code": None}
+
+
+def work(lines):
+    """Output as Fortran writes it, with an indent."""
+    return "".join(f" step {number} of the run\n" for number in range(lines))
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.sample[:30])
@@ -26,6 +40,13 @@ def test_each_rule_claims_its_sample(rule):
     else:
         said = rule.sample.split("\n")[0 if rule.above else -1].split()[-1].rstrip(":")
         assert said in find_error(rule.sample).line
+
+
+def test_no_pattern_repeats_within_a_repeat():
+    modules = (error_messages, error_rules, log_error, log_lines)
+    held = [each for module in modules for each in vars(module).values()]
+    patterns = [each.pattern for each in held if isinstance(each, re.Pattern)]
+    assert [each for each in patterns if repeats_within_repeats(_parser.parse(each))] == []
 
 
 @pytest.mark.parametrize("category", CATEGORIES, ids=lambda category: category.sample[:30])
@@ -41,6 +62,52 @@ def test_the_samples_are_read_as_labelled():
         if found != kind or not any(choice in line for choice in wanted.split(" || ")):
             wrong[path.stem] = line, found
     assert not wrong
+
+
+@pytest.mark.parametrize("label", ["[3] ", " 12: ", "[node7:4711] ", "node7.example 55: "])
+def test_a_rank_label_does_not_hide_a_banners_reason(label):
+    log = f"{label}SOLVER FATAL ERROR (v2.1)\n{label}\n{label}The mesh has a hole\n"
+    assert find_error(log).line == "SOLVER FATAL ERROR (v2.1): The mesh has a hole"
+
+
+@pytest.mark.parametrize(
+    ("log", "line"),
+    [
+        ("*  ERROR  *\n*  The mesh has a hole  *\n", "ERROR: The mesh has a hole"),
+        ("The mesh has a hole\nT = 3.5\nAborting!\n", "The mesh has a hole (Aborting!)"),
+        ("Total time: 3.5 s\nAborting!\n", "Aborting!"),
+        ("ERROR: timeout\nCleaning up the folder\n", "ERROR: timeout"),
+        ("#0  0x7f4d in raise\n#1  0x7f4e in solve\n", "Crashed in solve, and left a stack trace"),
+        (f"the grid is too small\n{SRUN}{work(20)}", "the grid is too small"),
+        (f"the grid is too small\n{work(3)}", None),
+        (f"ERROR: no licence\n{work(200)}", None),
+        (f"KeyError: 'x'\n{work(200)}", "KeyError: 'x'"),
+        # Of two failures, the first leads only if it can explain the last.
+        (
+            f"KeyError: 'x'\n{work(9)}cat: a.csv: No such file\n",
+            "KeyError: 'x' (later: cat: a.csv: No such file)",
+        ),
+        (
+            f"{NO_MODULE}{TRACEBACK}KeyError: 'x'\n",
+            f"KeyError: 'x' (earlier: {NO_MODULE.strip()})",
+        ),
+        (f"{NO_MODULE}{work(40)}KeyError: 'x'\n", "KeyError: 'x'"),
+        (f"ERROR the fit went wrong\n{TRACEBACK}KeyError: 'x'\n", "KeyError: 'x'"),
+        (f"ERROR: a slow disk\n{work(4)}" * 3 + "KeyError: 'x'\n", "KeyError: 'x'"),
+        (
+            f"{NO_MODULE}{work(200)}ImportError: no numpy\n",
+            f"ImportError: no numpy (earlier: {NO_MODULE.strip()})",
+        ),
+        (
+            f"5 points exceeded cfl=2\n{work(200)}Segmentation fault\n",
+            "Segmentation fault (earlier: 5 points exceeded cfl=2)",
+        ),
+    ],
+    ids=lambda each: str(each)[:24],
+)
+def test_the_line_for_a_failed_job(log, line):
+    error = find_error(log)
+    assert (error and error.line) == line
 
 
 @pytest.fixture
@@ -82,6 +149,39 @@ async def test_the_cause_in_stdout_beats_the_launcher_in_stderr(why):
     assert (await why(("ERROR: Lost atoms\n", SRUN)))["headline"] == "It failed: ERROR: Lost atoms"
 
 
+async def test_the_cause_in_stdout_beats_its_aftermath_in_stderr(why):
+    answer = await why(("ERROR: Lost atoms\n", "cat: dump.0: No such file\n"))
+    assert answer["error_line"] == "ERROR: Lost atoms (also: cat: dump.0: No such file)"
+    assert answer["error_kind"] == "other"
+
+
+async def test_an_earlier_failure_does_not_split_a_bucket(why):
+    answer = await why("KeyError: 'x'\n", f"{NO_MODULE}KeyError: 'x'\n")
+    assert [each["count"] for each in answer["buckets"]] == [2]
+
+
+@pytest.mark.parametrize(
+    ("log", "ending", "line"),
+    [
+        (f" ERROR: a bad angle\n{work(4)}{CANCEL}", TIMED_OUT, None),
+        (f" ERROR: a bad angle\n{CANCEL}", TIMED_OUT, "ERROR: a bad angle"),
+        (f"{work(4)} ERROR: a bad angle\n" * 3, TIMED_OUT, None),
+        (" ERROR: a bad angle\n Normal termination of Gaussian 16\n", COMPLETED, None),
+        ("solver failed 1\n", COMPLETED, None),
+        (f"{work(4)}cat: a: No such file\n" * 3 + CANCEL, CANCELLED, "cat: a: No such file"),
+        (f"{CANCEL}{TRACEBACK}RuntimeError: a worker has gone\n", CANCELLED, None),
+    ],
+    ids=lambda each: str(each)[:24],
+)
+async def test_the_line_for_a_job_that_did_not_fail_by_itself(why, log, ending, line):
+    assert (await why(log, **ending))["error_line"] == line
+
+
+def test_last_words_skip_borders_and_frames():
+    tail = ("Give the name of a mesh", "#1  0x7f4e in solve", "----------")
+    assert findings.Finding(job_with(), None, tail=tail).last_words == tail[0]
+
+
 async def test_with_no_error_it_says_so(why):
     answer = await why("Residual standard error: 3.0 on 30 degrees of freedom\n")
     assert answer["headline"] == "It ended with exit code 1. Its log names no error."
@@ -90,12 +190,11 @@ async def test_with_no_error_it_says_so(why):
 
 
 async def test_a_clean_exit_after_a_traceback_is_marked(why):
-    clean = {"state": State.COMPLETED, "cause": None, "exit_code": 0}
     log = f"{TRACEBACK}KeyError: 'lr'\ndone\n"
-    answer = await why(log, **clean)
+    answer = await why(log, **COMPLETED)
     assert (answer["state"], answer["error_line"]) == ("completed", "KeyError: 'lr'")
-    assert (await why(log + "epoch 1\n" * 30, **clean))["headline"] == "It completed."
-    assert "1 completed after an error" in (await why(log, "done\n", **clean))["evidence"][0]
+    assert (await why(log + "epoch 1\n" * 30, **COMPLETED))["headline"] == "It completed."
+    assert "1 completed after an error" in (await why(log, "done\n", **COMPLETED))["evidence"][0]
 
 
 async def test_buckets_follow_the_cause(why):

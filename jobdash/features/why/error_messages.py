@@ -1,0 +1,195 @@
+"""Putting an error into one line: its continuation, a banner's reason, or what a stack shows.
+
+A banner has nothing but words of alarm, names, versions and paths, such as `FOAM FATAL IO ERROR`.
+One that opens a report has its reason below. One that closes it, such as `aborting the run`, has
+its reason above.
+"""
+
+import re
+from collections.abc import Sequence
+
+from jobdash.features.why.error_rules import BORDER, SIGNAL_HANDLERS, STACK, Rank
+from jobdash.features.why.log_lines import LONGEST_LINE, Line
+
+_LONGEST_REPORT = 300
+_MOST_UNRELATED = 2
+"""A report is over after more than this many lines of ordinary output."""
+_BANNER_REACH = 20
+"""How many lines may lie between a banner and its reason."""
+_GUESS_REACH = 3
+"""The same, for a reason that has only weak words of trouble, or none."""
+_MOST_REASON_LINES = 3
+_WRAPPED_WIDTHS = range(60, 101)
+
+_LEAD = re.compile(r'^(?:slurm_script: |condor_exec.exe: |Exception in thread "[^"]*" |-+> )')
+_ORNAMENT = re.compile(r"^[-=*#!%?.]{2,} | [-=*#!%]{2,}$")
+_CLOSING = re.compile(r"(?i)\b(?:abort|terminat|stop|exit|abnormal|ended|endrun|quit|halt)\w*")
+_ALARM = re.compile(
+    rf"{_CLOSING.pattern}|err(?:ors?)?|fehler|fatal|exception|fail\w*|critical|severe|bomb|panic"
+)
+# Paths, versions, dates, big letters drawn with small ones, and the name of a routine.
+_PARTICULARS = re.compile(
+    r"(?i)\b(?:in |from )?(?:(?:sub)?routine|function|module) \S+|\b(?:in|via) \S+(?= at |\W*$)"
+    r"|(?<!\S)(?=\S*[\d/_])\S+|\b(?:mon|tue|wed|thu|fri|sat|sun) \w{3}\b|\b(\w)\1*\b|<[^<>]*>"
+    r"|\b\w+\.(?:f|c|cc|cpp|h)\b|(?<=abnormal )end"
+)
+_FILLER = re.compile(
+    r"(?i)an?|the|this|there|is|was|were|has|have|been|in|on|at|of|to|by|via|from|with|due|now|will"
+    r"|and|occurr?ed|called|detected|encountered|found|following|finished|begin|start|message|code"
+    r"|program|run|job|execution|calculation|simulation|application|user|input|internal|io|source"
+    r"|file|line|rank|mpi|pe|node|task|process(?:or)?|status|out|src|issued|unrecoverable|be|master|detection"
+)
+_WORD = re.compile(r"[^\W\d]{2,}")
+_PROSE = re.compile(r"[A-Za-z]{2,},? [A-Za-z]+ [A-Za-z]{2,}")
+_FIGURE = re.compile(r"(?:[=:]|\.\.\.) *[-+]?[\d.]+\S*(?: \S+)?$")
+_FRAME_NAME = re.compile(r"#\d+ +(?:0x\w+ in )?(?:[a-z]+ )?([A-Za-z_][\w:]*)")
+_RUNTIME_FRAME = re.compile(r"(?i)print_?stack|backtrace|handler|^_|raise|abort|signal|^in$")
+
+
+def message_at(lines: Sequence[Line], at: int) -> str:
+    """Return the error at index `at` as one line."""
+    line = lines[at]
+    rule, report = line.rule, _report_below(lines, at)
+    details = [each.text for each in report if rule and rule.detail and rule.is_detail(each.text)]
+    parts = [line.text]
+    if rule is STACK:
+        parts = [_describe_stack([line, *report])]
+    elif rule and rule.above:
+        above = (each.text for each in reversed(lines[:at]) if each.rule is not BORDER)
+        parts = [next(above, line.text)]
+    elif rule and rule.below:
+        parts += _rest_of(line, report)
+    elif details or line.rank is Rank.STEP:
+        pass
+    elif line.rank >= Rank.WEAK and not line.known and not says_something(line):
+        parts = _explain_banner(lines, at, report)
+    elif line.text.endswith(":"):
+        parts += _rest_of(line, report)
+    if details and not any(details[-1] in part for part in parts):
+        cause = details[-1].removeprefix("Caused by: ")
+        # Java wraps an exception in others, of which the innermost says the most.
+        parts = [cause] if cause != details[-1] else [*parts, cause.removeprefix("! ")]
+    return _joined(parts)
+
+
+def is_banner(text: str) -> bool:
+    """Tell whether a line has nothing but words of alarm, a program's name and particulars."""
+    words = _own_words(text)
+    if len(words) > 1 and not _ALARM.fullmatch(words[0]) and "fail" not in text.lower():
+        del words[0]  # It is the program's name, whereas "SCF failed" does say something.
+    return all(_ALARM.fullmatch(word) for word in words)
+
+
+def _own_words(text: str) -> list[str]:
+    words = _WORD.findall(_PARTICULARS.sub(" ", text))
+    return [word for word in words if not _FILLER.fullmatch(word)]
+
+
+def says_something(line: Line) -> bool:
+    """Tell whether a line is more than a border, a banner, or a place in the source."""
+    return not line.is_frame and not is_banner(line.text)
+
+
+def _report_below(lines: Sequence[Line], at: int) -> list[Line]:
+    """Return the lines that may continue the report that begins at index `at`."""
+    first, report, unrelated = lines[at], [], 0
+    for line in lines[at + 1 : at + _LONGEST_REPORT]:
+        # Some programs put the rank only before a message's first line.
+        if line.prefix not in (first.prefix, ""):
+            continue
+        report.append(line)
+        unrelated = unrelated + 1 if not line.rule and line.indent <= first.indent else 0
+        if unrelated > _MOST_UNRELATED:
+            break
+    return report
+
+
+def _explain_banner(lines: Sequence[Line], at: int, report: Sequence[Line]) -> list[str]:
+    """Return the banner at index `at` with its reason, if one can be found."""
+    banner = lines[at]
+    opens = banner.text.endswith(":") or not _CLOSING.search(banner.text)
+    if opens and (reason := _reason_in(report)):
+        return [banner.text, *reason]
+    near = [n for n in range(max(0, at - _BANNER_REACH), at) if _may_be_reason(lines[n])]
+    close = [n for n in near[-_GUESS_REACH:] if lines[n].rank >= Rank.WEAK]
+    above = close or [n for n in near if lines[n].rank >= Rank.HINT]
+    below = [each for each in report[:_GUESS_REACH] if each.rank >= Rank.WEAK]
+    if not above and (below := list(filter(says_something, below))):
+        return [banner.text, max(below, key=lambda each: each.rank).text]
+    if not above and banner.rank >= Rank.ERROR:
+        above = [n for n in near[-1:] if not lines[n].rule and _PROSE.search(lines[n].text)]
+    if above:
+        clear = [n for n in above if lines[n].rank >= Rank.ERROR]
+        return [f"{message_at(lines, (clear or above)[-1])} ({_joined([banner.text])})"]
+    return [banner.text, *_rest_of(banner, report)] if opens else [banner.text]
+
+
+def _may_be_reason(line: Line) -> bool:
+    return says_something(line) and (line.rank >= Rank.WEAK or not _FIGURE.search(line.text))
+
+
+def _rest_of(first: Line, report: Sequence[Line]) -> list[str]:
+    """Return the sentence that continues a message. It may be all code, numbers or paths."""
+    reason = [] if says_something(first) else _reason_in(report)
+    return reason or _sentence([line for line in report if line.rule is not BORDER])
+
+
+def _reason_in(report: Sequence[Line]) -> list[str]:
+    """Return the first sentence of a report that says something."""
+    for start, line in enumerate(report[:_BANNER_REACH]):
+        if says_something(line) or _ends_the_message(line):
+            return _sentence(report[start:])
+    return []
+
+
+def _sentence(lines: Sequence[Line]) -> list[str]:
+    """Return the first line joined with those that it is wrapped onto, or nothing."""
+    if not lines or _ends_the_message(lines[0]):
+        return []
+    sentence = [lines[0]]
+    for line in lines[1:_MOST_REASON_LINES]:
+        if not _continues(sentence[-1], line):
+            break
+        sentence.append(line)
+    return [" ".join(line.text for line in sentence)]
+
+
+def _ends_the_message(line: Line) -> bool:
+    return line.rank is Rank.ECHO or (line.is_frame and line.rule is not BORDER)
+
+
+def _continues(line: Line, following: Line) -> bool:
+    if following.rule is BORDER or _ends_the_message(following):
+        return False
+    if line.text.endswith((":", ",")):
+        return True
+    if line.text.endswith((".", "!", "?")) or following.after_blank:
+        return False
+    is_wrapped = len(line.raw) in _WRAPPED_WIDTHS or following.text[0].islower()
+    return is_wrapped and says_something(following)
+
+
+def _describe_stack(frames: Sequence[Line]) -> str:
+    """Name the signal that a native stack's handler caught, and the function that it came in."""
+    names = [found[1] for line in frames if (found := _FRAME_NAME.match(line.text))]
+    own = next((f" in {name}" for name in names if not _RUNTIME_FRAME.search(name)), "")
+    for name in names:
+        for handler, signal in SIGNAL_HANDLERS.items():
+            if handler in name.lower():
+                return f"{signal}{own}, caught by {name}"
+    return f"Crashed{own}, and left a stack trace"
+
+
+def _joined(parts: Sequence[str]) -> str:
+    head, *rest = parts
+    head = _LEAD.sub("", head)
+    if rest:
+        head = _ORNAMENT.sub("", head).strip() if _own_words(head) else ""
+        is_wrapped = (
+            rest[0].partition(" ")[0].isalpha()
+            and rest[0][0].islower()
+            and len(head) in _WRAPPED_WIDTHS
+        )
+        if head and head[-1] not in ":]!.," and not is_wrapped:
+            head += ":"
+    return " ".join(" ".join([head, *rest]).split()).rstrip(":")[:LONGEST_LINE]
