@@ -61,7 +61,8 @@ def printed_fields():
     jobdash_command("submit", "-c", "local", "--name", "nap", "--", "sh", "-c", _NAP)
     try:
         [ref] = until(lambda: [each["ref"] for each in jobdash_json("ls", "state:running")])
-        for command in (f"why {ref}", f"report {ref}", f"metrics {ref}", f"top {ref}", "usage"):
+        on_job = (f"{name} {ref}" for name in ("why", "report", "metrics", "top"))
+        for command in (*on_job, f"files {ref} ..", "usage"):
             name, printed = command.split()[0], jobdash_json(*command.split())
             fields = printed[0] if isinstance(printed, list) else printed
             yield from (f"json {name} {field}" for field in fields)

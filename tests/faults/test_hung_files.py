@@ -6,6 +6,9 @@ import pytest
 
 from jobdash.errors import UnreachableError
 from jobdash.features.fetch.planner import plan_fetch
+from jobdash.features.files.contents import stream_file
+from jobdash.features.files.folder import JobFolder
+from jobdash.features.logs.grep import grep_logs
 from jobdash.features.restart.planner import plan_restart
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.model.actions import Action, Result
@@ -38,7 +41,12 @@ async def test_a_hung_file_system_is_named_and_holds_up_nothing_else(scene_for):
 
             broken = await cluster.select(failed)
             assert f"{scratch} does not answer" in (await diagnose(cluster, broken)).headline
-            for plan in (plan_fetch(cluster, broken), plan_restart(cluster, [broken])):
+            for plan in (
+                plan_fetch(cluster, broken),
+                plan_restart(cluster, [broken]),
+                JobFolder(cluster, broken).list(scratch),
+                grep_logs(cluster, broken.jobs, "x", print),
+            ):
                 with pytest.raises(UnreachableError, match=f"{scratch} does not answer"):
                     await plan
 
@@ -51,3 +59,18 @@ async def test_a_hung_file_system_is_named_and_holds_up_nothing_else(scene_for):
             assert not any(each.done() for each in blocked)
         await asyncio.gather(*blocked)
         await user.sees("stuck .* second", refreshing=True)
+
+
+@pytest.mark.long
+async def test_a_file_or_a_link_on_a_hung_file_system_gets_a_clear_answer(scene_for):
+    account = scene_for("slurm").account
+    account.sh("mkdir scratch work; ln -s ../scratch/data work/data; touch work/a")
+    id = account.sbatch("true", "-D", f"{account.home}/work")
+    async with dashboard() as user:
+        await user.sees("completed", refreshing=True)
+        cluster = user.cluster("hpc")
+        folder = JobFolder(cluster, await cluster.select(id))
+        with hung_disk("scratch", account):
+            assert {"a", "data"} < {each.name for each in (await folder.list(folder.root)).items}
+            with pytest.raises(UnreachableError, match="scratch does not answer"):
+                await stream_file(cluster, f"{account.home}/scratch/a", print)

@@ -42,7 +42,8 @@ JOBS = {
 # A filter, and the keys that open something on its first row.
 SCENES = [
     *(("name:train state:running", keys) for keys in ("o", "oz", "ob", "t", "tz", "M", "P", "x")),
-    *(("name:sweep", keys) for keys in ("m", "dz", "M", "u", "f", "o/")),
+    *(("name:sweep", keys) for keys in ("m", "dz", "M", "u", "f", "o/", "O")),
+    ("name:sweep", ("ctrl+f", "s", "enter")),
     *(("name:broken state:failed", keys) for keys in ("r", "R", "s")),
     ("name:waits state:held", "E"),
     *(("", keys) for keys in "?:S|i$+d"),

@@ -18,7 +18,7 @@ class Written:
     paths: frozenset[str] = field(default_factory=frozenset)
     """The files, and every folder above them."""
     folder: str | None = None
-    """The deepest folder that holds all of them but the logs."""
+    """Where to look first: at a single job's picture, or else where all its results are."""
     highlight: str | None = None
     """The file that the user most likely wants to see: the last picture, or else the last file."""
     cut_short: bool = False
@@ -42,5 +42,7 @@ async def find_written(folder: JobFolder) -> Written:
         results,
         key=lambda each: (not each.path.lower().endswith(_PICTURES), abs(each.modified - end)),
     )
+    if highlight.path.lower().endswith(_PICTURES) and not folder.selection.jobs[1:]:
+        results = [highlight]
     holder = posixpath.commonpath([posixpath.dirname(each.path) for each in results])
     return Written(paths, holder, highlight.path)

@@ -136,14 +136,16 @@ class Metrics(Dialog[Job]):
         start_at: str | None,
     ) -> None:
         """`on_jobs` has the actions, by id, that apply to the marked jobs or the cursor's."""
-        self._keymap, self._jobs, self._on_jobs = keymap, jobs, on_jobs
+        self._active_keys, self._jobs, self._on_jobs = keymap, jobs, on_jobs
         self._chart = _Chart(start_at)
         super().__init__(title, [self._chart], {}, classes="page full whole")
         self.hold_keys()
 
     def choices(self) -> Mapping[str, str]:
-        ranking, key = self._chart.ranking, self._keymap.short_key
-        may_cancel = "cancel" in self._keymap.labels and any(r.job.active for r in ranking.rows)
+        ranking, key = self._chart.ranking, self._active_keys.short_key
+        may_cancel = "cancel" in self._active_keys.labels and any(
+            r.job.active for r in ranking.rows
+        )
         return {
             "←→": "figure",
             _BEST_KEY: "by latest" if ranking.uses_best_values else "by best",
@@ -159,7 +161,7 @@ class Metrics(Dialog[Job]):
         in_background(self, self._follow, replacing="load")
 
     def take(self, key: str) -> bool:
-        action = self._keymap.action_of(key, (*_ACTIONS, *self._on_jobs))
+        action = self._active_keys.action_of(key, (*_ACTIONS, *self._on_jobs))
         if action == "refresh":
             self.on_mount()
         elif action in ("metrics", "quit", "back"):

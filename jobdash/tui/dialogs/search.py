@@ -33,7 +33,7 @@ class LogSearch(Dialog[Job]):
     """Lists the matching lines of some jobs' logs. Its result is the job that the user picks."""
 
     def __init__(self, keys: Keymap, title: str, jobs: Mapping[Cluster, Sequence[Job]]) -> None:
-        self._keymap, self._jobs = keys, jobs
+        self._active_keys, self._jobs = keys, jobs
         self._pattern = Input(placeholder="a word or a pattern, such as NaN|Error", compact=True)
         self._list: CursorList[Match] = CursorList(self._line_of, self._show_context)
         self._context_pane = FilePane(keys.labels)
@@ -50,14 +50,14 @@ class LogSearch(Dialog[Job]):
         if self._context_pane.has_focus_within:
             return {
                 "↑↓": "scroll",
-                self._keymap.short_key("log_search"): "search",
+                self._active_keys.short_key("log_search"): "search",
                 "escape": "back",
             }
-        again = {self._keymap.short_key("filter"): "search again"}
+        again = {self._active_keys.short_key("filter"): "search again"}
         return {"↑↓": "match", "enter": "go to job", "tab": "log", **again, "escape": "close"}
 
     def take(self, key: str) -> bool:
-        action = self._keymap.action_of(key, ("filter", "search_logs", "quit"))
+        action = self._active_keys.action_of(key, ("filter", "search_logs", "quit"))
         if self._context_pane.has_focus_within:
             if key in ("escape", "tab") and not isinstance(self.focused, Input):
                 self.set_focus(self._list)

@@ -49,7 +49,7 @@ class FileBrowser(Dialog[None]):
         self, keys: Keymap, title: str, folder: JobFolder, fetch: Callable[[FetchPlan], None]
     ) -> None:
         """`fetch` starts a download in the background."""
-        self._keymap, self._folder, self._fetch = keys, folder, fetch
+        self._active_keys, self._folder, self._fetch = keys, folder, fetch
         self._path = folder.root
         self._listing = Listing(folder.root, ())
         self._written = Written()
@@ -69,7 +69,7 @@ class FileBrowser(Dialog[None]):
         in_background(self, self._keep_fresh)
 
     def choices(self) -> Mapping[str, str]:
-        key, shown = self._keymap.short_key, self._preview.shown
+        key, shown = self._active_keys.short_key, self._preview.shown
         always = {key("fetch"): "fetch", _OPEN_KEY: "open here"}
         if not self._preview.has_focus_within:
             marks = {key("mark"): "mark"}
@@ -85,7 +85,7 @@ class FileBrowser(Dialog[None]):
         if isinstance(self.focused, Input):
             return False
         in_preview = self._preview.has_focus_within
-        action = self._keymap.action_of(key, (*_ANYWHERE, *_IN_THE_LIST))
+        action = self._active_keys.action_of(key, (*_ANYWHERE, *_IN_THE_LIST))
         item, table = self._list.current, self._preview.table
         if action == "back" and in_preview:
             self._focus_list()

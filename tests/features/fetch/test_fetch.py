@@ -450,3 +450,20 @@ async def test_without_links_a_link_is_a_copy_that_follows_its_target(work, monk
 )
 def test_a_windows_folder_loses_its_length_limit(folder, unlimited):
     assert without_length_limit(folder) == unlimited
+
+
+async def test_only_narrows_the_jobs_files_and_looks_further_if_none_matches(work):
+    for name in ("a.png", "plots/b.png", "c.csv"):
+        work.put(name)
+    for name in ("old.png", "input.txt"):
+        work.put(name, when=BEFORE)
+    assert {file.path for file in (await work.plan(only=["*.png"])).files} == {
+        "a.png",
+        "plots/b.png",
+    }
+    assert await work.planned(only=["*.png", "c.csv"], exclude=["plots"]) == {"a.png", "c.csv"}
+    assert await work.planned(only=["a.png"], include=["old.*"]) == {"a.png", "old.png"}
+    older = await work.plan(only=["input.txt", "*.pdf"])
+    assert [file.path for file in older.files] == ["input.txt"]
+    assert "No file matches *.pdf." in older.notes
+    assert any("wrote matches input.txt" in note for note in older.notes)

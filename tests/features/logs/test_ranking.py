@@ -1,0 +1,50 @@
+"""Which run is best."""
+
+import pytest
+
+from jobdash.errors import UsageError
+from jobdash.features.logs.ranking import BestFinal, rank, read_best_final
+from jobdash.features.logs.reader import logs_of
+from jobdash.model.job import State
+from tests.features.logs.conftest import job_with
+from tests.features.logs.test_pane import count_bytes
+
+pytestmark = pytest.mark.posix
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    runs = {
+        "crashed": (State.FAILED, 0.2, 0.01),
+        "overfitted": (State.COMPLETED, 0.1, 0.5),
+        "steady": (State.COMPLETED, 0.4, 0.3),
+        "diverged": (State.COMPLETED, 0.05, "nan"),
+    }
+    for name, (_, *values) in runs.items():
+        lines = (f"lr={n + 1} test_loss=1 val_loss={value}\n" for n, value in enumerate(values))
+        (tmp_path / name).write_text("".join(lines))
+    return [job_with(tmp_path / name, id=name, state=run[0]) for name, run in runs.items()]
+
+
+async def test_a_job_that_failed_or_diverged_is_never_best(cluster, sweep):
+    latest = await rank(logs_of(cluster), sweep)
+    ever = latest.sorted_by(None, best_values=True)
+    assert latest.by == "val_loss"
+    assert [row.job.id for row in latest.rows] == ["steady", "overfitted", "crashed", "diverged"]
+    assert [row.job.id for row in ever.rows] == ["overfitted", "steady", "crashed", "diverged"]
+    assert (ever.best.job.id, ever.value_of(ever.best)) == ("overfitted", 0.1)
+    assert (await rank(logs_of(cluster), sweep[::3])).best is None
+    with pytest.raises(UsageError, match="'lr' has no best value"):
+        latest.sorted_by("lr", best_values=True)
+
+
+async def test_a_groups_best_is_among_the_tasks_that_ended_well(cluster, sweep):
+    assert await read_best_final(cluster, sweep) == BestFinal("val_loss", 0.3)
+
+
+async def test_a_group_that_prints_no_figure_is_hardly_read(cluster, tmp_path, monkeypatch):
+    (log := tmp_path / "log").write_text("aligned\n" * 100)
+    jobs = [job_with(log, id=str(n), state=State.COMPLETED) for n in range(100)]
+    sizes = count_bytes(cluster, monkeypatch)
+    assert await read_best_final(cluster, jobs) is None
+    assert sum(sizes) < 4 * 1000
