@@ -72,7 +72,7 @@ class LogSearch(Dialog[Job]):
             self.answer(match.job)
         elif action in ("filter", "search_logs"):
             self.set_focus(self._pattern)
-        else:
+        elif not self._list.take(key, self._active_keys):
             return super().take("escape" if action == "quit" else key)
         return True
 

@@ -127,7 +127,7 @@ class FileBrowser(Dialog[None]):
         elif action == "mark_all":
             self._toggle_marks({each.path for each in self._listing.items})
         else:
-            return False
+            return self._list.take(key, self._active_keys)
         return True
 
     def _toggle_marks(self, paths: set[str]) -> None:

@@ -5,17 +5,14 @@ from typing import Generic, TypeVar
 
 from textual import events
 
-from jobdash import keymap
+from jobdash.keymap import MOVES, Keymap
 from jobdash.tui.widgets.line_widget import Line, ScrollingWidget, fit, paragraph
-from jobdash.tui.widgets.scroll_text import bindings
 
 Entry = TypeVar("Entry")
 
 
 class CursorList(ScrollingWidget, Generic[Entry]):
     """Draws the entries that are in view, one to a line, or else a message."""
-
-    BINDINGS = bindings(keymap.MOVES)
 
     def __init__(self, line_of: Callable[[Entry, int], Line], on_move: Callable[[], None]) -> None:
         """`line_of` draws an entry at a width. `on_move` is called when the cursor is moved."""
@@ -39,6 +36,15 @@ class CursorList(ScrollingWidget, Generic[Entry]):
         """Show a message in place of the entries."""
         self._message = message, style
         self.show(())
+
+    def take(self, key: str, keys: Keymap) -> bool:
+        """Move the cursor if this is a key for that, and return whether it is.
+
+        A binding would act later than the dialog's own keys, and so out of the order of typing.
+        """
+        if action := keys.action_of(key, (each.id for each in MOVES)):
+            getattr(self, f"action_{action}")()
+        return bool(action)
 
     def step(self, rows: int) -> None:
         self.show(self.entries, self._cursor + rows)
