@@ -34,6 +34,10 @@ def logs():
     yield "500 MB log", (block := steps(25_000)), 500 * MB // len(block)
     yield "50 MB line", b"loss=1 3/4 " * (MB // 11), 50
     yield "50 MB of noise", chance.randbytes(MB), 50
+    rows = "".join(f"{n:9}{'      -1.2345678' * 6}\n" for n in range(10_000))
+    yield "50 MB of columns", f"run 10000\nStep Temp Press A B C D\n{rows}".encode(), 50
+    names = ("".join(chance.choices("abcdefgh ", k=70)) + "\n" for _ in range(15_000))
+    yield "lines that all differ", "".join(names).encode(), 1
     words = ["error", " ", "a:", "1", "/", "%|", "Error in ", ".", "failed", "(", "="]
     lines = ("".join(chance.choices(words, k=200)) + "\n" for _ in range(1500))
     yield "lines that nearly match", "".join(lines).encode(), 1

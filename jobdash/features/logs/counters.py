@@ -23,15 +23,17 @@ _ANNOUNCED = re.compile(
     r"(?P<a>epoch|step|iter|fold)(?:ation)?s?['\"]? {0,30}[=:] {0,30}(?P<n>\d[\d,]{0,12})"
     r"|(?:(?<![a-z_])(?<!warmup )(?:train_)?epochs['\"]? {0,30}[=:]|^epoch {0,30}=(?= *\d+$)"
     r"|--(?:num.|max.|n.)?epochs[ =]) {0,30}(?P<m>\d{1,9})(?![\d%/])"
-    r"|(?:(?:train|runn?|simulat)\w* for |^(?=\d+ (?:epoch|step|iter)))(?P<k>\d{1,12}) "
+    r"|(?:(?:train|runn?|simulat)\w{0,5} for |^(?=\d+ (?:epoch|step|iter)))(?P<k>\d{1,12}) "
     r"(?P<c>[a-z]{2,12}?)(?:ation)?s?(?:,|\.*$| on| with)"
 )
 MAY_STATE_TOTAL = (
     "(^|[^a-z_])((train_)?epochs|(max|num|nb?|total|end|number of)[_ -]?(train[_ ]|training[_ ]"
     "|optimization )?(epoch|step|iter|iteration|fold)s?)['\"]? *[=:] *[0-9]|^epoch *= *[0-9]+$"
-    "|--[a-z_-]*epochs [0-9]|(train|run|simulat)[a-z]* for [0-9]"
+    "|[_n-]epochs [0-9]|(train|run|ing|simulate) for [0-9]|^[^(]*namespace[(](.* )?epoch="
 )
 """A looser form of `_ANNOUNCED` that awk can read, for the scan on the cluster."""
+EPOCH_ZERO = "epoch[[ :=#]+0+([^0-9.]|$)"
+"""For the same scan: a line that shows that the epochs are numbered from 0."""
 _UNNAMED_EPOCH = re.compile(r"\btrain: (?=\d+ \[)")
 # Most lines fail these two quick checks, which saves over a third of the parsing time.
 _MAY_COUNT = re.compile(r"[/%]|of |epoch|fold|step|iter")
@@ -56,10 +58,15 @@ _MEASURES = re.compile(
     r"|aligned|coverage|identity|similarity|success|wins?|chk|cv|load|humidity|ci|confidence|chain"
     r"|sparsity|duplicates?|missing|wer|map|iou|dice|improvement|variance|overall|gc|shard)"
 )
-_SCORED = re.compile(r"acc|correct|error|prec|top-?\d|score")
+_SCORE_BEFORE = re.compile(
+    r"(?:(?<![a-z])acc(?:uracy)?\b|\bcorrect\b|test set|validation(?=:))"
+    r"[^:=,|.%\[]{0,50}[:=]? {0,9}(?:\d+ ?/ ?\d+ \()?$"
+)
+_SCORE_NEARBY = re.compile(r"acc|correct|error|prec|top-?\d|score")
+_CONVERGING = re.compile(r"resid|converg")
 _SPLITS = re.compile(r"train|test|val|valid|validation|best|mean")
 _SURE_PERCENT = re.compile(
-    r"(?:^|\s)\[ {0,2}\d+%\]|[=#>█━. -]{8}[]|]? {1,4}\d+%|% .{0,20}(?:b/s|eta\b)"
+    r"(?:^|\s)\[ {0,2}\d+%\]|(?! {8}[ \d])[=#>█━. -]{8}[]|]? {1,4}\d+%|% .{0,20}(?:b/s|eta\b)"
 )
 _EPOCH_BAR = re.compile(r" (?:\[[=>.]{5}|━{5}|- \d+s )")
 _PREPARING = re.compile(
@@ -96,9 +103,10 @@ def counts_in(line: str) -> list[Count]:
     bar = BAR.search(line)
     text = line[: bar.start()] if bar else line
     found = list(_fractions(text))
+    fractions = len(found)
     for at, percent in _percentages(text):
         share = percent.done / 100
-        for index, (start, count) in enumerate(found):
+        for index, (start, count) in enumerate(found[:fractions]):
             if abs(count.done / (count.total or 1) - share) < 0.011:  # As in `5/10 (50%)`.
                 found[index] = start, count._replace(sure=True, begun=False)
                 break
@@ -109,6 +117,9 @@ def counts_in(line: str) -> list[Count]:
         for match in _UNNUMBERED.finditer(text)
     )
     counts = [count for _, count in sorted(found, key=lambda each: each[0])]
+    if _CONVERGING.search(text):
+        # A solver stops when it converges, so the number of its iterations is only a cap.
+        counts = [count for count in counts if count.name != "iter"]
     if bar:
         counts = [count._replace(sure=True) for count in counts]
         counts.append(_count_of_bar(text, bar))
@@ -117,7 +128,10 @@ def counts_in(line: str) -> list[Count]:
 
 def totals_in(line: str) -> dict[str, int]:
     """Return the loop lengths that a line announces, as in `max_iters = 900`, by loop name."""
-    if not _MAY_ANNOUNCE.search(line := line.lower()):
+    line = line.lower()
+    if "namespace(" in line:  # Among argparse's settings, `epoch=20` is no count.
+        line = re.sub(r"(?<=[( ])epoch=", "epochs=", line)
+    if not _MAY_ANNOUNCE.search(line):
         return {}
     return {
         each["a"] or each["c"] or "epoch": int(
@@ -151,13 +165,7 @@ def _fractions(text: str) -> Iterator[tuple[int, Count]]:
             continue
         looping = bool(_LOOPS.fullmatch(before))
         measured = _MEASURES.fullmatch(before) or (not looping and _MEASURES.fullmatch(after))
-        scored = not looping and _SCORED.search(text, max(0, match.start() - 30), match.end() + 25)
-        if (
-            total <= 1
-            or done > total
-            or measured
-            or (scored and _is_score(text, match, done / total))
-        ):
+        if total <= 1 or done > total or measured or _is_score(text, match, done / total, looping):
             continue
         in_epoch = bool(_EPOCH_BAR.match(text, match.end())) and not before
         whole = "." not in match[0]
@@ -168,8 +176,12 @@ def _fractions(text: str) -> Iterator[tuple[int, Count]]:
         yield match.start(), Count(name, done, total, sure, begun, in_epoch)
 
 
-def _is_score(text: str, fraction: re.Match[str], share: float) -> bool:
-    """Return whether a number beside a fraction restates it, as in `Acc 90% (45/50)`."""
+def _is_score(text: str, fraction: re.Match[str], share: float, looping: bool) -> bool:
+    """Return whether a fraction is a score: `Accuracy on test data: 45/50`, `Acc 90% (45/50)`."""
+    if _SCORE_BEFORE.search(text, 0, fraction.start()):
+        return True
+    if looping or not _SCORE_NEARBY.search(text):
+        return False
     near = text[max(0, fraction.start() - 12) : fraction.end() + 25]
     restated = (float(number) for number in re.findall(r"\d{1,3}\.\d+|\d{1,3}(?= ?%)", near))
     return any(abs(each - 100 * share) < 0.51 or abs(each - share) < 0.0051 for each in restated)
@@ -183,7 +195,7 @@ def _percentages(text: str) -> Iterator[tuple[int, Count]]:
         )
         measured = (
             _MEASURES.fullmatch(before) or _MEASURES.fullmatch(after) or _SPLITS.fullmatch(before)
-        )
+        ) or _SCORE_BEFORE.search(text, 0, match.start())
         drawn = bool(_SURE_PERCENT.search(text))
         if float(match[1]) <= 100 and (said or not measured):
             name = "%" if said or drawn else f"{before}%"

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from jobdash.features.logs.names import COUNTERS, FAMILIAR, HELD_OUT, SPLIT, direction, name_for
+from jobdash.features.logs.names import COUNTERS, FAMILIAR, SPLIT, direction, is_held_out, name_for
 
 _VALUE = (
     r"[-+]?(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:[eE][-+]?\d{1,3})?|[-+]?(?i:nan|inf(?:inity)?)"
@@ -11,7 +11,7 @@ _VALUE = (
 _FIGURE = re.compile(
     r"(?<![\w/.@-])(?P<word>[A-Za-z][\w/.@-]{0,39}+)"
     r"(?P<brackets>(?: ?[\[(][^\[\]()=:,]{1,16}+[])]){0,2})"
-    r"(?:(?P<sign>['\"\]]? {0,60}+[=:] {0,70}+)['\"]?(?:(?:tensor|np\.float\d\d|Array)\(\[?)?"
+    r"(?:(?P<sign>['\"\]]? {0,60}+[=:] {0,70}+)['\"]?(?:(?:tensor|np\.float\d\d|Array)\()?\[?"
     r"|(?P<gap>\]? {1,70}+(?:(?:is|of) {1,12})?)\[?)"
     rf"(?P<value>{_VALUE})(?![\w-]|,\d{{3}}\b|[.:]\d|%\|)(?P<of> ?/ ?\d)?"
 )
@@ -25,10 +25,9 @@ _NOT_QUALIFIERS = re.compile(
     r"|completed?|[mn]?s|secs?|seconds|nm|ry|ev|\w+/s|s/\w+|samples|batches|steps|nan|inf|set|\+)"
 )
 _AVERAGE = re.compile(r"(?<![a-z])(?:average|avg)_")
-_NO_SPLIT = "none"
 _STATISTICS = ("min", "max", "mean", "average", "avg", "std")
 _NOT_METRICS = re.compile(
-    r"pid|line|rank|local_rank|exitcode|errno|jobid|port|task|tasks|cuda|code|status|.*\.\w+"
+    r"pid|line|rank|local_rank|exitcode|errno|jobid|port|task|tasks|cuda|code|status|.*\.[a-z]\w*"
 )
 
 _V = f"({_VALUE})"
@@ -39,6 +38,7 @@ _REWORDINGS = (
     # PyTorch's tutorials
     ("ccuracy of", rf"[Aa]ccuracy of .{{0,40}} test images: {_V}", r"test_accuracy=\1"),
     ("%)", rf"((?i:acc|accuracy):?) +\d+ ?/ ?\d+ \({_V}%\)", r"\1 \2"),
+    ("op ", r"\b([Tt]op) (\d) ", r"\1\2 "),
     # OpenFOAM
     ("Solving for", rf"Solving for ([\w.]+), Initial residual = {_V}.*", r"\1 residual = \2"),
     ("continuity", rf"^time step continuity.* local = {_V}.*", r"continuity_error=\1"),
@@ -68,15 +68,20 @@ def metrics_in(line: str) -> dict[str, float]:
     found: dict[str, float] = {}
     split, end = "", 0
     for match in _FIGURE.finditer(line):
-        before, end = line[end : match.start()][-80:], match.end()
-        words = _words_ending(before)
-        split = _split_after(before, words) or split
-        joint = match["sign"] or match["gap"]
-        name = _name_of(words, match["word"], match["brackets"], joint, is_first=not found)
-        if name is None or (match["of"] and name not in COUNTERS):
+        word, brackets, sign, gap, value, of = match.groups()
+        before, end = line[end : match.start()], match.end()
+        words, splits = _words_ending(before), _SPLIT_WORD.findall(before)
+        if splits:
+            # `Test set: loss 0.4` gives test_loss, but a bar that is labelled `train` adds nothing.
+            split = splits[-1].lower() if is_held_out(splits[-1]) else ""
+        name = _name_of(words, word, brackets, sign or gap, is_first=not found)
+        if name is None or (of and name not in COUNTERS):
             continue
-        if direction(name):
-            if split not in ("", _NO_SPLIT) and not SPLIT.fullmatch(re.split("[_/]", name)[0]):
+        if (words or split) and direction(name):
+            own = SPLIT.fullmatch(re.split("[_/]", name)[0])
+            if own and words and splits and own[0] != "best":
+                split = own[0]  # `train loss 0.4 acc 0.9` gives train_acc.
+            elif split and not own and not is_held_out(name):
                 name = f"{split}_{name}"
             if words and (shorter := _AVERAGE.sub("", name)) not in found:
                 name = shorter
@@ -84,13 +89,13 @@ def metrics_in(line: str) -> dict[str, float]:
             name = f"{subject}_{name}"
         if name in found and name not in COUNTERS:
             name = f"{name}_{1 + sum(each.startswith(name) for each in found)}"
-        found[name] = float(match["value"])
+        found[name] = float(value)
     return found
 
 
 def _words_ending(text: str) -> tuple[str, ...]:
     """Return the words, with single spaces between them, that come just before a name."""
-    if not text.endswith(" ") or not (text[-2:-1].isalpha() or text.endswith((". ", "+ "))):
+    if not text.endswith(" ") or not (text[-2:-1].isalnum() or text.endswith((". ", "+ "))):
         return ()
     kept: list[str] = []
     for word in reversed(text[:-1].split(" ")[-_MOST_WORDS_IN_A_TABLE:]):
@@ -102,20 +107,7 @@ def _words_ending(text: str) -> tuple[str, ...]:
     return tuple(kept)
 
 
-def _split_after(text: str, words: tuple[str, ...]) -> str | None:
-    """Return the data that a line's next figures are about, such as `val`, if this text says.
-
-    `Test set: loss 0.4` gives test_loss, and `train loss 0.4 acc 0.9` gives train_acc. A progress
-    bar that is labelled `train` adds no prefix.
-    """
-    if len(text) < 4 or not (splits := _SPLIT_WORD.findall(text)):
-        return None
-    split: str = splits[-1].lower()
-    is_prefix = any(word.lower().rstrip(".") == split for word in words) and split != "best"
-    return split if is_prefix or HELD_OUT.search(split) else _NO_SPLIT
-
-
-@lru_cache(maxsize=1024)  # Saves a third of the time that a log's metrics take to parse.
+@lru_cache(maxsize=1024)  # Saves over half of the time that a log's metrics take to parse.
 def _name_of(
     words: tuple[str, ...], word: str, brackets: str, joint: str, *, is_first: bool
 ) -> str | None:

@@ -16,6 +16,7 @@ _MOST_TOTALS = 8
 _USUAL_UNITS = ("epoch", "fold", "step", "iter")
 _OVERDUE_PACES, _OVERDUE_SECONDS = 10, 10
 """A bar is abandoned once a later one has run for so many of its iterations, and seconds more."""
+_LOW_START = 0.25
 _MANY_BARS = 3
 _MANY_ITERATIONS = 10
 """In a loop at least this long, the current iteration counts as half done if nothing says more."""
@@ -49,13 +50,15 @@ class _Loop:
     advances: int = 0
     stride: float = 0
     erratic: bool = False
+    regular: bool = False
+    """Whether it began low or rises in round steps, as a count does and a score does not."""
     outlasts: set[str] = field(default_factory=set)
     """Names of the loops that advanced without resetting this one, and so do not enclose it."""
 
     @property
     def is_progress(self) -> bool:
         needed = 2 if self.count.name.endswith("%") else 1
-        return self.count.sure or (self.advances >= needed and not self.erratic)
+        return self.count.sure or (self.advances >= needed and self.regular and not self.erratic)
 
     @property
     def over(self) -> bool:
@@ -112,7 +115,8 @@ class Loops:
                 # A run went back to a checkpoint, or the next one began in skipped text.
                 self.lost_track |= self._loops.pop(STEP).seen <= self._gap
             return [step] if step.total else []
-        counts = [each for each in counts_in(lower) if each.total or each.name not in totals]
+        # The setting `epoch = 20` is no count.
+        counts = [c for c in counts_in(lower) if c.total or c.done != totals.get(c.name)]
         if self._simulation.recognised:
             # Its solvers print iterations and percentages of their own.
             return [each for each in counts if each.sure and (each.total or each.name == "epoch")]
@@ -137,6 +141,7 @@ class Loops:
         if (loop := self._loops.get(key)) is None:
             from_zero, repeats = count.done == 0, key in self._repeating
             self._loops[key] = _Loop(count, now, now, now, self._lines, from_zero, repeats)
+            self._loops[key].regular = count.done <= _LOW_START * (count.total or 0)
             return
         step, unbroken = count.done - loop.count.done, loop.seen > self._gap
         moved = {
@@ -144,6 +149,7 @@ class Loops:
         }
         if step > 0:
             loop.advanced, loop.advances = now, loop.advances + 1
+            loop.regular |= step <= 1 or count.done % step <= 1
             loop.stride = min(step, loop.stride or step) if unbroken else loop.stride
             loop.outlasts |= moved if unbroken else set()
         elif step < 0 and (moved or count.elapsed is not None or count.done <= loop.count.done / 2):

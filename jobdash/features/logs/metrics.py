@@ -5,17 +5,16 @@ import re
 from typing import NamedTuple
 
 from jobdash.features.logs.figures import metrics_in
-from jobdash.features.logs.names import COUNTERS, FAMILIAR, HELD_OUT, by_interest, direction
+from jobdash.features.logs.names import COUNTERS, FAMILIAR, by_interest, direction, is_held_out
 
 __all__ = ["COUNTERS", "MetricRecorder", "Point", "by_interest", "direction", "not_finite"]
 
 _MOST_NAMES = 150
 _NEAR_THE_END = 4096
-_RESULT = re.compile(
-    r"^(?:final|best|result)|ns_per_day"
-    r"|(?:^|_)(?:energy|force|gradient|magnetization|convergence)$"
-)
+_RESULT = re.compile(r"final|best|result|ns_per_day")
 """Names that say that a figure is an outcome, though not whether a high one is good."""
+_PHYSICAL = re.compile(r"(?:energy|force|gradient|magnetization|convergence|temperature|pressure)$")
+"""Names of outcomes once the work has begun, and of settings before."""
 # Infinity is a common first value of these, or a setting.
 _MAY_BE_INFINITE = re.compile(r"best|min|max|limit|timeout|clip|thresh|bound|scale|eta$")
 
@@ -64,14 +63,15 @@ class MetricRecorder:
         last = self._figures[name][-1]
         if self._changed_at.get(name, -1) >= (self._work_began or 0):
             return True
-        if direction(name) and HELD_OUT.search(name.lower()):
+        if direction(name) and is_held_out(name):
             return True
         if name == "precision" and last.value in (16, 32, 64):
             return False
-        familiar = bool(direction(name) or name in COUNTERS or _RESULT.search(name))
+        familiar = bool(direction(name) or name in COUNTERS or _RESULT.match(name))
         if self._work_began is None:
             return familiar and last.offset >= self._end - _NEAR_THE_END
-        return (familiar or name in FAMILIAR) and last.offset >= self._work_began
+        familiar = familiar or name in FAMILIAR or bool(_PHYSICAL.search(name))
+        return familiar and last.offset >= self._work_began
 
     def _make_room(self) -> bool:
         """Return whether a new figure fits. If full, evict a setting, such as `seed=1`."""

@@ -2,7 +2,12 @@
 
 # seek STARTS STEPS NOTES: set the patterns, for lines in lower case, of the lines that `outline`
 # puts first: those that state a run's length, give its step, or say something else about totals.
-seek() { export STARTS="$1" STEPS="$2" NOTES="$3"; }
+seek() {
+  # As literals, because some awks compile a pattern in a variable at each use.
+  sought="function is_start(text) { return text ~ /$1/ }
+    function is_step(text) { return text ~ /$2/ }
+    function note_at(text) { return match(text, /$3/) }"
+}
 
 # outline PATH OFFSET REACH: scan REACH bytes before OFFSET, and print sample lines as
 # `OFFSET TEXT`, in no order and within 40,000 bytes.
@@ -21,9 +26,10 @@ outline() {
 
 # samples FROM: print `RANK OFFSET TEXT` for the last two lines of each shape. Lines have the same
 # shape if they differ only in their numbers, and rows of numbers if their headings do. Rank 0 is
-# for the last runs' lengths and the last run's first step, and rank 1 for other sought lines.
+# for the last runs' lengths and the last run's first step. Rank 1 is for other sought lines, and
+# for headings with a step counter, each with its first row.
 samples() {
-  awk -v from="$1" '
+  awk -v from="$1" "$sought"'
     function shape_of(line,   shape) {
       shape = substr(line, 1, 90); gsub(/[^A-Za-z]+/, "", shape)
       if (is_row = shape ~ /^(e|E|nan)*$/) return "row " above
@@ -32,9 +38,9 @@ samples() {
       return shape
     }
     function kind_of(lower) {
-      if (lower ~ ENVIRON["STARTS"]) return "start"
-      if (lower ~ ENVIRON["STEPS"]) return "step"
-      if (lower ~ ENVIRON["NOTES"]) return "note"
+      if (is_start(lower)) return "start"
+      if (is_step(lower)) return "step"
+      if (note_at(lower)) return "note"
       if (lower ~ /(^|[ "|,])(step|epoch|iter|nfi)([ "|,]|$)/ && lower !~ /[=:]| [0-9]/) return "heading"
       return ""
     }
@@ -44,25 +50,28 @@ samples() {
       if (!(shape in kinds)) kinds[shape] = is_row ? "" : kind_of(tolower(substr(line, 1, 8000)))
       kind = kinds[shape]
       # A long list of settings may state its total anywhere.
-      if (kind == "note" && length(line) > 400 && match(tolower(substr(line, 1, 8000)), ENVIRON["NOTES"]))
+      if (kind == "note" && length(line) > 400 && note_at(tolower(substr(line, 1, 8000))))
         line = substr(line, RSTART > 100 ? RSTART - 100 : 1)
       sample = sprintf("%.0f %s\n", place, substr(line, 1, 400))
       if (!is_row) above = shape
-      if (kind == "heading") heading = sample
+      if (kind == "note" && !(shape in last)) firsts[shape] = sample
       if (kind == "start") { starts[runs++ % 12] = sample; first = heading = ""; awaited = 1 }
+      if (kind == "heading") { heading = sample; heading_shape = shape }
       if (awaited && (kind == "step" || (is_row && heading != ""))) {
         first = (is_row ? "0 " heading : "") "0 " sample; awaited = 0
       }
+      if (is_row && heading != "") { firsts[heading_shape] = sample; heading = "" }
       if (kind != "" || !at_top) { earlier[shape] = last[shape]; last[shape] = sample }
     }
     BEGIN { at_top = from > 0 }
-    at_top && $0 == "\001" { at_top = awaited = 0; held = ""; at = from; cut = 1; printf "0 %.0f \n", from; next }
+    at_top && $0 == "\001" { at_top = awaited = 0; held = heading = ""; at = from; cut = 1; printf "0 %.0f \n", from; next }
     # The last line, and the first after the gap, may be cut.
     { if (held != "") take(held)
       held = cut ? "" : $0; cut = 0; place = at; at += length($0) + 1 }
     END {
       printf "%s", first
       for (run in starts) printf "0 %s", starts[run]
+      for (shape in firsts) if (firsts[shape] != last[shape]) printf "1 %s", firsts[shape]
       for (shape in last) {
         rank = kinds[shape] == "" ? 2 : 1
         printf "%d %s", rank, last[shape]

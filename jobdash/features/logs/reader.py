@@ -9,7 +9,7 @@ from shlex import quote
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.features.logs import simulations
-from jobdash.features.logs.counters import MAY_STATE_TOTAL
+from jobdash.features.logs.counters import EPOCH_ZERO, MAY_STATE_TOTAL
 from jobdash.features.logs.text import plain_lines
 from jobdash.model.job import Job, LogSource, Stream
 from jobdash.model.text import one_line
@@ -27,7 +27,11 @@ _SCRIPT = ShellFile(__file__, "read.sh")
 _SCRIPT_WITH_OUTLINE = ShellFile(__file__, "outline.sh", uses=[_SCRIPT])
 _SOUGHT = tuple(
     pattern.replace("?P<n>", "")
-    for pattern in (simulations.STARTS, simulations.STEPS, f"{simulations.NOTES}|{MAY_STATE_TOTAL}")
+    for pattern in (
+        simulations.STARTS,
+        simulations.STEPS,
+        f"{simulations.NOTES}|{MAY_STATE_TOTAL}|{EPOCH_ZERO}",
+    )
 )
 """The arguments of `seek` in outline.sh, in awk's dialect."""
 _MOST_PEEKS = 3

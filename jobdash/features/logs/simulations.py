@@ -1,7 +1,7 @@
 """Pairing the length that a simulation states at its start with the step that it has reached.
 
 The patterns match lines in lower case, in which a row of numbers has become `step=50 temp=1.4`.
-The scan on the cluster uses them too, so apart from `_N` they keep to what every awk knows.
+The scan on the cluster uses them too, so they keep to what every awk knows, and hold no `/`.
 """
 
 import re
@@ -22,8 +22,10 @@ class Program(NamedTuple):
     first: int | None = None
     """How many of the run's steps are over at the first one that it prints.
 
-    None if the length counts from step 0, even after a restart, or from the step in `_ORIGIN`.
+    None if the length counts from step 0, even after a restart, or from `origin`.
     """
+    origin: str | None = None
+    """The line, before or after `length`, that gives the step from which the length counts."""
     adds_up: bool = False
     """Whether several runs are stages of one job. If not, a later one takes the other's place."""
 
@@ -36,7 +38,7 @@ _FOAM = rf"^time = {_N}s?$"
 
 PROGRAMS = (
     # GROMACS: its log, the same after `mdrun -nsteps`, and the output of `mdrun -v`
-    Program(rf"^   nsteps += {_N}$", _COLUMN),
+    Program(rf"^   nsteps += {_N}$", _COLUMN, origin=rf"^   init[-_]step += {_N}$"),
     Program(rf"^overriding nsteps with .*: {_N} steps", _COLUMN, first=0),
     Program(rf"^{_N} steps, +[0-9.]+ ps .continuing", _MDRUN),
     Program(rf"^{_N} steps, +[0-9.]+ ps", _MDRUN, adds_up=True),
@@ -44,25 +46,29 @@ PROGRAMS = (
     Program(rf"^ *run +{_N} +upto", _THERMO),
     Program(rf"^ *run +{_N} *($|#|post|pre|start|every)", _THERMO, first=0, adds_up=True),
     # OpenFOAM
-    Program(rf"calculations will run for {_N} steps", _FOAM, first=1),
+    Program(rf"will run for {_N} steps", _FOAM, origin=rf"^create mesh[a-z0-9 ]* time = {_N}"),
     Program(rf"^ *end ?time[ =:]+{_N} ?s?;?$", _FOAM),
     # CP2K
-    Program(rf"^ md(_par)?\| number of time steps +{_N}", rf"^ (md\| )?step number[ =]+{_N}", 1),
-    # Quantum ESPRESSO: pw.x and cp.x
+    Program(rf"^ md(_par)?\| number of time steps +{_N}", rf"^ (md\| )?step number[ =]+{_N}"),
+    # Quantum ESPRESSO's pw.x
     Program(rf"^ +nstep += +{_N}$", rf"entering dynamics[:;] +it(eration)? += +{_N}", first=1),
-    Program(rf"^ +number of md steps += +{_N}", rf"quantities at step: +{_N}", first=1),
 )
-_ORIGIN = rf"^   init[-_]step += {_N}$"
+_ORIGINS = tuple(program.origin for program in PROGRAMS if program.origin)
+_COUNTS_ANEW = r"^ md_(ini|energies)\| .*initialization"
+"""CP2K takes its number of steps from here on, whichever step a restart has left it at."""
 _RESUMED = r"^reading checkpoint file|ps .continuing from step"
 _OVER = r"^loop time of "
-_CAPPED = r"tolerance \(fmax\)|damped dynamics|^simple: convergence criteria$"
+_CAPPED = (
+    r"tolerance \(fmax\)|^ +(wentzcovitch )?damped |the fire algorithm"
+    r"|^simple: convergence criteria$"
+)
 """The run is a minimisation, which stops when it converges. Its length is only a cap."""
 _ITERATES = r"scf wavefunction|self-consistent calc|^ *minimize [0-9]|^starting time loop"
 """The program is a simulation, though it may state no length."""
 
 STARTS = "|".join(program.length for program in PROGRAMS)
 STEPS = "|".join(dict.fromkeys(program.step for program in PROGRAMS))
-NOTES = "|".join((_ORIGIN, _RESUMED, _OVER, _CAPPED, _ITERATES))
+NOTES = "|".join((*_ORIGINS, _COUNTS_ANEW, _RESUMED, _OVER, _CAPPED, _ITERATES))
 _MATTERS = re.compile(f"{STARTS}|{NOTES}".replace("?P<n>", ""))
 _LOOPED_RUNS = 3
 """So many runs of one length come from a loop in the input, which may go on for any time."""
@@ -73,7 +79,8 @@ _MOST_RUNS = 10
 class _Run:
     program: Program
     length: float
-    origin: float | None
+    first: int | None
+    origin: float | None = None
     """The step from which `length` counts; None until the first step is printed."""
 
 
@@ -84,6 +91,7 @@ class Simulation:
         self._run: _Run | None = None
         self._lengths: list[float] = []
         """The lengths of the job's runs so far, the last being that of `_run`."""
+        self._origins: dict[str | None, float] = {}
         self.recognised = False
         """Whether the log is a simulation's, whose other counts are those of its solvers."""
         self.resumed = False
@@ -91,7 +99,7 @@ class Simulation:
 
     def skip(self) -> None:
         """Note that text was neither read nor scanned. A run's first step may have been in it."""
-        if self._run and self._run.origin is None:
+        if self._run and self._run.first is not None and self._run.origin is None:
             self._run = None
 
     def restarts_at(self, line: str) -> bool:
@@ -100,11 +108,14 @@ class Simulation:
             return False
         self.recognised = True
         self.resumed |= bool(re.search(_RESUMED, line))
-        if self._run and (origin := _number(_ORIGIN, line)):
-            self._run.origin = origin
+        for pattern in _ORIGINS:
+            if (origin := _number(pattern, line)) is not None:
+                self._origins[pattern] = origin
+        if self._run and re.search(_COUNTS_ANEW, line):
+            self._run.first = 1
         for program in PROGRAMS:
             if (length := _number(program.length, line)) is not None:
-                self._run = _Run(program, length, 0 if program.first is None else None)
+                self._run = _Run(program, length, program.first)
                 if length:  # `run 0` only prints the energies.
                     earlier = self._lengths[-_MOST_RUNS:] if program.adds_up else []
                     self._lengths = [*earlier, length]
@@ -119,7 +130,8 @@ class Simulation:
         if (run := self._run) is None or (step := _number(run.program.step, line)) is None:
             return None
         if run.origin is None:
-            run.origin = max(0, step - (run.program.first or 0))
+            stated = self._origins.get(run.program.origin, 0)
+            run.origin = stated if run.first is None else step - run.first
         done, total = step - run.origin, sum(self._lengths)
         looped = self._lengths.count(run.length) >= _LOOPED_RUNS or len(self._lengths) > _MOST_RUNS
         known = run.length and 0 <= done <= run.length and not looped

@@ -6,8 +6,7 @@ from re import _parser
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from jobdash.features.logs import counters, trackers
-from jobdash.features.logs import metrics as figures
+from jobdash.features.logs import columns, counters, figures, metrics, names, simulations, trackers
 from jobdash.features.logs.progress import StreamWatch
 from jobdash.features.logs.reader import Chunk, LogFile
 from jobdash.features.logs.text import plain_lines
@@ -43,11 +42,14 @@ def repeats_within_repeats(parsed, inside=False):
 
 def test_no_pattern_repeats_within_a_repeat():
     assert repeats_within_repeats(_parser.parse(r"x(?:a|(\w+ ?))*$"))
-    held = [each for module in (counters, figures, error_lines) for each in vars(module).values()]
+    modules = (columns, counters, figures, metrics, names, simulations, error_lines)
+    held = [each for module in modules for each in vars(module).values()]
     patterns = [
         p.pattern for p in (*held, *trackers._TRACKERS.values()) if isinstance(p, re.Pattern)
     ]
     patterns += [each.pattern for each in (*RULES, *CATEGORIES)]
+    patterns += [program.step for program in simulations.PROGRAMS]
+    patterns += [pattern for _, pattern, _ in figures._REWORDINGS]
     patterns += [rule.detail for rule in RULES if rule.detail]
     assert [each for each in patterns if repeats_within_repeats(_parser.parse(each))] == []
 

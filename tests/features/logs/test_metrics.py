@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -29,12 +30,62 @@ from tests.tui.driver import dashboard
         ("val Loss: 0.4 Acc: 81.5%", {"val_loss": 0.4, "val_acc": 81.5}),
         ("epoch 3/10 loss tensor", {"epoch": 3}),
         ("loss: tensor(0.25, device='cuda:0') took 412ms", {"loss": 0.25}),
+        ("Loss: -0.67  Triplet Loss: 0.02", {"loss": -0.67, "triplet_loss": 0.02}),
+        ("[D loss: 0.5] [G loss: 1.2]", {"d_loss": 0.5, "g_loss": 1.2}),
+        ("Loss (train): 0.3, Loss (val): 0.4", {"train_loss": 0.3, "val_loss": 0.4}),
+        ("loss 1 loss 2 val loss 3 acc 4", {"loss": 1, "loss_2": 2, "val_loss": 3, "val_acc": 4}),
+        ("INFO Train Epoch: 3 done with loss: 0.1", {"epoch": 3, "loss": 0.1}),
+        ("Test set: Average loss: 0.4, Acc: 9/10 (90%)", {"test_loss": 0.4, "test_acc": 90}),
+        ("|    loss     | 20.1     |", {"loss": 20.1}),
+        (" TEMPERATURE [K]      =      379.1     380.2", {"temperature": 379.1}),
+        (" OPT| Limit for RMS gradient        0.0003", {"limit_for_rms_gradient": 0.0003}),
+        ("Courant Number mean: 1 max: 2", {"courant_number_mean": 1, "courant_number_max": 2}),
+        ("GAMG:  Solving for p, Initial residual = 0.5, Final residual = 0.1", {"p_residual": 0.5}),
         ("loss -inf", {"loss": -math.inf}),
         ("fit.py:12: version=1.2.3 on 2026-01-05, pid: 4242, loss=information", {}),
     ],
 )
 def test_figures_are_read_with_no_set_up(line, figures):
     assert metrics_in(line) == figures
+
+
+async def latest_figures(cluster, path):
+    """Return the name that a log's job is ranked by, and the latest value of each metric."""
+    ranking = await rank(logs_of(cluster), [job_with(path)])
+    [row] = ranking.rows
+    return ranking.by, {name: row.latest(name) for name in row.series}
+
+
+@pytest.mark.parametrize(
+    ("sample", "main", "figures"),
+    [
+        ("gromacs_md", "total_energy", {"temperature": 314.089, "pressure": -1589.27}),
+        ("lammps_thermo", "TotEng", {"step": 2000, "temp": 0.68804735}),
+        ("openfoam_will_run_for", "p_residual", {"ux_residual": 0.0012, "p_residual": 0.012}),
+        ("cp2k_restart", "total_energy", {"step": 10, "temperature": 8665.492446}),
+        ("espresso_md", "total_energy", {"temperature": 57.2375192, "scf_error": 1.11e-6}),
+    ],
+)
+async def test_a_simulations_figures_are_read(cluster, sample, main, figures):
+    path = Path(__file__).parent / "samples" / "progress" / f"{sample}.log"
+    by, latest = await latest_figures(cluster, path)
+    assert (by, {name: latest.get(name) for name in figures}) == (main, figures)
+
+
+@pytest.mark.parametrize(
+    ("text", "figures"),
+    [
+        ("seed=1\nacc: 0\nwidth=3\nwidth=4\nloss=2\nloss=1\nworkers=8\n", {"loss": 1}),
+        ("loss=2\nloss=1\nAccuracy: 0.9\n", {"loss": 1, "accuracy": 0.9}),
+        ("seed=1 precision=16\n", {}),
+        ("seed=1\ngap=2\ngap=1\n", {"gap": 1}),
+        ("| epoch | loss |\n|---|---|\n| 1 | 0.5 |\n| 2 | 0.4 |\n", {"epoch": 2, "loss": 0.4}),
+        ('#"Step","Box Volume (nm^3)"\n10,8.5\n20,8.25\n', {"step": 20, "box_volume": 8.25}),
+    ],
+)
+async def test_tables_are_metrics_and_settings_are_not(cluster, tmp_path, text, figures):
+    (path := tmp_path / "log").write_text(text)
+    assert (await latest_figures(cluster, path))[1] == figures
 
 
 async def test_a_sweep_is_ranked_the_way_that_its_figure_improves(cluster, tmp_path):
@@ -89,7 +140,7 @@ async def test_a_sweep_shows_its_best_run_and_those_that_went_nan(tmp_path):
     async with dashboard(size=(80, 24)) as user:
         await user.sees("3/3", "M metrics")
         await user.press("M")
-        await user.sees(r"(?s)\.1 .*best.*\.0 .*\.2 .*NaN", "val_loss local:", "┤")
+        await user.sees(r"(?s)\.1 .*best.*\.0 .*\.2 .*NaN", "val_loss +━ lr=0.1", "┤")
         await user.press("j", "j", "enter")
         await user.no_longer_sees("Metrics of")
         assert user.cursor.index == 2

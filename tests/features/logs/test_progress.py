@@ -1,9 +1,11 @@
 import os
 import time
+from itertools import product
 
 import pytest
 
 from jobdash.features.logs.progress import Progress, read_progress
+from jobdash.features.logs.reader import Read, logs_of, source_at
 from tests.features.logs.conftest import append, job_with
 from tests.features.logs.samples import samples
 
@@ -78,6 +80,13 @@ async def test_messages_and_measures(read, text, primary, secondary, fraction):
         "170{}% CPU",
         "{}/0",
         "attempt {}/5",
+        "Accuracy on the test images: 9{} / 100",
+        "Test set: {0}0/100 ({0}0%)",
+        "Loss 0.3 | Acc: {0}0.0% ({0}0/100)",
+        "Epoch {0}: 9{0}{0}7 / 10000",
+        "flops 0.0% 0.0%",
+        "iteration {}/100 residual 0.1",
+        "SCF step {}/50",
     ],
 )
 async def test_other_numbers_are_not_progress_even_if_they_rise(read, form):
@@ -93,6 +102,85 @@ async def test_the_outer_loop_is_found_far_above_the_inner_and_kept_up_with(read
     assert first.eta_seconds > 100, "the bar's own estimate is for one epoch"
     await read(bar(2000, 2000) + epoch(3, 500))
     assert (await read(bar(1000, 2000))).fraction == pytest.approx(0.25)
+
+
+def thermo(first, last):
+    """Return LAMMPS's heading, and a row for each step."""
+    rows = (f"{step:8} {300 + step % 7:12.6f} {-step:60.6f}\n" for step in range(first, last + 1))
+    return "Step Temp TotEng\n" + "".join(rows)
+
+
+LOOP_TIME = "Loop time of 1.2 on 1 procs for 100 steps with 256 atoms\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "fraction"),
+    [
+        pytest.param("run 400\n" + thermo(5000, 5100), 0.25, id="restart"),
+        pytest.param("run 400 upto\n" + thermo(100, 200), 0.5, id="upto"),
+        pytest.param(
+            "run 100\n" + thermo(0, 100) + LOOP_TIME + "run 900\n" + thermo(100, 300),
+            0.3,
+            id="two runs",
+        ),
+        pytest.param(
+            ("run 100\n" + thermo(0, 100) + LOOP_TIME) * 3 + "run 100\n" + thermo(0, 60),
+            None,
+            id="runs in a loop",
+        ),
+        pytest.param(
+            "run 100\n" + thermo(0, 100) + LOOP_TIME + "minimize 0 0 500 500\n" + thermo(0, 60),
+            None,
+            id="a minimisation after a run",
+        ),
+        pytest.param(
+            "run 400\n" + thermo(0, 100).replace("\n", "\nWARNING: two words\n", 1),
+            0.25,
+            id="a warning under the heading",
+        ),
+        pytest.param("run 60000\n" + thermo(1000, 16000), 0.25, id="longer than a scan"),
+        pytest.param(
+            f"Namespace({'name=None, ' * 90}epochs=4)\n"
+            + "".join(f"epoch {n}\n" + "saving\n" * 900 for n in range(4)),
+            0.75,
+            id="a long line of settings, and epochs from 0",
+        ),
+        pytest.param(
+            bar(97, 100) + "\nepoch 1 loss 0.5\nepoch 2 loss 0.4\n", None, id="an abandoned bar"
+        ),
+        pytest.param(
+            bar(0, 5) + "\n" + (bar(1, 9) + bar(9, 9)) * 2 + bar(1, 9),
+            None,
+            id="a bar that never moved",
+        ),
+    ],
+)
+async def test_a_total_far_above_is_paired_with_its_count(read, text, fraction):
+    assert (await read(text)).fraction == fraction
+
+
+async def test_totals_are_found_in_what_was_written_between_two_reads(read):
+    await read("LAMMPS\n")
+    assert (await read("run 1000\n" + thermo(0, 400))).fraction is None
+    progress = await read("500 301.0 -500.0\n")
+    assert (progress.fraction, progress.metric, progress.values[-1]) == (0.5, "TotEng", -500)
+    await read(LOOP_TIME + "run 3000\n" + thermo(1000, 1200))
+    assert (await read("2000 301.0 -9.0\n")).fraction == 0.5
+
+
+async def test_the_steps_of_an_earlier_job_do_not_shorten_the_eta(read):
+    progress = await read(
+        "1000 steps,  2.0 ps (continuing from step 800,  1.6 ps).\nstep 810, will finish Monday\n"
+    )
+    assert (progress.fraction, progress.eta_seconds) == (0.81, None)
+
+
+async def test_a_scan_sends_no_more_than_the_manual_says(cluster, tmp_path):
+    words = ["".join(each) for each in product("abcdefg", repeat=3)]
+    lines = (f"{word} {kind} {'x' * 500}\n" for word in words for kind in ("epochs=3", "and"))
+    (path := tmp_path / "log").write_text("".join(lines))
+    [chunk] = await logs_of(cluster).read([Read(source_at(str(path)), -1, 1, outline=2**20)])
+    assert 30_000 < sum(len(f"{offset} {line}\n") for offset, line in chunk.outline) <= 40_000
 
 
 async def test_a_bar_that_began_hours_into_the_job_is_not_the_whole(read):
