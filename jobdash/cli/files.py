@@ -50,8 +50,8 @@ async def files(fleet: Fleet, ref: str, path: str, as_json: bool) -> None:
         click.echo(plain_columns(*listing_table(listing, written, folder.cluster.now())))
     if listing.cut_short:
         warn(f"{listing.path}: {MANY_NAMES} Give a longer PATH to see any other.")
-    elif written.cut_short:
-        warn(MARKS_MISSING)
+    elif any(written.has(item) is None for item in listing.items):
+        warn(f"{folder.root}: {MARKS_MISSING}")
 
 
 @click.command(epilog="\b\nExample:\n  jobdash cat hpc:4711 out/metrics.csv")

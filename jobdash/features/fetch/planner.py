@@ -83,7 +83,7 @@ async def plan_fetch(
     )
 
 
-async def plan_at_a_glance(cluster: Cluster, selection: Selection) -> FetchPlan:
+async def plan_at_a_glance(cluster: Cluster, selection: Selection, seconds: int) -> FetchPlan:
     """Like `plan_fetch`, but with a brief search, and from the jobs that are known already."""
     await cluster.require_folders(selection.jobs)
     stored = await cluster.context.store.families({job.family for job in selection.jobs})
@@ -97,7 +97,7 @@ async def plan_at_a_glance(cluster: Cluster, selection: Selection) -> FetchPlan:
         declared=scope.folders,
         others=others,
         unwanted=scope.leaves_out,
-        is_brief=True,
+        brief_seconds=seconds,
     )
 
 
@@ -141,7 +141,7 @@ async def make_plan(
     exclude: Sequence[str] = (),
     only: Sequence[str] = (),
     paths: Sequence[str] = (),
-    is_brief: bool = False,
+    brief_seconds: int | None = None,
     declared: Sequence[str] = (),
     others: Sequence[Job] = (),
     unwanted: Callable[[Entry], bool] = lambda entry: False,
@@ -150,7 +150,7 @@ async def make_plan(
 
     `declared` lists more output paths. Left out are files that belong to the jobs in `others`,
     and files for which `unwanted` returns True. `only` narrows all that by patterns, and `paths`
-    replaces it. A search that `is_brief` stops early, and asks the scheduler nothing.
+    replaces it. With `brief_seconds` the search stops early, and the scheduler is not asked.
     """
     context, logs = cluster.context, logs_of(cluster)
     check_patterns([*include, *exclude, *only])
@@ -163,7 +163,7 @@ async def make_plan(
     outputs = [*declared]
     if paths:
         sources, outputs = [], [*paths]
-    elif not is_brief:
+    elif not brief_seconds:
         outputs += await context.scheduler.details.outputs(jobs)
     include, only = (
         [home + glob[1:] if glob.startswith("~/") else glob for glob in globs]
@@ -176,7 +176,7 @@ async def make_plan(
         depth=scan.HOME_DEPTH if in_home else scan.DEPTH,
         period=None if paths else times.period,
         include=[*include, *only],
-        is_brief=is_brief,
+        brief_seconds=brief_seconds,
     )
     # The folder that jobdash made for the jobs comes first: it may lie inside the work folder.
     groups = ([posixpath.dirname(path) for path in declared], folders)

@@ -13,7 +13,7 @@ from jobdash.transport.shell_file import ShellFile, command
 
 SEARCH_SECONDS = 20
 MOST_FILES = 200_000
-_BRIEF_SECONDS, _BRIEF_FILES = 1, 10_000
+_BRIEF_FILES = 10_000
 DEPTH = 12
 HOME_DEPTH = 4
 
@@ -35,8 +35,8 @@ class Search:
     period: tuple[float, float | None] | None
     """(The first job's start, the last one's end or None while one runs). None if none started."""
     include: Sequence[str]
-    is_brief: bool = False
-    """Whether to stop far sooner than a fetch does, as the user is waiting for something else."""
+    brief_seconds: int | None = None
+    """A time limit far below a fetch's, for a mere look. It lowers the limit on files too."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,8 +67,8 @@ async def run_search(context: ClusterContext, search: Search) -> Scan:
         *("\n".join(_walk_matching(pattern, search.folders)) for pattern in search.include),
     ]
     end = search.period and search.period[1]
-    seconds = _BRIEF_SECONDS if search.is_brief else SEARCH_SECONDS
-    most = _BRIEF_FILES if search.is_brief else MOST_FILES
+    seconds = search.brief_seconds or SEARCH_SECONDS
+    most = _BRIEF_FILES if search.brief_seconds else MOST_FILES
     script = _SCRIPT.call("set_limits", seconds, most, int(end) if end else "")
     script += "".join(f"\n{section}\nprintf '\\0'" for section in sections)
     timeout = 60 + 2 * SEARCH_SECONDS * (len(sections) - 1)

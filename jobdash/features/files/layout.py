@@ -8,8 +8,8 @@ from jobdash.present.columns import Cell
 from jobdash.present.json_fields import iso_time
 
 WRITTEN_SIGN = "•"
-MANY_NAMES = f"It has more than {MOST_NAMES:,} names, and only that many are listed."
-MARKS_MISSING = "The search for the job's files was cut short, so marks may be missing."
+MANY_NAMES = f"Only {MOST_NAMES:,} of its names are listed."
+MARKS_MISSING = "Too large to search: a folder may lack its mark."
 
 
 def shown_name(item: Item) -> str:
@@ -33,7 +33,7 @@ def listing_table(
 ) -> tuple[list[str], list[list[Cell]]]:
     rows: list[list[Cell]] = [
         [
-            (WRITTEN_SIGN if item.path in written.paths else " ", "green"),
+            (WRITTEN_SIGN if written.has(item) else " ", "green"),
             shown_size(item).rjust(8),
             (shown_age(item, now).rjust(5), "dim"),
             (shown_name(item), "bold blue" if item.is_dir else ""),
@@ -44,14 +44,13 @@ def listing_table(
 
 
 def listing_json(folder: JobFolder, listing: Listing, written: Written) -> list[dict[str, object]]:
-    unknown = None if written.cut_short else False
     return [
         {
             "path": folder.relative(item.path),
             "size_bytes": item.size,
             "modified": iso_time(item.modified),
             "is_dir": item.is_dir,
-            "written": item.path in written.paths or unknown,
+            "written": written.has(item),
         }
         for item in listing.items
     ]

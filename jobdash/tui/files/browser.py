@@ -34,6 +34,7 @@ from jobdash.tui.widgets.line_widget import Line, piece, spread
 from jobdash.tui.workers import in_background, tell
 
 _SETTLE_SECONDS = 0.06
+_SEARCH_SECONDS = 5
 _SECONDS_BETWEEN_LISTINGS = 5
 _LISTINGS_BETWEEN_SEARCHES = 6
 _LARGE_FETCH_BYTES = 2**30
@@ -185,7 +186,7 @@ class FileBrowser(Dialog[None]):
 
     async def _read_marks(self) -> None:
         with suppress(JobdashError):  # The listing says what is wrong.
-            self._written = await find_written(self._folder)
+            self._written = await find_written(self._folder, _SEARCH_SECONDS)
         self._list.redraw()
         self._redraw_bars()
 
@@ -202,7 +203,8 @@ class FileBrowser(Dialog[None]):
                 await asyncio.sleep(_SECONDS_BETWEEN_LISTINGS)
                 if not self._listing.cut_short:
                     await self._read_listing()
-            await self._read_marks()
+            if not self._written.cut_short:
+                await self._read_marks()
 
     def _on_move(self) -> None:
         self._is_untouched = False
@@ -246,7 +248,7 @@ class FileBrowser(Dialog[None]):
         tell(self, f"Opened a copy of {item.name}.")
 
     def _line_of(self, item: Item, width: int) -> Line:
-        is_written = item.path in self._written.paths
+        is_written = self._written.has(item)
         left = [
             piece("*" if item.path in self._marked else " ", "bold magenta"),
             piece(f"{WRITTEN_SIGN} " if is_written else "  ", "green"),

@@ -90,7 +90,10 @@ async def test_a_huge_folder_is_cut_short_and_marks_in_doubt_are_unknown(work, m
         work.put(f"many/{number}\n")
     listing = await folder_of(work).list(f"{work.folder}/many")
     assert (len(listing.items), listing.cut_short) == (20, True)
-    assert False not in {each["written"] for each in (await listed(work, "many")).values()}
+    assert all(each["written"] for each in (await listed(work, "many")).values())
+    work.put("data/input", when=BEFORE)
+    assert (await listed(work))["data"]["written"] is None
+    assert (await listed(work, "data"))["data/input"]["written"] is False
 
 
 async def test_a_file_is_printed_exactly(work):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 
 import pytest
 
@@ -70,9 +71,9 @@ async def test_the_best_runs_plot_is_two_keys_away_and_costs_no_scheduler_comman
     monkeypatch.chdir(tmp_path)
     configure(c=account.settings("slurm", poll_seconds=3600))
     id = await asyncio.to_thread(submit_sweep, account, "slurm")
-    await eventually(lambda: not account.sh("squeue --me -h"))
+    await eventually(lambda: account.sh(f"sacct -nXj {id} -o end").count(":") == 6)
     async with dashboard(size=(80, 24)) as user:
-        await user.sees("2/3", "best 0.3|1 exit code 1", refreshing=True)
+        await user.sees("2/3", "1 exit code 1")
         await user.press("enter")
         await user.sees(r"_1 .*val_loss 0\.4", r"_2 .*val_loss 0\.3")
         shell, scripts = user.cluster("c").context.shell, []
@@ -95,7 +96,9 @@ async def test_the_best_runs_plot_is_two_keys_away_and_costs_no_scheduler_comman
         await user.sees("1 line in 1 of 3 jobs", f"err-{id}_1")
         await user.press("enter")
         await eventually(lambda: user.cursor.id == f"{id}_1")
-        assert scripts and not [each for each in scripts if "squeue" in each or "sacct" in each]
+        of_slurm = [each for each in scripts if re.search("squeue|sacct|scontrol", each)]
+        # The look for coming maintenance follows the first poll, whatever keys are pressed.
+        assert scripts and all("show reservation" in each for each in of_slurm)
 
 
 async def test_a_growing_file_is_followed_and_a_poor_run_is_cancelled_from_the_ranking(
