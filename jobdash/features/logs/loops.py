@@ -81,6 +81,10 @@ class Loops:
         self.lost_track = False
         """Whether a loop's count restarted in skipped text, with no outer loop seen to advance."""
 
+    @property
+    def is_simulation(self) -> bool:
+        return self._simulation.recognised
+
     def skip(self, *, scanned: bool) -> None:
         """Note that text was skipped before the next line. A scan would have found its totals."""
         self._gap = self._time
@@ -117,7 +121,7 @@ class Loops:
             return [step] if step.total else []
         # The setting `epoch = 20` is no count.
         counts = [c for c in counts_in(lower) if c.total or c.done != totals.get(c.name)]
-        if self._simulation.recognised:
+        if self.is_simulation:
             # Its solvers print iterations and percentages of their own.
             return [each for each in counts if each.sure and (each.total or each.name == "epoch")]
         for unit in self._totals:

@@ -40,11 +40,14 @@ class MetricRecorder:
         self._end = 0
 
     def take(self, offset: int, line: str) -> None:
-        self._end = offset
+        """Record a line's figures, unless a later line has given them already."""
+        self._end = max(self._end, offset)
         for name, value in metrics_in(line).items():
             if name not in self._figures and not self._make_room():
                 continue
             points = self._figures.setdefault(name, [])
+            if points and points[-1].offset > offset:
+                continue
             if points and points[-1].offset == offset:
                 points.pop()
             if points and points[-1].value != value:

@@ -10,7 +10,7 @@ from jobdash.features.logs.columns import Columns
 from jobdash.features.logs.counters import BAR
 from jobdash.features.logs.loops import Loops, Overall
 from jobdash.features.logs.metrics import MetricRecorder, Point, not_finite
-from jobdash.features.logs.names import by_interest, direction
+from jobdash.features.logs.names import COUNTERS, by_interest, direction, is_held_out
 from jobdash.features.logs.reader import OUTLINE_REACH, Absent, Chunk, LogFile, Read, logs_of
 from jobdash.features.logs.text import RANK_LABEL, plain_lines
 from jobdash.model.job import Attempt, Job, LogSource, State
@@ -20,6 +20,7 @@ _LONGEST_MESSAGE = 300
 _MOST_NEW_SHAPES = 8
 """If a later read's new lines have so few wordings, only the last line of each is parsed."""
 _LAST_BYTES = 512
+_MOST_SKIPPED_BYTES = OUTLINE_REACH // 4
 _KEPT_VALUES = 64
 _SETUP_SECONDS = 1800
 _REMEMBERED_JOBS = 1000
@@ -91,8 +92,8 @@ class StreamWatch:
     _needs_outline: bool = True
     _scanned: int = 0
     """The log's size at the last scan."""
-    _unscanned: bool = False
-    """Whether text has been skipped since then."""
+    _skipped: int = 0
+    """How many bytes have been skipped since then."""
     _first: tuple[float, float] | None = None
     """The (time, finished fraction) from which the ETA measures the rate of progress."""
     _advanced_at: float = 0.0
@@ -109,7 +110,7 @@ class StreamWatch:
         if isinstance(answer, Absent) or not old or not _continues(old, answer.file):
             self._loops, self._metrics = Loops(), MetricRecorder(_KEPT_VALUES)
             self._columns, self.series = Columns(), {}
-            self._taken = self._scanned = 0
+            self._taken = self._scanned = self._skipped = 0
             self.file = self.primary = self.secondary = self.overall = self._first = None
         if isinstance(answer, Absent):
             return
@@ -134,8 +135,7 @@ class StreamWatch:
         `indented` means that every line in the chunk is indented. The next read then looks further
         back for an unindented line to show as the job's message.
         """
-        known = self._taken
-        if chunk.outline and (self._loops.lost_track or self.overall is None):
+        if chunk.outline and (self._loops.lost_track or not self.overall or self._missed_much()):
             self._loops.start_over()
             self._columns, self._taken = Columns(), 0
         since = self._taken
@@ -149,17 +149,24 @@ class StreamWatch:
                 self._loops.skip(scanned=bool(chunk.outline and line))
             spelled = self._columns.spell_out(offset, line)
             self._loops.take(spelled)
-            if offset >= known:
-                self._metrics.take(offset, spelled)
+            self._metrics.take(offset, spelled)
             self._taken, self._last_line = offset, line
         self.series, self.overall = self._metrics.series(), self._loops.overall()
         self._loops.lost_track &= not self._needs_outline
         if self._needs_outline:
-            self._scanned = chunk.end
-        self._unscanned = not self._needs_outline and (self._unscanned or skipped)
-        # A total may be in the skipped text. Most logs have none, so look ever less often.
-        may_have_total = self._unscanned and not self.overall and chunk.end > 2 * self._scanned
-        self._needs_outline = may_have_total or (skipped and (indented or self._loops.lost_track))
+            self._scanned, self._skipped = chunk.end, 0
+        elif skipped:
+            self._skipped += chunk.start - since
+        lost = skipped and (indented or self._loops.lost_track)
+        self._needs_outline = lost or self._missed_much()
+
+    def _missed_much(self) -> bool:
+        """Return whether the text skipped since the last scan is worth another one."""
+        if self._skipped > _MOST_SKIPPED_BYTES and any(map(is_held_out, self.series)):
+            return True  # It may hold a newer validation figure.
+        # It may hold a total. Most logs have none, so look ever less often.
+        most = _MOST_SKIPPED_BYTES if self._loops.is_simulation else self._scanned
+        return not self.overall and self._skipped > min(most, self._scanned)
 
     def fraction(self, started: float | None) -> float | None:
         """Return the job's finished fraction, if known.
@@ -208,8 +215,9 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     eta = counter.eta(started, now) if job.state is State.RUNNING else None
     series = err.series | out.series
     broken = not_finite(series)
-    judged = (name for name in series if direction(name))
-    metric = broken or next(iter(by_interest(judged, held_out_first=True)), None)
+    # An unfamiliar figure would crowd a running job's row, but may be an ended job's result.
+    shown = (name for name in series if direction(name) or not (job.active or name in COUNTERS))
+    metric = broken or next(iter(by_interest(shown, held_out_first=True)), None)
     has_stderr = bool(err.file and err.file.size and err.file != out.file)
     written = [watch.file.modified for watch in (out, err) if watch.file]
     return Progress(

@@ -6,6 +6,7 @@ import pytest
 
 from jobdash.features.logs.progress import Progress, read_progress
 from jobdash.features.logs.reader import Read, logs_of, source_at
+from jobdash.model.job import State
 from tests.features.logs.conftest import append, job_with
 from tests.features.logs.samples import samples
 
@@ -203,6 +204,13 @@ async def test_the_main_figure_and_its_going_nan(read):
 async def test_the_validation_figure_is_shown_once_the_log_has_one(read):
     progress = await read("loss=0.9\nval_loss=0.7\n" + "loss=0.2\n" * 2000)
     assert (progress.metric, progress.values) == ("val_loss", (0.7,))
+    await read("val_loss=0.8\n" + "step 5/10 loss=0.1\n" * 20_000)
+    assert (await read("step 6/10 loss=0.1\n")).values == (0.7, 0.8)
+
+
+async def test_only_an_ended_job_shows_an_unfamiliar_figure(read):
+    assert (await read("step=1 gap=0.5\nstep=2 gap=0.25\n")).metric is None
+    assert (await read("", state=State.COMPLETED)).metric == "gap"
 
 
 async def test_one_round_trip_serves_all_rows_and_unchanged_logs_send_no_text(
