@@ -8,7 +8,7 @@ from jobdash.features.why.log_lines import Line
 
 _GAP = 2
 """Two error lines are taken as unrelated if more than this many lines of work lie between them."""
-_MOST_IN_A_BURST = 200
+_MOST_IN_A_BURST = 100
 _LONGEST_INDENTED_REPORT = 25
 _REACH = {Rank.WEAK: 2, Rank.HINT: 6}
 """A line of such a rank counts only if the log ends, or an error comes, within this much work."""
@@ -21,6 +21,8 @@ class Burst:
     indices: list[int]
     rank: Rank
     """The highest rank of its lines."""
+    strongest: int
+    """The index of the first line of that rank."""
     work_after: int
     """How many lines of work follow its last clear error, or else its last line."""
     work_since_start: int
@@ -42,11 +44,13 @@ def bursts_from_end(lines: Sequence[Line]) -> Iterator[Burst]:
         ):
             yield burst
             burst = None
-        burst = burst or Burst([], rank, work, work)
+        burst = burst or Burst([], rank, at, work, work)
         if burst.rank < Rank.ERROR <= rank:
             burst.work_after = work
+        if rank >= burst.rank:
+            burst.rank, burst.strongest = rank, at
         burst.indices.insert(0, at)
-        burst.rank, burst.work_since_start = max(burst.rank, rank), work
+        burst.work_since_start = work
     if burst:
         yield burst
 
@@ -71,8 +75,7 @@ def _work_between(lines: Sequence[Line], at: int, end: int) -> int:
     for line in between[:_LONGEST_INDENTED_REPORT]:
         # A stack's frames are all indented, whether or not a rule knows them.
         is_frame = head.is_frame and head.rule is not BORDER and line.indent >= max(head.indent, 2)
-        # One space is no indent: Fortran puts it before every line.
-        if line.indent <= head.indent + 1 and not is_frame:
+        if not line.is_under(head) and not is_frame:
             break
         indented += 1
     return len(between) - indented

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from jobdash.features.why.error_bursts import Burst, bursts_from_end
 from jobdash.features.why.error_kinds import SHORTAGES, Category, ErrorKind, categorize
-from jobdash.features.why.error_messages import is_banner, message_at, says_something
-from jobdash.features.why.error_rules import INSTABILITY, NORMAL_ENDING, Rank
+from jobdash.features.why.error_messages import is_banner, is_sentence, message_at, says_something
+from jobdash.features.why.error_rules import EPILOGUE, INSTABILITY, NORMAL_ENDING, Rank
 from jobdash.features.why.log_error import NEEDS_SETUP, SETUP
 from jobdash.features.why.log_error import LogError as LogError
 from jobdash.features.why.log_lines import TRACEBACK, UNCAUGHT, Line, split_log
@@ -26,10 +26,12 @@ _WORK_BEFORE_NEW_TROUBLE = 8
 """After this much work, a mere hint is a better clue than the error before it."""
 _NEAR = 30
 """An earlier failure is named if no more lines of work than this lie between the two."""
-_MOST_FAILURES = 12
+_MOST_FAILURES = 8
+_LONGEST_EPILOGUE = 50
 _EXCERPT_LINES = 14
 
 _CHAIN = re.compile(r"During handling of the above|The above exception was")
+_SHELL_CHORE = re.compile(r"(?:^|: )line \d+: |^(?:cp|mv|rm|ls|cat|mkdir|chmod|touch): ")
 _LOGGED = re.compile(r"\b(?:ERROR|CRITICAL)\b")
 
 
@@ -38,7 +40,7 @@ def find_error(text: str, *, failed: bool = True) -> LogError | None:
 
     For a job that has not `failed` by itself, only a clear error at the very end counts.
     """
-    lines = split_log(text)
+    lines = _without_epilogue(split_log(text)) if failed else split_log(text)
     if not (bursts := _last_bursts(lines, failed)):
         return None
     last, *earlier = bursts
@@ -55,13 +57,25 @@ def find_error(text: str, *, failed: bool = True) -> LogError | None:
         return error.naming("earlier", first)
     if (before := _distant_cause(lines[:at], error)) is not None:
         return error.naming("earlier", _error_at(lines, before))
+    if error.rank is Rank.ECHO and at and is_sentence(lines[at - 1]):
+        return error.naming("last words", _error_at(lines, at - 1))
+    if error.rank is Rank.ERROR and _SHELL_CHORE.search(error.line):
+        # A script runs on after this, so its last complaint may be the one that matters.
+        final = max(each for each in last.indices if lines[each].rank is Rank.ERROR)
+        return error.naming("later", _error_at(lines, final))
     return error
 
 
 def last_words(text: str) -> str | None:
     """Return a log's last line but for borders and frames, unless that is known to be harmless."""
-    last = next(filter(says_something, reversed(split_log(text))), None)
+    last = next(filter(says_something, reversed(_without_epilogue(split_log(text)))), None)
     return last.text if last and not last.rule else None
+
+
+def _without_epilogue(lines: Sequence[Line]) -> list[Line]:
+    head, end = lines[:-_LONGEST_EPILOGUE], lines[-_LONGEST_EPILOGUE:]
+    own = (line for line in end if line.rank or line.known or not EPILOGUE.match(line.text))
+    return [*head, *own]
 
 
 def _last_bursts(lines: Sequence[Line], failed: bool) -> list[Burst]:
@@ -86,7 +100,7 @@ def _last_bursts(lines: Sequence[Line], failed: bool) -> list[Burst]:
 
 
 def _is_new_trouble(lines: Sequence[Line], clue: Burst, failure: Burst) -> bool:
-    is_hint = clue.rank >= Rank.HINT and not lines[_cause_in(lines, clue)].known
+    is_hint = clue.rank >= Rank.HINT and not lines[clue.strongest].known
     return is_hint and failure.work_after - clue.work_since_start > _WORK_BEFORE_NEW_TROUBLE
 
 
@@ -94,7 +108,7 @@ def _was_survived(lines: Sequence[Line], burst: Burst, failed: bool) -> bool:
     """Tell whether the job went on after a burst of clear errors."""
     if burst.rank > Rank.ERROR:
         return not failed and burst.work_after > _MOST_WORK_AFTER[burst.rank]
-    if any(NORMAL_ENDING.search(line.text) for line in lines[_cause_in(lines, burst) :]):
+    if any(NORMAL_ENDING.search(line.text) for line in lines[burst.strongest :]):
         return True
     if failed:
         return burst.work_after > _MOST_WORK_AFTER_IF_FAILED
@@ -103,7 +117,7 @@ def _was_survived(lines: Sequence[Line], burst: Burst, failed: bool) -> bool:
 
 def _recurs(lines: Sequence[Line], burst: Burst) -> bool:
     """Tell whether the job has printed a burst's message at other times too, and gone on."""
-    cause = lines[_cause_in(lines, burst)]
+    cause = lines[burst.strongest]
     # A loop that misses its input each time does go on, but does no work.
     if burst.rank > Rank.ERROR or categorize(cause.text).kind in (ErrorKind.MISSING, *SHORTAGES):
         return False
@@ -115,11 +129,16 @@ def _recurs(lines: Sequence[Line], burst: Burst) -> bool:
 def _cause_in(lines: Sequence[Line], burst: Burst) -> int:
     """Return the index of the line that best explains a burst."""
 
-    def order(at: int) -> tuple[bool, Rank]:
-        rank = lines[at].rank
-        return rank >= Rank.ERROR and categorize(message_at(lines, at)).kind in SHORTAGES, rank
+    def order(at: int) -> tuple[bool, Rank, bool]:
+        rank, message = lines[at].rank, message_at(lines, at)
+        is_shortage = rank >= Rank.ERROR and categorize(message).kind in SHORTAGES
+        return is_shortage, rank, not (is_banner(message) or message.lower().startswith("usage"))
 
-    return max(burst.indices, key=order)
+    candidates: dict[str, int] = {}
+    for at in burst.indices:
+        if lines[at].rank >= min(burst.rank, Rank.ERROR):
+            candidates.setdefault(lines[at].shape, at)
+    return max(candidates.values(), key=order)
 
 
 def _failure_before(

@@ -7,8 +7,9 @@ its reason above.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
-from jobdash.features.why.error_rules import BORDER, SIGNAL_HANDLERS, STACK, Rank
+from jobdash.features.why.error_rules import BORDER, HANDLER, SIGNAL_HANDLERS, STACK, Rank
 from jobdash.features.why.log_lines import LONGEST_LINE, Line
 
 _LONGEST_REPORT = 300
@@ -37,7 +38,8 @@ _FILLER = re.compile(
     r"(?i)an?|the|this|there|is|was|were|has|have|been|in|on|at|of|to|by|via|from|with|due|now|will"
     r"|and|occurr?ed|called|detected|encountered|found|following|finished|begin|start|message|code"
     r"|program|run|job|execution|calculation|simulation|application|user|input|internal|io|source"
-    r"|file|line|rank|mpi|pe|node|task|process(?:or)?|status|out|src|issued|unrecoverable|be|master|detection"
+    r"|file|line|rank|mpi|pe|node|task|process(?:or)?|master|status|out|src|issued"
+    r"|unrecoverable|be|detection"
 )
 _WORD = re.compile(r"[^\W\d]{2,}")
 _PROSE = re.compile(r"[A-Za-z]{2,},? [A-Za-z]+ [A-Za-z]{2,}")
@@ -50,9 +52,9 @@ def message_at(lines: Sequence[Line], at: int) -> str:
     """Return the error at index `at` as one line."""
     line = lines[at]
     rule, report = line.rule, _report_below(lines, at)
-    details = [each.text for each in report if rule and rule.detail and rule.is_detail(each.text)]
+    details = [each.text for each in report if rule and rule.is_detail(each.text)]
     parts = [line.text]
-    if rule is STACK:
+    if rule is STACK or rule is HANDLER:
         parts = [_describe_stack([line, *report])]
     elif rule and rule.above:
         above = (each.text for each in reversed(lines[:at]) if each.rule is not BORDER)
@@ -72,12 +74,14 @@ def message_at(lines: Sequence[Line], at: int) -> str:
     return _joined(parts)
 
 
+@lru_cache(maxsize=512)  # Every rank may print the same banner.
 def is_banner(text: str) -> bool:
     """Tell whether a line has nothing but words of alarm, a program's name and particulars."""
     words = _own_words(text)
-    if len(words) > 1 and not _ALARM.fullmatch(words[0]) and "fail" not in text.lower():
-        del words[0]  # It is the program's name, whereas "SCF failed" does say something.
-    return all(_ALARM.fullmatch(word) for word in words)
+    others = [word for word in words if not _ALARM.fullmatch(word)]
+    # One word before a word of alarm is a program's name, though "SCF failed" does say something.
+    is_name = len(others) == 1 and others != words[-1:] and "fail" not in text.lower()
+    return not others or is_name
 
 
 def _own_words(text: str) -> list[str]:
@@ -90,10 +94,16 @@ def says_something(line: Line) -> bool:
     return not line.is_frame and not is_banner(line.text)
 
 
+def is_sentence(line: Line) -> bool:
+    """Tell whether a line is ordinary output in words, as opposed to figures."""
+    return not line.rule and bool(_PROSE.search(line.text)) and not _FIGURE.search(line.text)
+
+
 def _report_below(lines: Sequence[Line], at: int) -> list[Line]:
     """Return the lines that may continue the report that begins at index `at`."""
     first, report, unrelated = lines[at], [], 0
-    for line in lines[at + 1 : at + _LONGEST_REPORT]:
+    has_details = first.rule and first.rule.detail
+    for line in lines[at + 1 : at + (_LONGEST_REPORT if has_details else 2 * _BANNER_REACH)]:
         # Some programs put the rank only before a message's first line.
         if line.prefix not in (first.prefix, ""):
             continue
@@ -110,22 +120,30 @@ def _explain_banner(lines: Sequence[Line], at: int, report: Sequence[Line]) -> l
     opens = banner.text.endswith(":") or not _CLOSING.search(banner.text)
     if opens and (reason := _reason_in(report)):
         return [banner.text, *reason]
-    near = [n for n in range(max(0, at - _BANNER_REACH), at) if _may_be_reason(lines[n])]
-    close = [n for n in near[-_GUESS_REACH:] if lines[n].rank >= Rank.WEAK]
-    above = close or [n for n in near if lines[n].rank >= Rank.HINT]
-    below = [each for each in report[:_GUESS_REACH] if each.rank >= Rank.WEAK]
-    if not above and (below := list(filter(says_something, below))):
-        return [banner.text, max(below, key=lambda each: each.rank).text]
-    if not above and banner.rank >= Rank.ERROR:
-        above = [n for n in near[-1:] if not lines[n].rule and _PROSE.search(lines[n].text)]
-    if above:
-        clear = [n for n in above if lines[n].rank >= Rank.ERROR]
-        return [f"{message_at(lines, (clear or above)[-1])} ({_joined([banner.text])})"]
+    above = _alarming_above(lines, at)
+    below = [it for it in report[:_GUESS_REACH] if it.rank >= Rank.WEAK and says_something(it)]
+    if above is None and below:
+        return [banner.text, max(below, key=lambda line: line.rank).text]
+    if above is None and not opens and banner.rank >= Rank.ERROR:
+        # A program that gives up has usually just said why, whatever words it used.
+        above = next((n for n in _worded_above(lines, at)[-1:] if is_sentence(lines[n])), None)
+    if above is not None:
+        return [f"{message_at(lines, above)} ({_joined([banner.text])})"]
     return [banner.text, *_rest_of(banner, report)] if opens else [banner.text]
 
 
-def _may_be_reason(line: Line) -> bool:
-    return says_something(line) and (line.rank >= Rank.WEAK or not _FIGURE.search(line.text))
+def _alarming_above(lines: Sequence[Line], at: int) -> int | None:
+    """Return the index of the nearest line of trouble above a banner. A clear error goes first."""
+    near = _worded_above(lines, at)
+    close = [n for n in near[-_GUESS_REACH:] if lines[n].rank >= Rank.WEAK]
+    found = close or [n for n in near if lines[n].rank >= Rank.HINT]
+    return max(found, key=lambda n: (lines[n].rank >= Rank.ERROR, n), default=None)
+
+
+def _worded_above(lines: Sequence[Line], at: int) -> list[int]:
+    """Return the indices of the lines above a banner that say more than a figure."""
+    worded = (n for n in range(max(0, at - _BANNER_REACH), at) if says_something(lines[n]))
+    return [n for n in worded if lines[n].rank >= Rank.WEAK or not _FIGURE.search(lines[n].text)]
 
 
 def _rest_of(first: Line, report: Sequence[Line]) -> list[str]:
@@ -181,15 +199,11 @@ def _describe_stack(frames: Sequence[Line]) -> str:
 
 
 def _joined(parts: Sequence[str]) -> str:
-    head, *rest = parts
-    head = _LEAD.sub("", head)
+    """Join a message's first line to the rest, with a colon unless it is one wrapped sentence."""
+    head, rest = _LEAD.sub("", parts[0]), " ".join(parts[1:])
     if rest:
         head = _ORNAMENT.sub("", head).strip() if _own_words(head) else ""
-        is_wrapped = (
-            rest[0].partition(" ")[0].isalpha()
-            and rest[0][0].islower()
-            and len(head) in _WRAPPED_WIDTHS
-        )
+        is_wrapped = len(head) in _WRAPPED_WIDTHS and re.match(r"[a-z]+ ", rest)
         if head and head[-1] not in ":]!.," and not is_wrapped:
             head += ":"
-    return " ".join(" ".join([head, *rest]).split()).rstrip(":")[:LONGEST_LINE]
+    return " ".join(f"{head} {rest}".split()).rstrip(":")[:LONGEST_LINE]

@@ -2,7 +2,7 @@
 
 To add a rule, put a row in RULES above the more general ones, with a sample as the tool prints it.
 A test checks that each sample matches its own rule first. Before a line is matched, its indent, MPI
-rank prefix and timestamp are removed, and each number but 0 is replaced by 1.
+rank prefix, timestamp and box are removed, and each number but 0 is replaced by 1.
 """
 
 import re
@@ -81,29 +81,43 @@ _R_DETAIL = r"^! |^cannot (?:open|create) |^(?:namespace|there is no package|una
 
 # ruff: noqa: E501
 # fmt: off
-SIGNAL_HANDLERS = {"sigfpe": "Floating point exception", "segv": "Segmentation fault", "sigbus": "Bus error"}
-NORMAL_ENDING = re.compile(r"^Normal termination|TERMINATED NORMALLY|\bNORMAL TERMINATION"
-                           r"|SUCCESS COMPLETE|PROGRAM ENDED AT|^Total wall time:|^General timing and accounting")
-"""A program's own line at a normal end. A script's "done" is left out, as it follows failures too."""
-INSTABILITY = re.compile(r"(?i)number of steps exceeded|convergence not achieved|failed to converge|exceeded \w*cfl"
-                         r"|LINCS warning|can not be settled|vlimit exceeded|not hermitian")
+NORMAL_ENDING = re.compile(
+    r"^Normal termination|TERMINATED NORMALLY|\bNORMAL TERMINATION|SUCCESS COMPLETE"
+    r"|PROGRAM ENDED AT|^Total wall time:|^General timing and accounting")
+"""A program's own line at a normal end. A script's "done" is left out: it follows failures too."""
+INSTABILITY = re.compile(
+    r"(?i)number of steps exceeded|convergence not achieved|failed to converge|exceeded \w*cfl"
+    r"|LINCS warning|can not be settled|vlimit exceeded|not hermitian")
 """Numerical trouble, which may be reported long before the crash that it leads to."""
+EPILOGUE = re.compile(
+    r"(?i)^[#* ]*(?:(?:job|slurm|pbs|cpu|mem|node|core|cluster|user|state|wall|elapsed|end|start"
+    r"|submit|partition|account|exit|max|resource|queue|total)[\w /()-]{0,30}[:=]|.{0,30}epilog"
+    r"|(?:job|script) (?:\S+ )?(?:finished|ended|complete|done|stat|summary)|(?:finished|ended|done)\b"
+    r"|(?:real|user|sys)\s+\d|\w{3} \w{3} +\d+ \d\d:\d\d:\d\d [\w +]{4,10}$)")
+"""A line of the summary that a script or a cluster prints after the program, however that ended."""
 JOB_CANCELLED = re.compile(r"error: +\*\*\* JOB .{1,200} CANCELLED AT .*")
-BORDER = Rule(NOISE, r"^[-=*_%!~^\"|+#$/\\()<> ]{3,}$|^(?!EEEEEEE)[ERO# ]{20,}$", "----------", frame=True)
+
+SIGNAL_HANDLERS = {"sigfpe": "Floating point exception", "sigsegv": "Segmentation fault"}
 STACK = Rule(HINT, r"^#0 +(?:0x|\S+\(|\S+::)", "#0  0x7f4d220232ba in solve", frame=True)
+HANDLER = Rule(SIGNAL, rf"^#1 .*(?i:{'|'.join(SIGNAL_HANDLERS)})\S*(?i:handler)",
+               "#1  Foam::sigFpe::sigHandler", frame=True)
+# This includes the rows of VASP's drawn ERROR, but for those that its own rule matches.
+BORDER = Rule(NOISE, r"^[-=*_%!~^\"|+#$/\\()<> ]{3,}$|^(?!EEEEEEE)[ERO# ]{20,}$", "-----", frame=True)
+
 RULES = (
     # Parts of an error report, such as stack frames.
     Rule(FATAL, r"^# +(?:SIG[A-Z]+ \(|There is insufficient memory)",
          "# There is insufficient memory for the Java Runtime Environment to continue."),
     BORDER,
     STACK,
+    HANDLER,
     Rule(NOISE, r"^jobdash: retry", "jobdash: retry 1 of 2"),
     Rule(NOISE, r"^(?:>|\+{1,9}|#|\$|//)(?: |$)", "> # standard error of each"),
     Rule(NOISE, r"^(?:at \S+(?:\(| \(| line |$)|from \S+:1|File \"|\.\.\. 1 more|raise |throw )",
          "at Sim.load(Sim.java:4)", frame=True),
     Rule(NOISE, r"^(?:#|frame #|\[ ?)?[01]+[]:.]? +(?:0x|/|[├└│]|\S+\(|\S+::)|^[01]+ +\| |^[│╭╰]"
-         r"|^#1 |^\S+ +[01A-F]{5,} +\S+ +(?:Unknown|1) +\S+$|^/\S+\[0x\w+\]$|^(?:Signal code|Failing at address):"
-         r"|^From (?:function )?\S.*\(|^in file \S+ at line 1",
+         r"|^#1 |^\S+ +[01A-F]{5,} +\S+ +(?:Unknown|1) +\S+$|^/\S+\[0x\w+\]$"
+         r"|^(?:Signal code|Failing at address):|^From (?:function )?\S.*\(|^in file \S+ at line 1",
          "#1  0x7f4d220232ba in ???", frame=True),
     Rule(NOISE, r"^Calls: |^(?:Stack|Back)trace:|^Image +PC |^Call Stack"
          r"|^=+ backtrace|^stack (?:back)?trace|^Current thread|^Extension modules|^Last (?:input|comm)",
@@ -112,10 +126,11 @@ RULES = (
          r"|RemoteTraceback|^Exception (?:ignored|in [Tt]hread [^\"])|^Process \S+:$"
          r"|^error: called from|^Errors may have|^Error in sys.excepthook",
          "error: called from", raised=True),
-    Rule(NOISE, r"(?i)check log file|^(?:error_file|traceback|exitcode) +:|help / error messages|sent help message"
+    Rule(NOISE, r"(?i)check log file|^(?:error_file|traceback|exitcode) +:|help / error messages"
          r"|^(?:note|hint|help|tip): |^Failures:|NO_OTHER_FAIL|^Root Cause|^Command error:"
          r"|errors might be asynch|^For (?:more information|further details|debugging)"
-         r"|^current input line|^website at |^Set the environment var",
+         r"|^website at |^Set the environment var|sent help message|^(?:Job )?Stat(?:e|us) *:"
+         r"|^srun: (?:forcing|Complete|launch|got |Received)",
          "log: logs/a.txt (check log file(s) for error details)", frame=True),
 
     # Warnings, and other lines that only look like errors.
@@ -133,7 +148,8 @@ RULES = (
     Rule(NOISE, r"^(?:1: )?In [\w.:]+\(.{0,300} :(?: |$)",
          "In checkConv(opt) :\n  Model failed to converge", below=True),
     Rule(NOISE, r"(?i)(?<!not )\b(?:retrying|will retry|trying again|falling back|ignor(?:ed|ing)"
-         r"|skipping|continuing|defaulting to|not an error|non-?fatal|using \w+ instead)\b",
+         r"|skipping|continuing|non-?fatal|using \w+ instead|defaulting to|will fall back"
+         r"|not an error|error evaluating the log probability)\b",
          "Connection error, retrying in 5 s"),
 
     # Launchers, workflow managers and build tools, which mostly report another's failure.
@@ -146,19 +162,22 @@ RULES = (
     Rule(FATAL, r"(?i)error: .*(?:oom.kill|exceeded (?:job )?memory limit|: Out Of Memory)",
          "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."),
     Rule(ECHO, r"^srun: (?:error: .*: tasks? [01]|Job step aborted|Terminating|Force Term"
-         r"|error: Timed out)|error: +\*\*\* (?:JOB|STEP) |error: .*(?:pmix|PMI)"
+         r"|error: Timed out|First task|Step\S+ tasks? )|error: +\*\*\* (?:JOB|STEP) |error: .*(?:pmix|PMI)"
          r"|forrtl: error \(1\): process (?:killed|interr)"
          r"|^Killed by signal|^Error: software termination|^Signal: (?:Abort|Term)|ORTE_ERROR_LOG"
          r"|^MPT(?: ERROR)?: |signal (?:number )?1 Terminate|^(?:FOAM|G1Exception:) .*(?i:exiting|aborting)"
          r"|^fatal: caught signal Terminated|^error: ignoring const \w+_exception",
          "srun: error: node1: task 0: Exited with exit code 1"),
+    Rule(FATAL, r"execvp error", "[proxy:0:0@n1] HYD_spawn (spawn.c:145): execvp error on file vasp_std"),
     Rule(ECHO, r"MPI_A(?:BORT|bort)|^(?:mpirun|mpiexec|prterun|orterun)\S* (?:noticed|detected|has)"
-         r"|^ddikick|^DDI Process|^Primary job +terminated|APPLICATION TERMINATED|^signal 1 \("
+         r"|aborting job:?$|endrun called with|^ddikick|^DDI Process"
+         r"|^Primary job +terminated|APPLICATION TERMINATED|^signal 1 \("
          r"|non-zero exit code|^\[(?:proxy|mpiexec)[:@]|\*\*\* (?:Process rec|End of error)",
          "MPI_ABORT was invoked on rank 0 in communicator MPI_COMM_WORLD"),
     Rule(ECHO, r"BAD TERMINATION", "= BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES\n= EXIT CODE: 9",
          detail=r"KILLED BY SIGNAL|EXIT CODE"),
-    Rule(FATAL, r"^There are not enough slots|^All nodes which are allocated"
+    Rule(FATAL, r"^There are not enough slots|^All nodes which are allocated|^A request was made to bind"
+         r"|have been direct launched|^An ORTE daemon has unexp|^ORTE was unable"
          r"|(?:run|exec) was unable to (?:launch|find)",
          "prterun was unable to launch the specified application as it could not access\n"
          "or execute an executable:\nExecutable: ./solver", detail=r"^Executable: ", below=True),
@@ -184,7 +203,8 @@ RULES = (
          r" compile|subprocess-exited|metadata-gen)|^BEGIN failed|^Execution (?:halted|of \S+ abort)"
          r"|^Error termination\.|^Compilation failed|^FAILED(?:: | \()|^[01] errors?(?: generated.)?$",
          "make: *** [Makefile:2: all] Error 2"),
-    Rule(ECHO, r"^(?:WorkflowError|RuleException)|^At least one job did not|see (?:the )?error messages? above|^Exiting because a job"
+    Rule(ECHO, r"^(?:WorkflowError|RuleException)|^At least one job did not|^Exiting because a job"
+         r"|see (?:the )?error messages? above"
          r"|Error is not recoverable|Exiting with failure status|Error in (?:rule|job)"
          r"|terminated with an error exit|^Command (?:exited with|terminated by)|^ERROR conda.cli"
          r"|^jobdash: the interpreter|^=* ?(?:FAILURES|ERRORS|1 failed.* in [01.]+s)",
@@ -195,6 +215,7 @@ RULES = (
          "ERROR: step 2 failed with exit code 1"),
 
     # Shells.
+    # Scripts tidy up without looking first, and go on.
     Rule(WEAK, r"^(?:rm|rmdir|unlink): .*No such file|^(?:mkdir|ln): .*File exists|ulimit: .*cannot modify",
          "rm: cannot remove 'old.out': No such file or directory"),
     Rule(SIGNAL, rf"(?:^|: line 1: +1 |^1 )(?:{_SIGNALS})(?![:,]| ?[01]| by)",
@@ -228,7 +249,8 @@ RULES = (
     Rule(FATAL, r"^(?:Fortran runtime error|forrtl: (?:severe|error(?!.*Abort))|ERROR STOP +[^01 ])"
          r"|^Operating system error|^Program received signal (?!SIGABRT)|Error allocating 1 bytes",
          "Fortran runtime error: End of file"),
-    Rule(HINT, r"^Program received signal SIGABRT|^forrtl: error \(1\): Abort", "forrtl: error (76): Abort trap signal"),
+    Rule(HINT, r"^Program received signal SIGABRT|^forrtl: error \(1\): Abort",
+         "forrtl: error (76): Abort trap signal"),
     Rule(ECHO, r"^(?:ERROR )?STOP 1$|^ERROR STOP$", "STOP 3"),
     Rule(HINT, r"^(?:ERROR STOP|STOP (?!0|.*(?i:\bnormal|done|finish|success|complete)))", "STOP no mesh"),
     Rule(FATAL, r"^terminate called|^libc\+\+abi: terminat",
@@ -273,14 +295,15 @@ RULES = (
     Rule(HINT, r"^\[E::bgzf", "[E::bgzf_read] Read block operation failed"),
     Rule(ERROR, r"^\[E::|^\(ERR\)|^EXITING because|A USER ERROR has",
          "[E::bwa_idx_load_from_disk] fail to locate the index files"),
-    Rule(FATAL, r"^Error in routine |^-+> FOAM FATAL|^-+ EXCEPTION|^Exception Message:$|^FATAL CALLED FROM FILE|^\[ABORT\]$"
-         r"|^EEEEEEE +RRRRRR|^(?i:fatal error):$|BOMB in |fatal error occurred in .*:$|^#+ FATAL ERROR in",
+    # Banners need no row to find their reason, only to outrank the errors that come with them.
+    Rule(FATAL, r"^Error in routine |^-+> FOAM FATAL|^-+ EXCEPTION|^FATAL CALLED FROM FILE|^\[ABORT\]$"
+         r"|^EEEEEEE +RRRRRR|EEEE -+ G1Exception-START|PETSC ERROR: -+ Error Message|BOMB in "
+         r"|^(?i:fatal error):$|fatal error occurred in .*:$|^#+ FATAL ERROR in|^(?:Exception M|Log m)essage:$",
          "Error in routine cdiaghg (161):\nproblems computing cholesky", below=True),
-    Rule(FATAL, r"^Error termination via ", "Error termination via Lnk1e in /opt/g16/l301.exe"),
-    Rule(FATAL, r"PETSC ERROR: -+ Error Message", "PETSC ERROR: --- Error Message ---\nPETSC ERROR: Zero pivot", below=True),
-    Rule(FATAL, r"^#* ?ERROR MESSAGE: \S", "##### ERROR MESSAGE: Invalid command line"),
-    Rule(FATAL, r"^BOMLEV .* IS REACHED", "***** Residue not found\nBOMLEV ( 0) IS REACHED - TERMINATING.", above=True),
-    Rule(FATAL, r"EEEE -+ G1Exception-START", "-------- EEEE ------- G4Exception-START -------- EEEE -------\n*** G4Exception : Run0002\nNo world volume", below=True),
+    Rule(FATAL, r"^Error termination via |^ARMCI Error: |^#* ?ERROR MESSAGE: \S",
+         "Error termination via Lnk1e in /opt/g16/l301.exe"),
+    Rule(ERROR, r"^current input line|^BOMLEV .* IS REACHED",
+         "scf_input: unrecognized directive\n-----\ncurrent input line :", above=True),
     Rule(FATAL, r"^(?:Error|Inconsistency) in user input:",
          "Error in user input:\nInvalid command-line options\n  File 'md.tpr' does not exist",
          detail=r"^File '|^Invalid value|^Unknown command-line"),
@@ -288,7 +311,8 @@ RULES = (
     Rule(FATAL, r"^\*\*\* An error occurred in MPI|^Fatal error in P?MPI",
          "*** An error occurred in MPI_Recv\n*** MPI_ERR_TRUNCATE: message truncated",
          detail=r"MPI_ERR_"),
-    Rule(ERROR, r"VERY BAD NEWS|ZBRENT: fatal|Error EDDDAV|Convergence failure|Error on OPEN|^Blowing-up",
+    Rule(ERROR, r"VERY BAD NEWS|ZBRENT: fatal|Error EDDDAV|Convergence failure|Error on OPEN"
+         r"|^Blowing-up|E R R O R|\bBOMB\b|^ENDRUN|_ABORT: |::Abort::|^FINISH PE:|^(?:Error|Fatal) in <",
          "ZBRENT: fatal error in bracketing"),
 
     # Any program. These are the most general rules, so they stay last.
@@ -308,18 +332,20 @@ RULES = (
          r"|^\W{0,4}(?i:(?:fatal |parse |syntax |runtime |internal )?error|fatal|abort(?:ing)?)"
          r"(?:\[\w+\]| ?\(.*\))? ?[]:!]|[]:)] +(?i:(?:fatal |parse |syntax )?error|fatal)\b(?![-_./])"
          r"|\"(?:level|levelname|severity)\": ?\"(?i:error|fatal|crit)|level=(?:error|fatal)"
-         r"|^(?:\w+ ){1,3}error: +[A-Za-z]|^[EF]01 |^F1 1:|\b(?:CUDA|NCCL|HIP|cuda|MPI|I/O|[Ww]rite|[Rr]ead|[Ff]atal) (?:error|failure)",
+         r"|^(?:\w+ ){1,3}error: +[A-Za-z]|^[EF]01 |^F1 1:|\b(?:CUDA|NCCL|HIP|[Cc]uda|MPI|I/O|[Ww]rite|[Rr]ead|[Ff]atal) (?:error|failure)",
          "ERROR: Lost atoms: original 500 current 3"),
-    Rule(ERROR, r"(?i:\berror termination|\babnormal(?:ly)? (?:termin|end|exit)|(?:terminated|ended|finished) -?abnormally"
-         r"|\binternal error|\baborting the run|\b(?:not (?:achieved|converged)|error).*\b(?:stopping|aborting)\W*$)"
-         r"|E R R O R|\bBOMB\b|^ENDRUN|::Abort::|^[-*?!=>]{1,9} ?(?i:error)\b(?![-_=])|^Error in [<\"]|^Error (?:at|on|from) [\w ]{1,20}: +[A-Za-z]"
-         r"|^Fatal in <|\b[A-Z]{2,} Error: ",
+    Rule(ERROR, r"(?i)\berror termination|\babnormal(?:ly)? (?:termin|end|exit)|\binternal error"
+         r"|(?:terminated|ended|finished) -?abnormally|\baborting the run"
+         r"|\b(?:not (?:achieved|converged)|error).*\b(?:stopping|aborting)\W*$",
          "ORCA finished by error termination in MDCI"),
+    Rule(ERROR, r"^[-*?!=>]{1,9} ?(?i:error\b(?![-_=]| (?!in |while |\w+ing )[a-z]))|^Error[,.] "
+         r"|^Error in \"|^Error (?:at|on|from) [\w ]{1,20}: +[A-Za-z]",
+         "*** Error while reading the mesh"),
     Rule(ERROR, r"(?i)^(?:\[[\w:]+\]|[\w./+-]+(?: \w+)?:) (?:.*[ :])?(?:can(?:not|'t)|could(?: not|n't)"
          r"|unable to|fail(?:ed)? to|invalid|unrecognized|unknown option|unexpected|truncated"
          r"|not in \w+ format|missing (?:\w+ )?operand|not found|corrupt|requires an arg)",
          "samtools sort: truncated file. Aborting"),
-    Rule(HINT, r"(?i)(?:^|[]:.!] +)(?:usage(?=: +[a-z./])|error(?= \w+ing\b| [01]+:|$)|exception|can(?:not|'t)|could(?: not|n't)|unable to"
+    Rule(HINT, r"(?i)(?:^|[]:.!] +)(?:usage(?=: +[a-z./])|error(?= \w+ing\b| [01]+:|$)|exception|can(?:not|'t| not open)|could(?: not|n't)|unable to"
          r"|fail(?:ed|ure)?|invalid|unknown (?:option|arg|command|key)|unrecognized|illegal"
          r"|missing|unsupported|unexpected)\b(?![-_./])(?! {2}| [-+]?[01])"
          r"|^(?:\[[a-z]\w*\]|[\w.+-]+:) .*\b(?:is not|are not|must|too (?:many|few|large)|mismatch|bad)\b"
@@ -329,13 +355,16 @@ RULES = (
          r" valid|installed)|must be (?:set|spec|given)|connection refused|access denied|(?<![01] )"
          r"(?<!QC-)failed(?: to|[:.,!]| with| for| in| at| on)|nan (?:detected|encountered)|is nan)",
          "Could not open the mesh"),
+    Rule(HINT, r"^(?:[\w/]+ ){1,3}error:$", "Range checking error:\nThe index is negative"),
     Rule(NOISE, r"^[\w ]+[:=] +[-+.01e%]+$", "reads that failed the filter: 400"),
-    Rule(WEAK, r"(?i)(?<![-_./=])\b(?:fail(?:ed|s|ure)|errors?(?! [-+]?[01]|.*[:=] *[-+]?[01][-+.01e]*(?:[, ]|$))|problems? (?:with|in)|a problem|unknown \w{3,}|end.of.file|abort(?:ed)?|crash(?:ed)?|can ?not|can't|could(?: not|n't)|unable"
-         r"|not (?:enough|allowed|supported|implemented|available|defined|possible|recogni[sz]ed|valid|exist)"
+    Rule(WEAK, r"(?i)(?<![-_./=])\b(?:fail(?:ed|s|ure)|abort(?:ed)?|crash(?:ed)?|killed|end.of.file"
+         r"|errors?(?! [-+]?[01]|.*[:=] *[-+]?[01][-+.01e]*(?:[, ]|$))|unknown \w{3,}"
+         r"|problems? (?:with|in)|(?:a|serious) problems?|cannot|can not be|can't|could(?: not|n't)|unable"
+         r"|n(?:ot|'t) (?:enough|compatible|allowed|supported|implemented|available|defined|possible|recogni[sz]ed|valid|exist)"
          r"|no \w+(?: \w+)? (?:found|given|specified|provided|available|detected)|invalid|illegal|wrong|incorrect|bad"
          r"|inconsistent|incompatible|mismatch|too (?:many|few|small|large|big|long|short|close|high|low)|exceed(?:s|ed)"
          r"|out of (?:range|bounds)|must (?:be|have)|(?:is|are) (?:needed|required|missing|empty)|insufficient|corrupt(?:ed)?"
-         r"|impossible|unstable|blow(?:ing|n|s)?.up|already exists|exiting|quitting|please (?:specify|provide|set|check))\b(?![-_/=]|\.\w)",
+         r"|impossible|unstable|blow(?:ing|n|s)?.up|already exists|exiting|quitting|please (?:specify|provide|set))\b(?![-_/=]|\.\w)",
          "solver failed 1"),
 )
 # fmt: on

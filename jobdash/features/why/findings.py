@@ -106,8 +106,9 @@ async def find_causes(cluster: Cluster, jobs: Sequence[Job]) -> list[Finding]:
             pairs = [(found[job.id], text) for job, text in zip(some, texts, strict=True)]
             for each in await asyncio.to_thread(_with_logs, context, pairs, stream):
                 found[each.job.id] = each
-            doubts = _doubtful if size == _LONG_READ_BYTES else _unsure
-            some = [job for job in some if job.stderr != job.stdout and doubts(found[job.id])]
+            # Few logs are read at length, so their stdout is worth a look on a slighter doubt.
+            reads_on = _may_lack_the_cause if size == _LONG_READ_BYTES else _unsure
+            some = [job for job in some if job.stderr != job.stdout and reads_on(found[job.id])]
 
     broken = [job for job in to_read if job.broken]
     in_full = to_read if len(jobs) == 1 else broken
@@ -182,7 +183,7 @@ def _unsure(finding: Finding) -> bool:
     return _rank(finding) < Rank.ERROR and finding.cause is finding.job.cause
 
 
-def _doubtful(finding: Finding) -> bool:
+def _may_lack_the_cause(finding: Finding) -> bool:
     """Return whether the other stream may hold the error, or the cause of the one found."""
     error = finding.own_error if finding.job.broken else None
     return _unsure(finding) or bool(error and (error.rank < Rank.FATAL or error.may_be_aftermath))

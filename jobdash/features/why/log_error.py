@@ -18,7 +18,7 @@ _BAD_INPUT = re.compile(r"(?i)empty|end.of.file|EOF|truncated")
 
 _CLASS = re.compile(rf"\b({EXCEPTION})\b")
 _VARYING = re.compile(r"0x[0-9a-f]+|[^\s'\"]*/[^\s'\":]+|[\w.-]*\d[\w.:-]*")
-_SECOND_FAILURE = re.compile(r" \((?:earlier|later|also): .*")
+_SECOND_FAILURE = re.compile(r" \((?:earlier|later|also|last words): .*")
 _LONGEST_SECOND_FAILURE = 200
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import takewhile
 
 from jobdash.features.why.error_rules import BORDER, RULES, Rank, Rule
@@ -37,7 +37,7 @@ _CAUGHT = Rule(Rank.HINT, "", "")
 _FRAME = Rule(Rank.NOISE, "", "", frame=True)
 
 
-@dataclass(slots=True)
+@dataclass
 class Line:
     """A line of a log. `text` is what it says, and `prefix` tells which process said it."""
 
@@ -51,7 +51,7 @@ class Line:
 
     @property
     def rule(self) -> Rule | None:
-        return self.known or rule_for(self.text)
+        return self.known or _rule_for_shape(self.shape)
 
     @property
     def rank(self) -> Rank:
@@ -61,7 +61,11 @@ class Line:
     def is_frame(self) -> bool:
         return bool((rule := self.rule) and rule.frame)
 
-    @property
+    def is_under(self, other: "Line") -> bool:
+        """Tell whether this line is indented further. Fortran puts one space before every line."""
+        return self.indent > other.indent + 1
+
+    @cached_property
     def shape(self) -> str:
         """The text with its numbers masked, which is the same each time that a message recurs."""
         return _NUMBER.sub("1", self.text)
@@ -99,8 +103,9 @@ def split_log(text: str) -> list[Line]:
         after_blank = not said
     _mark_tracebacks(lines)
     for at, line in enumerate(lines):
-        for each in _harmless_text_at(lines, at) if not line.known else ():
-            each.known = each.known or _FRAME
+        if not line.known:
+            for each in _harmless_text_at(lines, at):
+                each.known = each.known or _FRAME
     return lines
 
 
@@ -132,6 +137,6 @@ def _harmless_text_at(lines: Sequence[Line], at: int) -> list[Line]:
         return [line for line in notice if is_closed and line.rank <= Rank.ERROR]
     if _WARNING.search(first.text) and first.rule and first.rank is Rank.NOISE:
         below = lines[at + 1 : at + _LONGEST_WARNING]
-        text = takewhile(lambda line: line.indent > first.indent and not line.after_blank, below)
+        text = takewhile(lambda line: line.is_under(first) and not line.after_blank, below)
         return [line for line in text if first.rule.below or line.rank < Rank.ERROR]
     return []

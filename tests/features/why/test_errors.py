@@ -80,6 +80,15 @@ def test_a_rank_label_does_not_hide_a_banners_reason(label):
         ("#0  0x7f4d in raise\n#1  0x7f4e in solve\n", "Crashed in solve, and left a stack trace"),
         (f"the grid is too small\n{SRUN}{work(20)}", "the grid is too small"),
         (f"the grid is too small\n{work(3)}", None),
+        ("the grid is too small\n" + "CPU Utilized: 00:00:10\n" * 9, "the grid is too small"),
+        (
+            f"Give the name of a mesh\n{SRUN}",
+            f"{SRUN.strip()} (last words: Give the name of a mesh)",
+        ),
+        (
+            "cp: cannot stat 'a'\nfit: invalid mesh\n",
+            "cp: cannot stat 'a' (later: fit: invalid mesh)",
+        ),
         (f"ERROR: no licence\n{work(200)}", None),
         (f"KeyError: 'x'\n{work(200)}", "KeyError: 'x'"),
         # Of two failures, the first leads only if it can explain the last.
@@ -168,6 +177,7 @@ async def test_an_earlier_failure_does_not_split_a_bucket(why):
         (f"{work(4)} ERROR: a bad angle\n" * 3, TIMED_OUT, None),
         (" ERROR: a bad angle\n Normal termination of Gaussian 16\n", COMPLETED, None),
         ("solver failed 1\n", COMPLETED, None),
+        ("=== Error analysis ===\nFit error:\n0.5\n", COMPLETED, None),
         (f"{work(4)}cat: a: No such file\n" * 3 + CANCEL, CANCELLED, "cat: a: No such file"),
         (f"{CANCEL}{TRACEBACK}RuntimeError: a worker has gone\n", CANCELLED, None),
     ],
