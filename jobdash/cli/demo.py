@@ -44,7 +44,7 @@ def command(options: Options) -> None:
     The jobs run on this machine, in a temporary folder. Both are gone once you quit.
     fit-1 stops at a bug, which the demo mends in its project after sending it, as you would.
     Select it: d shows why, r and e run the fix, and o shows it resume from its checkpoint.
-    Also try M on lr-sweep, t on train, and r on pi.
+    Also try M and then O on lr-sweep, t on train, and r on pi.
     """
     if this_machine.WINDOWS:
         raise UsageError("The demo's jobs need a POSIX shell. Run it in WSL, or use -H HOST.")

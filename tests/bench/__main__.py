@@ -15,6 +15,7 @@ from tests.bench import (
     launching,
     listing,
     logs,
+    looking,
     peers,
     programs,
     rejoining,
@@ -30,7 +31,7 @@ from tests.bench.results import Results
 
 _BESIDE_PEERS = ("starts", "sitting", "logs")
 _OTHERS = ("fetch", "map", "churn", "series", "scale-slurm", "scale-htcondor")
-_PARTS = ("ls", "run", "dev", *_BESIDE_PEERS, *_OTHERS)
+_PARTS = ("ls", "run", "dev", "results", *_BESIDE_PEERS, *_OTHERS)
 _PROGRAMS = (programs.JOBDASH, *programs.PEERS)
 
 _failed = []
@@ -99,6 +100,9 @@ def main(parts, sizes, repeats, peer_python, **chosen):
     if "dev" in parts:
         with _step("dev"):
             rejoining.measure(results, repeats)
+    if "results" in parts:
+        with _step("results"):
+            looking.measure(results, repeats)
     if set(parts) & set(_BESIDE_PEERS):
         contestants = [programs.installed(name, peer_python) for name in chosen["programs"]]
         for size in sorted(sizes):

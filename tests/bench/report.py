@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tests.bench.launching import FILES, FRESH, KEPT, WAIT_SECONDS
 from tests.bench.listing import FEW, OLD_JOBS
+from tests.bench.looking import LARGE_MIB, TASKS
 from tests.bench.programs import FLOOR, JOBDASH, PEERS, PYTHON_PEERS, SSH_FLOOR, TURM
 from tests.bench.rejoining import COPY_MIB
 
@@ -47,6 +48,7 @@ def render(results, sizes):
     tables = [("Listing a few jobs", _compared(results, _listings()))]
     tables.append(("`jobdash run`, over 100 ms of round trip", _compared(results, _launches())))
     tables.append(("`jobdash dev`, over 100 ms of round trip", _compared(results, _rejoins())))
+    tables.append(("A sweep's results, over 100 ms of round trip", _compared(results, _looks())))
     tables += [(f"{size:,} jobs", _beside_peers(results, size)) for size in reversed(sizes)]
     tables.append(("Other targets", _compared(results, _others())))
     return "\n".join(_table(title, *rows) for title, rows in tables)
@@ -123,6 +125,21 @@ def _rejoins():
         for habit in (KEPT, FRESH):
             sides = (figure, FILES, JOBDASH), (figure, FILES, habit)
             yield f"{title}, against {habit}", "ms", *sides, None, median
+
+
+def _looks():
+    for title, figure, habits_figure in (
+        ("`files`", "files", "files"),
+        ("`cat` of a small file", "cat", "cat"),
+        (f"`cat` of {LARGE_MIB} MiB", "large cat", "large cat"),
+        ("`logs --grep`", "grep", "grep"),
+        ("`O`, until a task's table shows", "files key", "cat"),
+        ("Ctrl-F, until the matches show", "search key", "grep"),
+    ):
+        for habit in (KEPT, FRESH):
+            sides = (figure, TASKS, JOBDASH), (habits_figure, TASKS, habit)
+            yield f"{title}, against {habit}", "ms", *sides, None, median
+    yield "`M`, until the ranking shows", "ms", ("ranking key", TASKS, JOBDASH), None, None, median
 
 
 def _others():

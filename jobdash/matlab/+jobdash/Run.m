@@ -145,7 +145,7 @@ classdef Run
 
     function folder = fetch(run, varargin)
       %FETCH Download the logs and the files that the jobs wrote, and return the folder.
-      %   Example: folder = run.fetch('to', 'results')
+      %   Example: folder = run.fetch('to', 'results', 'only', '*.mat')
       folder = strtrim(command(run, 'fetch', varargin));
     end
   end
