@@ -123,7 +123,7 @@ class Loops:
         counts = [c for c in counts_in(lower) if c.total or c.done != totals.get(c.name)]
         if self.is_simulation:
             # Its solvers print iterations and percentages of their own.
-            return [each for each in counts if each.sure and (each.total or each.name == "epoch")]
+            counts = [each for each in counts if each.sure and (each.total or each.name == "epoch")]
         for unit in self._totals:
             if unit not in _USUAL_UNITS and (count := count_in_unit(lower, unit)):
                 counts.append(count)

@@ -40,7 +40,8 @@ def name_for(label: str) -> str:
     """Make a label easy to type: `Total Energy [eV]` gives total_energy; `mAP` stays as it is."""
 
     def unless_unit(bracket: re.Match[str]) -> str:
-        return f" {bracket[1]}" if SPLIT.fullmatch(bracket[1]) or direction(bracket[1]) else ""
+        text = bracket[1]
+        return f" {text}" if text.isdecimal() or SPLIT.fullmatch(text) or direction(text) else ""
 
     words = _NOT_OF_A_NAME.sub(" ", _UNIT.sub(unless_unit, label)).split()
     if len(words) > 1 and SPLIT.fullmatch(words[-1]):

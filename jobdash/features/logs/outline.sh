@@ -49,6 +49,7 @@ samples() {
       if (is_row && line !~ /[0-9]/) return
       if (!(shape in kinds)) kinds[shape] = is_row ? "" : kind_of(tolower(substr(line, 1, 8000)))
       kind = kinds[shape]
+      if (length(line) > 400 && (is_row || kind == "heading")) gsub(/ +/, " ", line)
       # A long list of settings may state its total anywhere.
       if (kind == "note" && length(line) > 400 && note_at(tolower(substr(line, 1, 8000))))
         line = substr(line, RSTART > 100 ? RSTART - 100 : 1)
@@ -64,7 +65,10 @@ samples() {
       if (kind != "" || !at_top) { earlier[shape] = last[shape]; last[shape] = sample }
     }
     BEGIN { at_top = from > 0 }
-    at_top && $0 == "\001" { at_top = awaited = 0; held = heading = ""; at = from; cut = 1; printf "0 %.0f \n", from; next }
+    at_top && $0 == "\001" {
+      at_top = awaited = 0; held = heading = ""; at = from; cut = 1
+      printf "0 %.0f \n", from; next
+    }
     # The last line, and the first after the gap, may be cut.
     { if (held != "") take(held)
       held = cut ? "" : $0; cut = 0; place = at; at += length($0) + 1 }

@@ -26,6 +26,8 @@ class Program(NamedTuple):
     """
     origin: str | None = None
     """The line, before or after `length`, that gives the step from which the length counts."""
+    banner: str | None = None
+    """A line that must come first, because other programs print lines like `length`."""
     adds_up: bool = False
     """Whether several runs are stages of one job. If not, a later one takes the other's place."""
 
@@ -34,6 +36,7 @@ _N = r"(?P<n>[0-9][0-9.e+-]*)"
 _COLUMN = rf"(^| )step={_N}( |$)"
 _MDRUN = rf"step {_N}, (will finish|remaining)"
 _THERMO = rf"(^step=| step=|--- step +){_N}( |$)"
+_LAMMPS = r"^lammps [(]|^(units|atom_style|pair_style) +[a-z]"
 _FOAM = rf"^time = {_N}s?$"
 
 PROGRAMS = (
@@ -43,17 +46,24 @@ PROGRAMS = (
     Program(rf"^{_N} steps, +[0-9.]+ ps .continuing", _MDRUN),
     Program(rf"^{_N} steps, +[0-9.]+ ps", _MDRUN, adds_up=True),
     # LAMMPS
-    Program(rf"^ *run +{_N} +upto", _THERMO),
-    Program(rf"^ *run +{_N} *($|#|post|pre|start|every)", _THERMO, first=0, adds_up=True),
+    Program(rf"^ *run +{_N} +upto", _THERMO, banner=_LAMMPS),
+    Program(
+        rf"^ *run +{_N} *($|#|post|pre|start|every)", _THERMO, first=0, banner=_LAMMPS, adds_up=True
+    ),
     # OpenFOAM
-    Program(rf"will run for {_N} steps", _FOAM, origin=rf"^create mesh[a-z0-9 ]* time = {_N}"),
-    Program(rf"^ *end ?time[ =:]+{_N} ?s?;?$", _FOAM),
+    Program(
+        rf"calculations will run for {_N} steps",
+        _FOAM,
+        origin=rf"^create mesh[a-z0-9 ]* time = {_N}",
+    ),
+    Program(rf"^ *endtime +{_N};", _FOAM),
     # CP2K
     Program(rf"^ md(_par)?\| number of time steps +{_N}", rf"^ (md\| )?step number[ =]+{_N}"),
     # Quantum ESPRESSO's pw.x
     Program(rf"^ +nstep += +{_N}$", rf"entering dynamics[:;] +it(eration)? += +{_N}", first=1),
 )
 _ORIGINS = tuple(program.origin for program in PROGRAMS if program.origin)
+_BANNERS = tuple(dict.fromkeys(program.banner for program in PROGRAMS if program.banner))
 _COUNTS_ANEW = r"^ md_(ini|energies)\| .*initialization"
 """CP2K takes its number of steps from here on, whichever step a restart has left it at."""
 _RESUMED = r"^reading checkpoint file|ps .continuing from step"
@@ -68,7 +78,7 @@ _ITERATES = r"scf wavefunction|self-consistent calc|^ *minimize [0-9]|^starting 
 
 STARTS = "|".join(program.length for program in PROGRAMS)
 STEPS = "|".join(dict.fromkeys(program.step for program in PROGRAMS))
-NOTES = "|".join((*_ORIGINS, _COUNTS_ANEW, _RESUMED, _OVER, _CAPPED, _ITERATES))
+NOTES = "|".join((*_ORIGINS, *_BANNERS, _COUNTS_ANEW, _RESUMED, _OVER, _CAPPED, _ITERATES))
 _MATTERS = re.compile(f"{STARTS}|{NOTES}".replace("?P<n>", ""))
 _LOOPED_RUNS = 3
 """So many runs of one length come from a loop in the input, which may go on for any time."""
@@ -92,6 +102,7 @@ class Simulation:
         self._lengths: list[float] = []
         """The lengths of the job's runs so far, the last being that of `_run`."""
         self._origins: dict[str | None, float] = {}
+        self._banners: set[str | None] = {None}
         self.recognised = False
         """Whether the log is a simulation's, whose other counts are those of its solvers."""
         self.resumed = False
@@ -106,7 +117,8 @@ class Simulation:
         """Take a line, and return whether it begins or ends a run, which voids the last count."""
         if not _MATTERS.search(line):
             return False
-        self.recognised = True
+        self._banners |= {banner for banner in _BANNERS if re.search(banner, line)}
+        self.recognised |= bool(re.search(f"{_ITERATES}|{_CAPPED}", line))
         self.resumed |= bool(re.search(_RESUMED, line))
         for pattern in _ORIGINS:
             if (origin := _number(pattern, line)) is not None:
@@ -114,7 +126,9 @@ class Simulation:
         if self._run and re.search(_COUNTS_ANEW, line):
             self._run.first = 1
         for program in PROGRAMS:
-            if (length := _number(program.length, line)) is not None:
+            length = _number(program.length, line)
+            if length is not None and program.banner in self._banners:
+                self.recognised = True
                 self._run = _Run(program, length, program.first)
                 if length:  # `run 0` only prints the energies.
                     earlier = self._lengths[-_MOST_RUNS:] if program.adds_up else []

@@ -111,6 +111,7 @@ def thermo(first, last):
     return "Step Temp TotEng\n" + "".join(rows)
 
 
+LAMMPS = "LAMMPS (4 Feb 2025)\n"
 LOOP_TIME = "Loop time of 1.2 on 1 procs for 100 steps with 256 atoms\n"
 
 
@@ -139,6 +140,11 @@ LOOP_TIME = "Loop time of 1.2 on 1 procs for 100 steps with 256 atoms\n"
             0.25,
             id="a warning under the heading",
         ),
+        pytest.param(
+            "run 400\n" + thermo(0, 100).replace("Temp", "Temp" + " " * 400),
+            0.25,
+            id="a wide heading",
+        ),
         pytest.param("run 60000\n" + thermo(1000, 16000), 0.25, id="longer than a scan"),
         pytest.param(
             f"Namespace({'name=None, ' * 90}epochs=4)\n"
@@ -157,11 +163,15 @@ LOOP_TIME = "Loop time of 1.2 on 1 procs for 100 steps with 256 atoms\n"
     ],
 )
 async def test_a_total_far_above_is_paired_with_its_count(read, text, fraction):
-    assert (await read(text)).fraction == fraction
+    assert (await read(LAMMPS + text)).fraction == fraction
+
+
+async def test_only_lammps_states_a_length_by_the_word_run(read):
+    assert (await read("Run 4\nstep=0\nstep=1\n")).fraction is None
 
 
 async def test_totals_are_found_in_what_was_written_between_two_reads(read):
-    await read("LAMMPS\n")
+    await read(LAMMPS)
     assert (await read("run 1000\n" + thermo(0, 400))).fraction is None
     progress = await read("500 301.0 -500.0\n")
     assert (progress.fraction, progress.metric, progress.values[-1]) == (0.5, "TotEng", -500)
