@@ -13,7 +13,7 @@ from jobdash.features.why.error_bursts import Burst, bursts_from_end
 from jobdash.features.why.error_kinds import SHORTAGES, Category, ErrorKind, categorize
 from jobdash.features.why.error_messages import is_banner, is_sentence, message_at, says_something
 from jobdash.features.why.error_rules import EPILOGUE, INSTABILITY, NORMAL_ENDING, Rank
-from jobdash.features.why.log_error import NEEDS_SETUP, SETUP
+from jobdash.features.why.log_error import CHORE, NEEDS_SETUP, SETUP
 from jobdash.features.why.log_error import LogError as LogError
 from jobdash.features.why.log_lines import TRACEBACK, UNCAUGHT, Line, split_log
 from jobdash.features.why.log_lines import rule_for as rule_for
@@ -24,14 +24,13 @@ _MOST_WORK_AFTER_IF_FAILED = 100
 """The same for a failed job, whose output may be flushed late. It holds for rank ERROR only."""
 _WORK_BEFORE_NEW_TROUBLE = 8
 """After this much work, a mere hint is a better clue than the error before it."""
-_NEAR = 30
+_NEAR = 60
 """An earlier failure is named if no more lines of work than this lie between the two."""
 _MOST_FAILURES = 8
 _LONGEST_EPILOGUE = 50
 _EXCERPT_LINES = 14
 
 _CHAIN = re.compile(r"During handling of the above|The above exception was")
-_SHELL_CHORE = re.compile(r"(?:^|: )line \d+: |^(?:cp|mv|rm|ls|cat|mkdir|chmod|touch): ")
 _LOGGED = re.compile(r"\b(?:ERROR|CRITICAL)\b")
 
 
@@ -43,14 +42,14 @@ def find_error(text: str, *, failed: bool = True) -> LogError | None:
     lines = _without_epilogue(split_log(text)) if failed else split_log(text)
     if not (bursts := _last_bursts(lines, failed)):
         return None
-    last, *earlier = bursts
+    last = bursts[0]
     at = _cause_in(lines, last)
     error = _error_at(lines, at)
     if steps := [each for each in last.indices if lines[each].rank is Rank.STEP and each != at]:
         return replace(error, line=f"{error.line} ({message_at(lines, steps[0])})")
     if error.kind in SHORTAGES:
         return error
-    if (before := _failure_before(lines, at, last, earlier)) is not None:
+    if (before := _failure_before(lines, at, error, bursts)) is not None:
         first = _error_at(lines, before)
         if first.explains(error):
             return first.naming("later", error)
@@ -59,10 +58,6 @@ def find_error(text: str, *, failed: bool = True) -> LogError | None:
         return error.naming("earlier", _error_at(lines, before))
     if error.rank is Rank.ECHO and at and is_sentence(lines[at - 1]):
         return error.naming("last words", _error_at(lines, at - 1))
-    if error.rank is Rank.ERROR and _SHELL_CHORE.search(error.line):
-        # A script runs on after this, so its last complaint may be the one that matters.
-        final = max(each for each in last.indices if lines[each].rank is Rank.ERROR)
-        return error.naming("later", _error_at(lines, final))
     return error
 
 
@@ -101,7 +96,8 @@ def _last_bursts(lines: Sequence[Line], failed: bool) -> list[Burst]:
 
 def _is_new_trouble(lines: Sequence[Line], clue: Burst, failure: Burst) -> bool:
     is_hint = clue.rank >= Rank.HINT and not lines[clue.strongest].known
-    return is_hint and failure.work_after - clue.work_since_start > _WORK_BEFORE_NEW_TROUBLE
+    is_far = failure.work_after - clue.work_since_start > _WORK_BEFORE_NEW_TROUBLE
+    return is_hint and (is_far or _lets_script_run_on(lines[failure.strongest]))
 
 
 def _was_survived(lines: Sequence[Line], burst: Burst, failed: bool) -> bool:
@@ -138,24 +134,40 @@ def _cause_in(lines: Sequence[Line], burst: Burst) -> int:
     for at in burst.indices:
         if lines[at].rank >= min(burst.rank, Rank.ERROR):
             candidates.setdefault(lines[at].shape, at)
-    return max(candidates.values(), key=order)
+    best = max(candidates.values(), key=order)
+    if order(best)[0] or not _lets_script_run_on(lines[best]):
+        return best
+    # What came next may be another failure, so it is taken, and this one is named with it.
+    later = [at for at in burst.indices if at > best and lines[at].rank >= Rank.HINT]
+    later = [at for at in later if lines[at].shape != lines[best].shape]
+    own = [at for at in later if not _lets_script_run_on(lines[at])]
+    return max(own, key=order) if own else min(later, default=best)
+
+
+def _lets_script_run_on(line: Line) -> bool:
+    return line.rank is Rank.ERROR and bool(CHORE.search(line.text) or SETUP.search(line.text))
 
 
 def _failure_before(
-    lines: Sequence[Line], at: int, last: Burst, earlier: Sequence[Burst]
+    lines: Sequence[Line], at: int, error: LogError, bursts: Sequence[Burst]
 ) -> int | None:
-    """Return the index of the failure that began the trouble which ends at index `at`."""
-    for burst in reversed(earlier):
-        if not _recurs(lines, burst):
-            return _cause_in(lines, burst)
-    for before in last.indices[: last.indices.index(at)]:
-        text = lines[before].text
-        # A logger's line just above a traceback reports that same failure.
-        is_same = _LOGGED.search(text) and TRACEBACK.search(lines[before + 1].text)
-        is_failure = lines[before].rank >= Rank.ERROR and not is_banner(text)
-        if is_failure and (SETUP.search(text) or not is_same):
-            return before
-    return None
+    """Return the index of the failure that began the trouble which ends in `error`, at `at`."""
+    last, *earlier = bursts
+    if once := [burst for burst in reversed(earlier) if not _recurs(lines, burst)]:
+        return _cause_in(lines, max(once, key=lambda burst: burst.rank))
+    says_little = error.kind is ErrorKind.CRASH or _lets_script_run_on(lines[at])
+    before = [n for n in last.indices if n < at and not _announces_traceback(lines, n)]
+    clear = [n for n in before if lines[n].rank >= Rank.ERROR]
+    hints = [n for n in before if lines[n].rank is Rank.HINT and not lines[n].known]
+    if says_little:
+        return min(clear or hints, default=None)
+    return next((n for n in clear if not is_banner(lines[n].text)), None)
+
+
+def _announces_traceback(lines: Sequence[Line], at: int) -> bool:
+    """Tell whether a line is a logger's report of the exception that follows it."""
+    is_logged = _LOGGED.search(lines[at].text) and not SETUP.search(lines[at].text)
+    return bool(is_logged and TRACEBACK.search(lines[at + 1].text))
 
 
 def _distant_cause(lines: Sequence[Line], error: LogError) -> int | None:

@@ -24,9 +24,11 @@ _WRAPPED_WIDTHS = range(60, 101)
 
 _LEAD = re.compile(r'^(?:slurm_script: |condor_exec.exe: |Exception in thread "[^"]*" |-+> )')
 _ORNAMENT = re.compile(r"^[-=*#!%?.]{2,} | [-=*#!%]{2,}$")
-_CLOSING = re.compile(r"(?i)\b(?:abort|terminat|stop|exit|abnormal|ended|endrun|quit|halt)\w*")
+_CLOSING = re.compile(
+    r"(?i)\b(?:abort|terminat|stop|exit|abnormal|ended|endrun|quit|halt|fehler)\w*"
+)
 _ALARM = re.compile(
-    rf"{_CLOSING.pattern}|err(?:ors?)?|fehler|fatal|exception|fail\w*|critical|severe|bomb|panic"
+    rf"{_CLOSING.pattern}|err(?:ors?)?|fatal|exception|fail\w*|critical|severe|bomb|panic"
 )
 # Paths, versions, dates, big letters drawn with small ones, and the name of a routine.
 _PARTICULARS = re.compile(
@@ -79,9 +81,10 @@ def is_banner(text: str) -> bool:
     """Tell whether a line has nothing but words of alarm, a program's name and particulars."""
     words = _own_words(text)
     others = [word for word in words if not _ALARM.fullmatch(word)]
-    # One word before a word of alarm is a program's name, though "SCF failed" does say something.
-    is_name = len(others) == 1 and others != words[-1:] and "fail" not in text.lower()
-    return not others or is_name
+    if len(others) != 1 or others == words[-1:] or "fail" in text.lower():
+        return not others
+    # One other word may be the program's name. "SCF failed" and "Bus error" do say something.
+    return others[0].isupper() or len(words) > 2
 
 
 def _own_words(text: str) -> list[str]:
@@ -121,29 +124,24 @@ def _explain_banner(lines: Sequence[Line], at: int, report: Sequence[Line]) -> l
     if opens and (reason := _reason_in(report)):
         return [banner.text, *reason]
     above = _alarming_above(lines, at)
-    below = [it for it in report[:_GUESS_REACH] if it.rank >= Rank.WEAK and says_something(it)]
-    if above is None and below:
-        return [banner.text, max(below, key=lambda line: line.rank).text]
-    if above is None and not opens and banner.rank >= Rank.ERROR:
+    if above is None and not opens and banner.rank >= Rank.ERROR and not banner.after_blank:
         # A program that gives up has usually just said why, whatever words it used.
-        above = next((n for n in _worded_above(lines, at)[-1:] if is_sentence(lines[n])), None)
+        above = at - 1 if at and is_sentence(lines[at - 1]) else None
     if above is not None:
         return [f"{message_at(lines, above)} ({_joined([banner.text])})"]
+    below = [it for it in report[:_GUESS_REACH] if it.rank >= Rank.WEAK and says_something(it)]
+    if below:
+        return [banner.text, max(below, key=lambda line: line.rank).text]
     return [banner.text, *_rest_of(banner, report)] if opens else [banner.text]
 
 
 def _alarming_above(lines: Sequence[Line], at: int) -> int | None:
     """Return the index of the nearest line of trouble above a banner. A clear error goes first."""
-    near = _worded_above(lines, at)
+    worded = (n for n in range(max(0, at - _BANNER_REACH), at) if says_something(lines[n]))
+    near = [n for n in worded if lines[n].rank >= Rank.WEAK or not _FIGURE.search(lines[n].text)]
     close = [n for n in near[-_GUESS_REACH:] if lines[n].rank >= Rank.WEAK]
     found = close or [n for n in near if lines[n].rank >= Rank.HINT]
     return max(found, key=lambda n: (lines[n].rank >= Rank.ERROR, n), default=None)
-
-
-def _worded_above(lines: Sequence[Line], at: int) -> list[int]:
-    """Return the indices of the lines above a banner that say more than a figure."""
-    worded = (n for n in range(max(0, at - _BANNER_REACH), at) if says_something(lines[n]))
-    return [n for n in worded if lines[n].rank >= Rank.WEAK or not _FIGURE.search(lines[n].text)]
 
 
 def _rest_of(first: Line, report: Sequence[Line]) -> list[str]:

@@ -92,6 +92,7 @@ INSTABILITY = re.compile(
 EPILOGUE = re.compile(
     r"(?i)^[#* ]*(?:(?:job|slurm|pbs|cpu|mem|node|core|cluster|user|state|wall|elapsed|end|start"
     r"|submit|partition|account|exit|max|resource|queue|total)[\w /()-]{0,30}[:=]|.{0,30}epilog"
+    r"|[-=]{3,} (?:job|slurm) "
     r"|(?:job|script) (?:\S+ )?(?:finished|ended|complete|done|stat|summary)|(?:finished|ended|done)\b"
     r"|(?:real|user|sys)\s+\d|\w{3} \w{3} +\d+ \d\d:\d\d:\d\d [\w +]{4,10}$)")
 """A line of the summary that a script or a cluster prints after the program, however that ended."""
@@ -192,7 +193,8 @@ RULES = (
     Rule(ERROR, r"^KeyboardInterrupt", "KeyboardInterrupt", raised=True),
     Rule(STEP, r"^Error in (?:rule|group) \S+:|Error executing process >",
          "Error in rule align:"),
-    Rule(ERROR, r"^Missing\w+Exception|^(?:Incomplete|Lock|Ambiguous|Wildcard)\w*(?:Exception|Error)",
+    Rule(ERROR, r"^Missing\w+Exception|^(?:Incomplete|Lock|Ambiguous|Wildcard)\w*(?:Exception|Error)"
+         r"|^(?!Rule)\w+(?:Error|Exception) in (?:line|file) ",
          "MissingInputException in rule all in file Snakefile, line 1:\nMissing input files:"),
     Rule(ERROR, r"^\S*make\S*: \*\*\* (?:No rule|No targets)|: \*\*\* missing separator",
          "make: *** No rule to make target 'data.csv', needed by 'all'.  Stop."),

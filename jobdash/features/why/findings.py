@@ -168,10 +168,13 @@ def _better_of(old: Finding, new: Finding) -> Finding:
         return new if _rank(new) >= _rank(old) else old
     if not (old.error and new.error and min(_rank(old), _rank(new)) >= Rank.ERROR):
         return new if _rank(new) > _rank(old) else old
-    old_explains, new_explains = old.error.explains(new.error), new.error.explains(old.error)
-    if (new_explains, new.error.rank) > (old_explains, old.error.rank):
+    if _precedence(new.error, old.error) > _precedence(old.error, new.error):
         return replace(new, error=new.error.naming("also", old.error))
     return replace(old, error=old.error.naming("also", new.error))
+
+
+def _precedence(error: LogError, other: LogError) -> tuple[bool, bool, Rank]:
+    return error.explains(other), not error.may_be_aftermath, error.rank
 
 
 def _rank(finding: Finding) -> Rank:

@@ -14,6 +14,8 @@ NEEDS_SETUP = re.compile(
     r"|execve"
 )
 """What goes wrong later, if a module or an environment was not loaded."""
+CHORE = re.compile(r"(?:^|: )line \d+: |^(?:cp|mv|rm|ls|cat|mkdir|chmod|touch): ")
+"""A complaint of the shell or of a small tool, after which a script runs on."""
 _BAD_INPUT = re.compile(r"(?i)empty|end.of.file|EOF|truncated")
 
 _CLASS = re.compile(rf"\b({EXCEPTION})\b")
@@ -56,17 +58,22 @@ class LogError:
 
     def explains(self, other: "LogError") -> bool:
         """Tell whether this failure is the likely cause of another."""
+        if self.rank < Rank.ERROR:
+            return False
         if self.kind in SHORTAGES:
             return True
         if SETUP.search(self.line):
-            return bool(NEEDS_SETUP.search(other.line))
+            return bool(NEEDS_SETUP.search(other.line)) or other.rank < Rank.ERROR
+        if CHORE.search(self.line) and other.rank <= Rank.ERROR:
+            return True
         return other.may_be_aftermath and (self.rank >= Rank.SIGNAL or other.rank <= Rank.ERROR)
 
     def naming(self, when: str, other: "LogError") -> "LogError":
         """Return this error with another failure in brackets, unless the two say the same."""
         words, other_words = set(self.signature.split()), set(other.signature.split())
-        is_alike = len(other_words - words) <= len(other_words) // 4
-        if is_alike or self.kind is other.kind is ErrorKind.CRASH or is_banner(other.line):
+        is_alike = len(other_words - words) <= len(other_words) // 8
+        adds_nothing = other.rank < Rank.ERROR and is_banner(other.line)
+        if is_alike or adds_nothing or self.kind is other.kind is ErrorKind.CRASH:
             return self
         first, second = (_SECOND_FAILURE.sub("", each.line) for each in (self, other))
         line = f"{first} ({when}: {second[:_LONGEST_SECOND_FAILURE]})"

@@ -92,8 +92,9 @@ def split_log(text: str) -> list[Line]:
     after_blank = False
     for whole in text.split("\n")[-_MOST_LINES:]:
         raw = whole[:LONGEST_LINE].rstrip()
-        prefix = found[0] if (found := _PREFIX.match(raw)) else ""
-        rest = raw[len(prefix) :]
+        # Both the launcher and the program may label a line.
+        rest = _without_prefix(_without_prefix(raw))
+        prefix = raw[: len(raw) - len(rest)]
         said = _CLUTTER.sub("", rest).strip()
         if box := _BOX.fullmatch(said):
             said = box[2].strip()
@@ -107,6 +108,10 @@ def split_log(text: str) -> list[Line]:
             for each in _harmless_text_at(lines, at):
                 each.known = each.known or _FRAME
     return lines
+
+
+def _without_prefix(line: str) -> str:
+    return line[found.end() :] if (found := _PREFIX.match(line)) else line
 
 
 def _mark_tracebacks(lines: list[Line]) -> None:

@@ -74,7 +74,11 @@ def test_a_rank_label_does_not_hide_a_banners_reason(label):
     ("log", "line"),
     [
         ("*  ERROR  *\n*  The mesh has a hole  *\n", "ERROR: The mesh has a hole"),
-        ("The mesh has a hole\nT = 3.5\nAborting!\n", "The mesh has a hole (Aborting!)"),
+        ("The mesh has a hole\nAborting!\n", "The mesh has a hole (Aborting!)"),
+        ("Too hot: bad step\n" + "T = 3.5\n" * 5 + "Aborting!\n", "Too hot: bad step (Aborting!)"),
+        ("[2] 0: ERROR\n[2] 0: The mesh has a hole\n", "ERROR: The mesh has a hole"),
+        (f"{NO_MODULE}ERROR: bad mesh\n", f"ERROR: bad mesh (earlier: {NO_MODULE.strip()})"),
+        ("Could not read it\nBus error\n", "Bus error (earlier: Could not read it)"),
         ("Total time: 3.5 s\nAborting!\n", "Aborting!"),
         ("ERROR: timeout\nCleaning up the folder\n", "ERROR: timeout"),
         ("#0  0x7f4d in raise\n#1  0x7f4e in solve\n", "Crashed in solve, and left a stack trace"),
@@ -100,7 +104,7 @@ def test_a_rank_label_does_not_hide_a_banners_reason(label):
             f"{NO_MODULE}{TRACEBACK}KeyError: 'x'\n",
             f"KeyError: 'x' (earlier: {NO_MODULE.strip()})",
         ),
-        (f"{NO_MODULE}{work(40)}KeyError: 'x'\n", "KeyError: 'x'"),
+        (f"{NO_MODULE}{work(70)}KeyError: 'x'\n", "KeyError: 'x'"),
         (f"ERROR the fit went wrong\n{TRACEBACK}KeyError: 'x'\n", "KeyError: 'x'"),
         (f"ERROR: a slow disk\n{work(4)}" * 3 + "KeyError: 'x'\n", "KeyError: 'x'"),
         (
