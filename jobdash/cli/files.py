@@ -12,8 +12,8 @@ from jobdash.features.files.contents import is_binary, stream_file
 from jobdash.features.files.folder import JobFolder
 from jobdash.features.files.layout import (
     MANY_NAMES,
-    MARKS_MISSING,
-    WRITTEN_SIGN,
+    MEANINGS,
+    SIGNS,
     listing_json,
     listing_table,
 )
@@ -29,7 +29,7 @@ from jobdash.present.columns import plain_columns, render_columns
 @json_option
 @with_fleet
 async def files(fleet: Fleet, ref: str, path: str, as_json: bool) -> None:
-    """List a job's work folder, or PATH in it. What was written while the job ran is marked."""
+    """List a job's work folder, or PATH in it. What the job wrote is marked."""
     folder = JobFolder(*await fleet.resolve(ref))
     marking = asyncio.create_task(find_written(folder))
     try:
@@ -45,13 +45,13 @@ async def files(fleet: Fleet, ref: str, path: str, as_json: bool) -> None:
     elif out.is_terminal:
         out.print(one_line(listing.path), style="bold")
         out.print(render_columns(*listing_table(listing, written, folder.cluster.now())))
-        out.print(f"{WRITTEN_SIGN} written while {folder.selection.ref} ran", style="dim")
+        answers = {written.has(item) for item in listing.items}
+        for answer in (each for each in (True, None) if each in answers):
+            out.print(f"{SIGNS[answer][0]} {MEANINGS[answer]}", style="dim")
     else:
         click.echo(plain_columns(*listing_table(listing, written, folder.cluster.now())))
     if listing.cut_short:
         warn(f"{listing.path}: {MANY_NAMES} Give a longer PATH to see any other.")
-    elif any(written.has(item) is None for item in listing.items):
-        warn(f"{folder.root}: {MARKS_MISSING}")
 
 
 @click.command(epilog="\b\nExample:\n  jobdash cat hpc:4711 out/metrics.csv")

@@ -14,7 +14,7 @@ from jobdash.features.logs.grep import BOTH_STREAMS, Match, grep_logs
 from jobdash.features.logs.tail import Tail, end_of_stderr
 from jobdash.features.notify.wording import describe_ending, describe_failure, read_findings
 from jobdash.features.why.findings import failure_order, failures
-from jobdash.model.job import Stream
+from jobdash.model.job import Job, Stream
 from jobdash.model.text import one_line, printable
 
 
@@ -63,7 +63,8 @@ async def command(
     tail = Tail(cluster, selection, stream, attempt)
     if grep is not None:
         streams = [stream] if stderr or events else BOTH_STREAMS
-        return await _print_matches(cluster, tail, grep, streams, ignore_case=ignore_case)
+        has_labels = tail.several or selection.is_group
+        return await _print_matches(cluster, tail.jobs, grep, streams, ignore_case, has_labels)
     printer = log_printer()
     await tail.print(printer, lines, follow=follow)
     if follow and (failed := failures(tail.jobs)):
@@ -81,7 +82,12 @@ async def command(
 
 
 async def _print_matches(
-    cluster: Cluster, tail: Tail, pattern: str, streams: Sequence[Stream], *, ignore_case: bool
+    cluster: Cluster,
+    jobs: Sequence[Job],
+    pattern: str,
+    streams: Sequence[Stream],
+    ignore_case: bool,
+    has_labels: bool,
 ) -> int:
     """Print the matching lines. As with grep, the exit status is 1 if there are none."""
     has_matched = False
@@ -89,11 +95,9 @@ async def _print_matches(
     def show(match: Match) -> None:
         nonlocal has_matched
         has_matched = True
-        sys.stdout.write(f"{match.label}| {match.line}\n" if tail.several else f"{match.line}\n")
+        sys.stdout.write(f"{match.label}| {match.line}\n" if has_labels else f"{match.line}\n")
 
-    notes = await grep_logs(
-        cluster, tail.jobs, pattern, show, streams=streams, ignore_case=ignore_case
-    )
+    notes = await grep_logs(cluster, jobs, pattern, show, streams=streams, ignore_case=ignore_case)
     sys.stdout.flush()
     for note in notes:
         warn(note)

@@ -99,6 +99,11 @@ class LocalNames:
         return name
 
 
+def tokens_of(text: str) -> list[str]:
+    """Return a name's words and numbers, with equal numbers spelled alike: `007` as `7` is."""
+    return [repr(float(each)) if each[0].isdigit() else each for each in _TOKEN.findall(text)]
+
+
 def others_files(
     entries: Sequence[Entry], own: Sequence[Job], known: Iterable[Job], folders: Sequence[str]
 ) -> set[str]:
@@ -206,6 +211,7 @@ class _Numbering:
         shared = reduce(and_, keys) if keys else Counter[str]()
         self._own_keys = {tuple(sorted((key_of(job) - shared).elements())) for job in own}
         self._own_tokens = {token for key in self._own_keys for token in key}
+        self._spellings = {tokens_of(token)[0]: token for token in self._own_tokens}
         known = {token for key in keys for token in key}
         self.gaps = {
             gap
@@ -223,7 +229,8 @@ class _Numbering:
 
         Also return True if the name has too many matching parts to check.
         """
-        ours = sorted(token for token in tokens if token in self._own_tokens)
+        spelled = (self._spellings.get(tokens_of(token)[0]) for token in tokens)
+        ours = sorted(filter(None, spelled))
         parts = (part for size in range(1, len(ours) + 1) for part in combinations(ours, size))
         return len(ours) > _MOST_TOKENS or not self._own_keys.isdisjoint(parts)
 

@@ -18,6 +18,8 @@ class PlannedFile:
     named: bool = False
     """Whether the job names this path as a log or an output. If so, a symlink is followed."""
     is_log: bool = False
+    is_own: bool | None = True
+    """Whether the job wrote it, or None if that is in doubt. Only a look or `--only` asks."""
 
     @property
     def size(self) -> int:

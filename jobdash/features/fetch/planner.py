@@ -14,6 +14,7 @@ from jobdash.cluster.managers.registry import is_secret
 from jobdash.cluster.run_folders.folders import FetchScope, RunFolders, fetch_scope
 from jobdash.cluster.run_folders.status import slots_of
 from jobdash.features.fetch import scan
+from jobdash.features.fetch.authors import Authors
 from jobdash.features.fetch.job_files import (
     LocalNames,
     RunningTimes,
@@ -34,6 +35,7 @@ from jobdash.remote.file_stats import Entry, current_log
 _DOUBTFUL_BYTES = 5 * 2**30
 _DOUBTFUL_FILES = 50_000
 _NEAR_MISS_SECONDS = 150
+_MOST_COMPARISONS = 200_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -239,6 +241,8 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
         else:
             skipped.append((name, "not a regular file"))
 
+    if search.brief_seconds or request.only:
+        files = _with_authors(request, found, files)
     guesses = {entry.path for entry in recent}
     guessed = [file.size for file in files if not file.named and file.remote.path in guesses]
     notes = [*_notes(request, found, files, bool(guessed)), *narrowing_notes]
@@ -250,7 +254,9 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
         (_files_by_path(late).keys() - chosen.keys(), "written shortly after the job's end"),
         (of_others - chosen.keys(), "of other jobs"),
     ):
-        if paths and not request.only:
+        if request.only:
+            paths &= _files_by_path(chain(*found.included)).keys()
+        if paths:
             notes.append(
                 f"Left out {plural(len(paths), 'file')} {why}, "
                 f"such as {name_below(min(paths), search.folders)}. --include brings any."
@@ -269,6 +275,19 @@ def _choose(request: _Request, found: Scan) -> FetchPlan:
     )
 
 
+def _with_authors(request: _Request, found: Scan, files: list[PlannedFile]) -> list[PlannedFile]:
+    """Say of each file whether the jobs wrote it. Past a generous number, that stays in doubt."""
+    paths = (entry.path for entry in chain(found.recent, *found.included))
+    authors = Authors(request.jobs, request.others, request.search.folders, paths)
+    most = _MOST_COMPARISONS // (1 + authors.rival_count)
+    return [
+        file
+        if file.named
+        else replace(file, is_own=authors.is_own(file.remote) if at < most else None)
+        for at, file in enumerate(files)
+    ]
+
+
 def _narrowed(
     request: _Request, found: Scan, usual: Mapping[str, Entry], names: Mapping[str, str]
 ) -> tuple[dict[str, Entry], list[str]]:
@@ -281,7 +300,7 @@ def _narrowed(
     for pattern, entries in zip(request.only, found.included[len(request.include) :], strict=True):
         matches, is_match = _files_by_path(entries), matcher([pattern])
         own = {path: usual[path] for path in usual if path in matches or is_match(names[path])}
-        if matches and not own:
+        if matches and not own and request.times.period:
             # Whose a file is shows only beside the files of the jobs that are being fetched.
             every = list({**matches, **usual}.values())
             theirs = others_files(every, request.jobs, request.others, request.search.folders)
@@ -330,6 +349,11 @@ def _notes(
     if found.unreadable:
         folders = plural(len(set(found.unreadable)), "folder")
         yield f"{folders} could not be read, such as {found.unreadable[0]}."
+    if unsure := [file.path for file in files if not file.is_own]:
+        yield (
+            f"{plural(len(unsure), 'file')}, such as {unsure[0]}, may be from other jobs that ran "
+            "in this folder at the same time."
+        )
     if missing := [path for path in search.declared if path not in found.named]:
         yield f"{plural(len(missing), 'declared output')} not found, such as {missing[0]}."
     for pattern, entries in zip(search.include, found.included, strict=True):

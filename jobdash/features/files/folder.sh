@@ -2,6 +2,7 @@
 export LC_ALL=C
 
 # check_path PATH: print `folder`, `file` or `special`, or else the system's reason why not.
+# shellcheck disable=SC2012 # Only the error of ls is read.
 check_path() {
   if [ -d "$1" ]; then
     if [ -r "$1" ] && [ -x "$1" ]; then echo folder; else echo Permission denied; fi

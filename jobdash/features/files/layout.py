@@ -2,19 +2,20 @@
 
 from jobdash.features.files.folder import MOST_NAMES, Item, JobFolder, Listing
 from jobdash.features.files.written import Written
-from jobdash.model.text import one_line
 from jobdash.model.units import format_duration, format_size
 from jobdash.present.columns import Cell
 from jobdash.present.json_fields import iso_time
 
-WRITTEN_SIGN = "•"
+SIGNS = {True: ("•", "green"), None: ("?", "yellow"), False: (" ", "")}
+"""The sign and its style for each answer of `Written.has`."""
+MEANINGS = {True: "written by this job", None: "may be this job's or another's", False: ""}
 MANY_NAMES = f"Only {MOST_NAMES:,} of its names are listed."
-MARKS_MISSING = "Too large to search: a folder may lack its mark."
 
 
 def shown_name(item: Item) -> str:
     """Return a name with the sign that `ls -F` adds: `/` for a folder, and `@` for a link."""
-    return one_line(item.name) + ("/" if item.is_dir else "@" if item.is_link else "")
+    name = "".join(each if each.isprintable() else "\ufffd" for each in item.name)
+    return name + ("/" if item.is_dir else "@" if item.is_link else "")
 
 
 def shown_size(item: Item) -> str:
@@ -33,7 +34,7 @@ def listing_table(
 ) -> tuple[list[str], list[list[Cell]]]:
     rows: list[list[Cell]] = [
         [
-            (WRITTEN_SIGN if written.has(item) else " ", "green"),
+            SIGNS[written.has(item)],
             shown_size(item).rjust(8),
             (shown_age(item, now).rjust(5), "dim"),
             (shown_name(item), "bold blue" if item.is_dir else ""),

@@ -1,8 +1,11 @@
 """Searching the logs of many jobs on the cluster, in one round trip."""
 
+import posixpath
 import re
+import secrets
 from collections import Counter
 from collections.abc import Callable, Sequence
+from shlex import quote
 from typing import NamedTuple
 
 from jobdash.cluster.cluster import Cluster
@@ -30,9 +33,10 @@ class Match(NamedTuple):
 
     job: Job
     label: str
-    """What tells the job from the others that were searched."""
+    """What tells the job from the others that were searched, or the name of a shared log."""
     path: str
-    offset: int
+    number: int
+    """The line's number in its file, from 1."""
     line: str
 
 
@@ -60,7 +64,9 @@ async def grep_logs(
     logs = list(zip(started, zip(*sources, strict=True), strict=True))
     paths = list(dict.fromkeys(path for _, some in logs for each in some for path in each.paths))
     parser = _Parser(logs, on_match)
-    script = _SCRIPT.call("grep_logs", "-Ei" if ignore_case else "-E", expression, *paths)
+    # In a UTF-8 locale grep is slower, and its `.` does not match a byte that is not valid there.
+    locale, flags = "C" if pattern.isascii() else "C.UTF-8", "-Ei" if ignore_case else "-E"
+    script = _SCRIPT.call("grep_logs", parser.mark, locale, flags, expression, *paths)
     done = await cluster.context.shell.hung.stream(paths, script, parser.take)
     complaints = [one_line(line) for line in done.stderr.splitlines() if "warning: " not in line]
     if done.status == _REFUSED and parser.owners is None:
@@ -72,6 +78,14 @@ async def grep_logs(
             f"No log was found for {plural(len(missing), 'job')}, such as {missing[0].ref}."
         )
     return notes
+
+
+async def offset_of(cluster: Cluster, match: Match) -> int:
+    """Return the offset in its file at which a matching line starts."""
+    if match.number == 1:
+        return 0
+    script = f"head -n {match.number - 1} <{quote(match.path)} | wc -c"
+    return int((await cluster.context.shell.run(script)).text.strip() or 0)
 
 
 def _for_grep(pattern: str) -> str:
@@ -104,11 +118,14 @@ class _Parser:
         self, logs: Sequence[tuple[Job, Sequence[LogSource]]], on_match: Callable[[Match], None]
     ) -> None:
         self._logs, self._on_match = logs, on_match
-        self.owners: dict[str, Job] | None = None
-        """The job of each current log, by path. A file that an earlier job left is not here."""
+        self.mark = secrets.token_hex(8)
+        """The word that starts each log in the output."""
+        self.owners: dict[str, list[Job]] | None = None
+        """The jobs of each current log, by path. A file that an earlier job left is not here."""
         self.without_log: list[Job] = []
         self._label_counts = Counter(job.label for job, _ in logs)
         self._rest = b""
+        self._path, self._lines_before = "", 0
 
     async def take(self, data: bytes) -> None:
         self._rest += data
@@ -118,25 +135,31 @@ class _Parser:
             records, _, self._rest = self._rest.partition(b"\0")
             self.owners = self._find_owners(records)
         *lines, self._rest = self._rest.split(b"\n")
-        for line in lines:
-            name, _, rest = line.partition(b"\x01")
-            offset, _, text = rest.partition(b":")
-            if job := self.owners.get(path := name.decode(errors="surrogateescape")):
-                shown = clean(text.decode(errors="replace"))
-                self._on_match(Match(job, self._label(job), path, int(offset), shown))
+        start = f"{self.mark} ".encode()
+        for number, _, text in (line.partition(b":") for line in lines):
+            if text.startswith(start):
+                self._path = text.removeprefix(start).decode(errors="surrogateescape")
+                self._lines_before = int(number)
+            elif jobs := self.owners.get(self._path):
+                label, line = self._label(jobs), clean(text.decode(errors="replace"))
+                at = int(number) - self._lines_before
+                self._on_match(Match(jobs[-1], label, self._path, at, line))
 
-    def _find_owners(self, records: bytes) -> dict[str, Job]:
+    def _find_owners(self, records: bytes) -> dict[str, list[Job]]:
         entries = {entry.path: entry for entry in parse_entries(records)}
-        owners: dict[str, Job] = {}
+        owners: dict[str, list[Job]] = {}
         for job, sources in self._logs:
-            found = [entry for source in sources if (entry := current_log(source, entries))]
-            for entry in found:
-                owners.setdefault(entry.path, job)
+            found = {entry.path for source in sources if (entry := current_log(source, entries))}
+            for path in found:
+                owners.setdefault(path, []).append(job)
             if not found:
                 self.without_log.append(job)
         return owners
 
-    def _label(self, job: Job) -> str:
+    def _label(self, jobs: Sequence[Job]) -> str:
+        job = jobs[0]
+        if len(jobs) > 1:
+            return one_line(posixpath.basename(self._path))
         if job.label and self._label_counts[job.label] == 1:
             return one_line(job.label)
         return one_line(f"{job.id} {job.label or ''}".rstrip())

@@ -208,7 +208,9 @@ def describe_ending(job: Job, finding: Finding | None) -> str:
         return f"{how}, {finding.error.line}"
     if why := describe_end(job) or job.summary:
         how += f", {why}"
-    return f"{how}; its log ends: {finding.tail[-1]}" if finding and finding.tail else how
+    if not (finding and finding.tail):
+        return how
+    return f"{how}; its log ends: {finding.last_words or finding.tail[-1]}"
 
 
 def _how_long(job: Job) -> str:

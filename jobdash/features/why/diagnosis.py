@@ -15,7 +15,6 @@ from jobdash.cluster.managers.registry import MANAGERS
 from jobdash.cluster.owner_advice import describe_left_out, describe_retries, how_to_resume
 from jobdash.cluster.run_folders.manifest import Manifest
 from jobdash.errors import JobdashError
-from jobdash.features.why.error_lines import rule_for
 from jobdash.features.why.findings import (
     Bucket,
     Finding,
@@ -242,8 +241,8 @@ def _failure_headline(finding: Finding) -> str:
     if not finding.tail:
         return f"{ended} It left no log that says why."
     # A program's last words often have no mark of an error, as after Python's sys.exit("...").
-    last = finding.tail[-1].strip()
-    return f"{ended} Its log names no error." + ("" if rule_for(last) else f" It ends: {last}")
+    last = finding.last_words
+    return f"{ended} Its log names no error." + (f" It ends: {last}" if last else "")
 
 
 def _with_excerpt(diagnosis: Diagnosis, finding: Finding) -> Diagnosis:

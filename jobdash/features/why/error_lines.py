@@ -13,10 +13,8 @@ from jobdash.features.why.error_bursts import Burst, bursts_from_end
 from jobdash.features.why.error_kinds import SHORTAGES, Category, ErrorKind, categorize
 from jobdash.features.why.error_messages import is_banner, is_sentence, message_at, says_something
 from jobdash.features.why.error_rules import EPILOGUE, INSTABILITY, NORMAL_ENDING, Rank
-from jobdash.features.why.log_error import CHORE, NEEDS_SETUP, SETUP
-from jobdash.features.why.log_error import LogError as LogError
+from jobdash.features.why.log_error import CHORE, NEEDS_SETUP, SETUP, LogError
 from jobdash.features.why.log_lines import TRACEBACK, UNCAUGHT, Line, split_log
-from jobdash.features.why.log_lines import rule_for as rule_for
 
 _MOST_WORK_AFTER = {Rank.ERROR: 3, Rank.SIGNAL: 20, Rank.FATAL: 20}
 """A job that did not fail has survived an error, if more lines of work than this follow it."""

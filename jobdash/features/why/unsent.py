@@ -14,7 +14,7 @@ from typing import NamedTuple
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.run_folders.manifest import LocalFiles, StoredRun
 from jobdash.features.why.error_kinds import ErrorKind
-from jobdash.features.why.error_lines import LogError
+from jobdash.features.why.log_error import LogError
 from jobdash.remote.batch import Call, read_each
 from jobdash.transport.shell_file import ShellFile
 

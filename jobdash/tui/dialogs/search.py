@@ -9,7 +9,7 @@ from textual.widgets import Input
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError
-from jobdash.features.logs.grep import Match, grep_logs
+from jobdash.features.logs.grep import Match, grep_logs, offset_of
 from jobdash.keymap import Keymap
 from jobdash.model.job import Job
 from jobdash.model.text import one_line, plural
@@ -121,8 +121,8 @@ class LogSearch(Dialog[Job]):
             await asyncio.sleep(_SETTLE_SECONDS)  # A cursor that only passes must cost no read.
             if match := self._list.current:
                 cluster = next(each for each in self._jobs if each.name == match.job.cluster)
-                pane = self._context_pane
+                offset, pane = await offset_of(cluster, match), self._context_pane
                 pane.display = True
-                pane.show_line(cluster, match.job, match.path, match.offset, match.line)
+                pane.show_line(cluster, match.job, match.path, offset, match.line)
 
         in_background(self, show, replacing="context")

@@ -15,8 +15,8 @@ from jobdash.features.fetch.planner import plan_paths
 from jobdash.features.files.folder import Item, JobFolder, Listing
 from jobdash.features.files.layout import (
     MANY_NAMES,
-    MARKS_MISSING,
-    WRITTEN_SIGN,
+    MEANINGS,
+    SIGNS,
     shown_age,
     shown_name,
     shown_size,
@@ -203,7 +203,7 @@ class FileBrowser(Dialog[None]):
                 await asyncio.sleep(_SECONDS_BETWEEN_LISTINGS)
                 if not self._listing.cut_short:
                     await self._read_listing()
-            if not self._written.cut_short:
+            if not self._written.unsearched:
                 await self._read_marks()
 
     def _on_move(self) -> None:
@@ -248,24 +248,25 @@ class FileBrowser(Dialog[None]):
         tell(self, f"Opened a copy of {item.name}.")
 
     def _line_of(self, item: Item, width: int) -> Line:
-        is_written = self._written.has(item)
+        sign, style = SIGNS[self._written.has(item)]
         left = [
             piece("*" if item.path in self._marked else " ", "bold magenta"),
-            piece(f"{WRITTEN_SIGN} " if is_written else "  ", "green"),
+            piece(f"{sign} ", style),
             piece(shown_name(item), "bold blue" if item.is_dir else ""),
         ]
         age = shown_age(item, self._folder.cluster.now())
         return spread(left, [piece(f" {shown_size(item)} {age:>4} ", "dim")], width)
 
     def _where(self) -> Line:
-        """Draw the top line: the path under the cursor, and what the signs mean."""
+        """Draw the top line: the path under the cursor, and what its sign means."""
         item, room = self._list.current, max(10, self.size.width - 5)
         path = one_line(self._folder.relative(item.path if item else self._path))
-        note = piece(f"{WRITTEN_SIGN} written while it ran", "dim")
+        is_own = self._written.has(item) if item else False
+        note = piece(f"{SIGNS[is_own][0]} {MEANINGS[is_own]}", SIGNS[is_own][1])
         if self._marked:
             note = piece(f"{len(self._marked):,} marked", "magenta")
-        elif self._listing.cut_short or self._written.cut_short:
-            note = piece(MANY_NAMES if self._listing.cut_short else MARKS_MISSING, "yellow")
+        elif self._listing.cut_short:
+            note = piece(MANY_NAMES, "yellow")
         most = max(room // 3, room - note.cell_length - 2)
         shown = path if len(path) <= most else "…" + path[1 - most :]
         return spread([piece(shown, "bold")], [note], room)

@@ -32,26 +32,27 @@ def decode(data: bytes) -> Image:
             if picture.width * picture.height > _MOST_PIXELS:
                 raise JobdashError(f"{picture.width:,} × {picture.height:,} is too large to show.")
             picture.draft("RGB", _KEPT_SIZE)
-            small = picture.convert("RGBA")
+            # Pillow would turn all of a 16-bit grey picture white, but for its darkest 256 shades.
+            is_deep = picture.mode.startswith("I")
+            small = (picture.point(lambda level: level / 257) if is_deep else picture).convert(
+                "RGBA"
+            )
     except (OSError, ValueError, SyntaxError, images.DecompressionBombError):
         raise JobdashError("This picture is damaged, too large, or still being written.") from None
-    small.thumbnail(_KEPT_SIZE)
+    small = small.reduce(max(1, max(small.size) // max(_KEPT_SIZE)))
     return images.alpha_composite(images.new("RGBA", small.size, "white"), small).convert("RGB")
 
 
 def _shrunk(picture: Image, width: int, height: int) -> Image:
     """Scale a picture to fit, in pixels. A plot's thin lines are thickened, or they would fade."""
-    from PIL import ImageFilter, ImageOps, ImageStat
+    from PIL import ImageFilter, ImageStat
 
-    is_on_paper = ImageStat.Stat(picture.convert("L")).mean[0] > _LIGHT_PAPER
-    if is_on_paper and picture.width > 4 * width:
-        picture = ImageOps.contain(picture, (6 * width, 6 * height)).filter(
-            ImageFilter.MinFilter(3)
-        )
     scale = min(width / picture.width, height / picture.height)
-    return picture.resize(
-        (max(1, round(picture.width * scale)), max(2, round(picture.height * scale)))
-    )
+    size = max(1, round(picture.width * scale)), max(2, round(picture.height * scale))
+    is_on_paper = ImageStat.Stat(picture.convert("L")).mean[0] > _LIGHT_PAPER
+    if is_on_paper and scale < 1 / 4:
+        picture = picture.resize((6 * size[0], 6 * size[1])).filter(ImageFilter.MinFilter(3))
+    return picture.resize(size)
 
 
 class PictureView(LineWidget, can_focus=True):

@@ -21,7 +21,7 @@ from jobdash.features.files.preview import Picture, parse_table, read_preview
 from jobdash.features.files.viewer import open_in_viewer
 from jobdash.features.files.written import find_written
 from jobdash.model.job import Selection
-from jobdash.tui.files.picture import decode
+from jobdash.tui.files.picture import _shrunk, decode
 from tests.features.fetch.test_fetch import AFTER, BEFORE
 from tests.features.logs.test_pane import count_bytes
 
@@ -90,7 +90,7 @@ async def test_a_huge_folder_is_cut_short_and_marks_in_doubt_are_unknown(work, m
         work.put(f"many/{number}\n")
     listing = await folder_of(work).list(f"{work.folder}/many")
     assert (len(listing.items), listing.cut_short) == (20, True)
-    assert all(each["written"] for each in (await listed(work, "many")).values())
+    assert False not in {each["written"] for each in (await listed(work, "many")).values()}
     work.put("data/input", when=BEFORE)
     assert (await listed(work))["data"]["written"] is None
     assert (await listed(work, "data"))["data/input"]["written"] is False
@@ -156,6 +156,9 @@ def test_a_table_is_the_same_however_it_was_saved(saved, title):
 
 def test_a_picture_that_cannot_be_drawn_says_why(monkeypatch):
     assert decode(png()).getpixel((0, 0)) == (255, 0, 0)
+    assert _shrunk(decode(png((5000, 1), "white")), 40, 40).size == (40, 2)
+    Image.new("I;16", (2, 2), 257 * 100).save(grey := io.BytesIO(), "PNG")
+    assert decode(grey.getvalue()).getpixel((0, 0)) == (100, 100, 100)
     with pytest.raises(JobdashError, match="damaged"):
         decode(png()[:50])
     monkeypatch.setattr("jobdash.tui.files.picture._MOST_PIXELS", 100)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from jobdash.errors import UsageError
-from jobdash.features.logs.grep import grep_logs
+from jobdash.features.logs.grep import grep_logs, offset_of
 from jobdash.features.logs.reader import logs_of
 from jobdash.model.job import LogSource
 from tests.features.logs.conftest import job_with
@@ -36,11 +36,11 @@ async def test_every_log_is_searched_in_one_round_trip(cluster, tmp_path, monkey
 
     monkeypatch.setattr(host, "run", record)
     matches, notes = await search(cluster, jobs, "nan", ignore_case=True)
-    assert [(each.label, each.offset, each.line) for each in matches] == [
-        ("lr=7", 6, "loss=NaN"),
-        ("lr=7", 0, "NaN in layer 3"),
-        ("lr=107", 6, "loss=NaN"),
-        ("207 lr=1", 6, "loss=NaN"),
+    assert [(each.label, each.number, each.line) for each in matches] == [
+        ("lr=7", 2, "loss=NaN"),
+        ("lr=7", 1, "NaN in layer 3"),
+        ("lr=107", 2, "loss=NaN"),
+        ("207 lr=1", 2, "loss=NaN"),
     ]
     assert notes == ["No log was found for 1 job, such as local:300."]
     assert len(scripts) == 1
@@ -53,7 +53,8 @@ async def test_every_log_is_searched_in_one_round_trip(cluster, tmp_path, monkey
         (r"^bar [\d%]+", ["bar 100%"]),
         ("--lr", ["--lr $(x) a b"]),
         (r"\$\(x\)|[$^]d", ["--lr $(x) a b"]),
-        ("red", ["red"]),
+        ("^ERROR: red", ["ERROR: red"]),
+        ("échec", ["ÉCHEC"]),
         ("step d", []),
     ],
 )
@@ -61,10 +62,19 @@ async def test_a_pattern_means_what_it_seems_to(cluster, tmp_path, pattern, line
     (log := tmp_path / "log").write_bytes(
         b"step 12\r\n"
         + b"\rbar 1%" * 5000
-        + b"\rbar 100%\n--lr $(x) a\0b\n\x1b[31mred\x1b]0;t\x07\n"
+        + b"\rbar 100%\n--lr $(x) a\0b\n\x1b[31mERROR\x1b[0m: red\x1b]0;t\x07\n\xc3\x89CHEC"
     )
-    matches, _ = await search(cluster, [job_with(log)], pattern)
+    matches, _ = await search(cluster, [job_with(log)], pattern, ignore_case=True)
     assert [each.line for each in matches] == lines
+    for match in matches:
+        before = log.read_bytes()[: await offset_of(cluster, match)]
+        assert before.count(b"\n") == match.number - 1 and before[-1:] in (b"", b"\n")
+
+
+async def test_a_log_that_tasks_share_is_searched_once_and_credited_to_none(cluster, tmp_path):
+    (log := tmp_path / "all.log").write_text("Error\n")
+    matches, _ = await search(cluster, [job_with(log, id=id) for id in "12"], "Error")
+    assert [each.label for each in matches] == ["all.log"]
 
 
 @pytest.mark.parametrize("pattern", ["(", "[a", "a\\", "(?i)a", "", "a\nb"])

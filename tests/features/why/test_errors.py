@@ -10,9 +10,10 @@ from jobdash.features.why import error_messages, error_rules, findings, log_erro
 from jobdash.features.why.details import read_details
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.features.why.error_kinds import CATEGORIES, categorize
-from jobdash.features.why.error_lines import find_error, rule_for
+from jobdash.features.why.error_lines import find_error
 from jobdash.features.why.error_rules import RULES, Rank
 from jobdash.features.why.layout import diagnosis_json
+from jobdash.features.why.log_lines import rule_for
 from jobdash.model.job import Cause, Selection, State
 from tests.features.logs.conftest import job_with
 from tests.features.logs.samples import samples
