@@ -222,6 +222,9 @@ class Loops:
         if count.begun and not loop.from_zero:
             over -= 1
             part = (0.5 if total >= _MANY_ITERATIONS else 0) if part is None else part
+        elif loop.from_zero and count.name == "epoch" and not count.begun and part is None:
+            # `epoch 0 loss 0.4` reports on the first epoch: at its end, unless it does so often.
+            part = 1 if loop.seen == loop.advanced else 0.5
         return min(1.0, (over + (part or 0)) / total)
 
 

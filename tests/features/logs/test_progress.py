@@ -57,6 +57,7 @@ async def test_the_samples_are_read_as_labelled(cluster, thorough):
             None,
             0.1,
         ),
+        ("epoch 0/4 loss 0.5\nepoch 1/4 loss 0.4", "epoch 1/4 loss 0.4", None, 0.5),
         ("done 1,500 of 3,000\nsaving", "saving", None, 0.5),
         ("progress 100%\ntraining", "training", None, None),
     ],
