@@ -107,7 +107,7 @@ def _words_ending(text: str) -> tuple[str, ...]:
     return tuple(kept)
 
 
-@lru_cache(maxsize=1024)  # Saves over half of the time that a log's metrics take to parse.
+@lru_cache(maxsize=1024)  # Saves a tenth of the time that a log's metrics take to parse.
 def _name_of(
     words: tuple[str, ...], word: str, brackets: str, joint: str, *, is_first: bool
 ) -> str | None:
