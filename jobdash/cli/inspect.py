@@ -186,12 +186,12 @@ async def metrics(
     jobs: dict[LogReader, list[Job]] = {}
     for cluster, selection in chosen:
         jobs.setdefault(logs_of(cluster), []).extend(selection.jobs)
-    ranking = (await rank_together(jobs)).sorted_by(sort, best_values=best)
+    known = [job for cluster in {cluster for cluster, _ in chosen} for job in cluster.jobs]
+    ranking = (await rank_together(jobs, known)).sorted_by(sort, best_values=best)
     if best and (sampled := sum(row.sampled for row in ranking.rows)):
         warn(f"Only samples of {plural(sampled, 'long log')} were read, so a best may be missed.")
-    if ranking.unread:
-        read = len(ranking.rows)
-        warn(f"Only the first {read:,} logs were read, and {ranking.unread:,} were not.")
+    for note in ranking.notes:
+        warn(note)
     if as_json:
         print_json(ranking_json(ranking))
     elif not ranking.names:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 from jobdash.features.logs.figures import metrics_in
 from jobdash.features.logs.names import COUNTERS, FAMILIAR, by_interest, direction, is_held_out
 
-__all__ = ["COUNTERS", "MetricRecorder", "Point", "by_interest", "direction", "not_finite"]
-
 _MOST_NAMES = 150
-_NEAR_THE_END = 4096
+_NEAR_THE_END, _LAST_LINES_BYTES = 4096, 200
 _RESULT = re.compile(r"final|best|result|ns_per_day")
 """Names that say that a figure is an outcome, though not whether a high one is good."""
 _PHYSICAL = re.compile(r"(?:energy|force|gradient|magnetization|convergence|temperature|pressure)$")
@@ -57,9 +55,18 @@ class MetricRecorder:
             points.append(Point(offset, value))
             del points[: -self._keep]
 
-    def series(self) -> dict[str, list[Point]]:
-        """Return the values of each figure that is a metric, and not a setting."""
-        return {name: points for name, points in self._figures.items() if self._is_metric(name)}
+    def series(self, *, is_complete: bool = False) -> dict[str, list[Point]]:
+        """Return the values of each figure that is a metric, and not a setting.
+
+        In the log of a job that `is_complete`, the last line with figures holds its results.
+        """
+        last = max((points[-1].offset for points in self._figures.values()), default=0)
+        results_at = last if is_complete and last >= self._end - _LAST_LINES_BYTES else None
+        return {
+            name: points
+            for name, points in self._figures.items()
+            if points[-1].offset == results_at or self._is_metric(name)
+        }
 
     def _is_metric(self, name: str) -> bool:
         """Return whether a figure changes during the work, or is a familiar outcome of it."""

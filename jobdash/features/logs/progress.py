@@ -10,7 +10,7 @@ from jobdash.features.logs.columns import Columns
 from jobdash.features.logs.counters import BAR
 from jobdash.features.logs.loops import Loops, Overall
 from jobdash.features.logs.metrics import MetricRecorder, Point, not_finite
-from jobdash.features.logs.names import COUNTERS, by_interest, direction, is_held_out
+from jobdash.features.logs.names import COUNTERS, by_interest, direction
 from jobdash.features.logs.reader import OUTLINE_REACH, Absent, Chunk, LogFile, Read, logs_of
 from jobdash.features.logs.text import RANK_LABEL, plain_lines
 from jobdash.model.job import Attempt, Job, LogSource, State
@@ -161,12 +161,16 @@ class StreamWatch:
         self._needs_outline = lost or self._missed_much()
 
     def _missed_much(self) -> bool:
-        """Return whether the text skipped since the last scan is worth another one."""
-        if self._skipped > _MOST_SKIPPED_BYTES and any(map(is_held_out, self.series)):
-            return True  # It may hold a newer validation figure.
-        # It may hold a total. Most logs have none, so look ever less often.
-        most = _MOST_SKIPPED_BYTES if self._loops.is_simulation else self._scanned
-        return not self.overall and self._skipped > min(most, self._scanned)
+        """Return whether the text skipped since the last scan may hold the outer loop's total.
+
+        Most logs have none, so they are scanned again only when they have doubled.
+        """
+        return not self.overall and self._skipped > self._scanned
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether so much was skipped that a rare figure, such as a validation loss, may be old."""
+        return self._skipped > _MOST_SKIPPED_BYTES
 
     def fraction(self, started: float | None) -> float | None:
         """Return the job's finished fraction, if known.
@@ -217,7 +221,8 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     broken = not_finite(series)
     # An unfamiliar figure would crowd a running job's row, but may be an ended job's result.
     shown = (name for name in series if direction(name) or not (job.active or name in COUNTERS))
-    metric = broken or next(iter(by_interest(shown, held_out_first=True)), None)
+    is_behind = out.is_behind or err.is_behind
+    metric = broken or next(iter(by_interest(shown, held_out_first=not is_behind)), None)
     has_stderr = bool(err.file and err.file.size and err.file != out.file)
     written = [watch.file.modified for watch in (out, err) if watch.file]
     return Progress(
@@ -234,7 +239,7 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     )
 
 
-def _watches(_: Cluster) -> dict[Attempt, tuple[StreamWatch, StreamWatch]]:
+def _watches(_: Cluster) -> dict[tuple[Attempt, bool], tuple[StreamWatch, StreamWatch]]:
     """Create a cluster's cache of (stdout watch, stderr watch), least recently used first."""
     return {}
 
@@ -248,10 +253,12 @@ async def read_progress(
     """
     logs, watches = logs_of(cluster), cluster.service(_watches)
     size = 16 * _TAIL_BYTES if thorough else _TAIL_BYTES
-    pairs = [watches.pop(job.attempt, (StreamWatch(), StreamWatch())) for job in jobs]
-    watches.update(zip((job.attempt for job in jobs), pairs, strict=True))
-    for attempt in list(watches)[:-_REMEMBERED_JOBS]:
-        del watches[attempt]
+    # A job's end gets a fresh look, since its last figures may lie in text that was skipped.
+    keys = [(job.attempt, job.active) for job in jobs]
+    pairs = [watches.pop(key, (StreamWatch(), StreamWatch())) for key in keys]
+    watches.update(zip(keys, pairs, strict=True))
+    for key in list(watches)[:-_REMEMBERED_JOBS]:
+        del watches[key]
     watched = [
         watch_and_source
         for pair, sources in zip(pairs, await logs.outputs(jobs), strict=True)

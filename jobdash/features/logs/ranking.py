@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import UsageError
-from jobdash.features.logs.metrics import by_interest, direction
+from jobdash.features.logs.names import by_interest, direction
 from jobdash.features.logs.progress import Progress, read_progress
 from jobdash.features.logs.reader import LogReader
 from jobdash.features.logs.sampling import JobMetrics, read_metrics
+from jobdash.features.logs.sharing import with_own_logs
 from jobdash.model.job import Job, State
-from jobdash.model.text import nearest_or_all
+from jobdash.model.text import nearest_or_all, plural
 
 _MOST_JOBS = 1000
 _MOST_FINAL_VALUES = 200
@@ -35,17 +36,17 @@ class Ranking:
     names: tuple[str, ...] = ()
     """The names of all metrics, led by validation losses and scores, with step counters last."""
     by: str | None = None
-    unread: int = 0
-    """How many jobs were left out because there were too many."""
+    notes: tuple[str, ...] = ()
+    """Sentences on the jobs whose logs were not read, any of which may be better."""
     uses_best_values: bool = False
     """Whether a job counts with the best value that it reached, and not with its latest."""
 
     @classmethod
-    def of(cls, rows: Sequence[JobMetrics], unread: int = 0) -> "Ranking":
+    def of(cls, rows: Sequence[JobMetrics], notes: Sequence[str] = ()) -> "Ranking":
         """Rank the jobs by the latest value of their main metric, such as the validation loss."""
         found = dict.fromkeys(name for row in rows for name in row.series)
         names = tuple(by_interest(found, held_out_first=True))
-        return cls(tuple(rows), names, None, unread).sorted_by(names[0] if names else None)
+        return cls(tuple(rows), names, None, tuple(notes)).sorted_by(names[0] if names else None)
 
     @property
     def best(self) -> JobMetrics | None:
@@ -103,15 +104,33 @@ async def rank(logs: LogReader, jobs: Sequence[Job]) -> Ranking:
     return await rank_together({logs: jobs})
 
 
-async def rank_together(jobs_by_reader: Mapping[LogReader, Iterable[Job]]) -> Ranking:
-    """Read the metrics of jobs on several clusters, and rank them all. Each job counts once."""
+async def rank_together(
+    jobs_by_reader: Mapping[LogReader, Iterable[Job]], known: Sequence[Job] = ()
+) -> Ranking:
+    """Read the metrics of jobs on several clusters, and rank them all. Each job counts once.
+
+    `known` are other jobs, which may have written to the same logs.
+    """
     rows: list[JobMetrics] = []
-    total = 0
+    sharing = too_many = 0
     for logs, jobs in jobs_by_reader.items():
         started = {job.id: job for job in jobs if job.started is not None and job.count}
-        rows += await read_metrics(logs, list(started.values())[: _MOST_JOBS - len(rows)])
-        total += len(started)
-    return Ranking.of(rows, total - len(rows))
+        own, room = with_own_logs(list(started.values()), known), _MOST_JOBS - len(rows)
+        rows += await read_metrics(logs, own[:room])
+        sharing += len(started) - len(own)
+        too_many += len(own[room:])
+    counts = {
+        f"past the first {_MOST_JOBS:,}": too_many,
+        "whose log another job wrote to": sharing,
+        "whose log is missing or cannot be read": sum(not row.has_log for row in rows),
+    }
+    notes = [f"Not ranked: {plural(n, 'job')} {why}." for why, n in counts.items() if n]
+    return Ranking.of(rows, notes)
+
+
+async def read_finals(cluster: Cluster, jobs: Sequence[Job]) -> dict[str, Progress]:
+    """Return what ended jobs' logs say last, by id. A job without a log of its own is left out."""
+    return await read_progress(cluster, with_own_logs(jobs, cluster.jobs))
 
 
 class BestFinal(NamedTuple):
@@ -134,6 +153,7 @@ async def read_best_final(cluster: Cluster, jobs: Sequence[Job]) -> BestFinal | 
     ]
     if not 0 < len(ended) <= _MOST_FINAL_VALUES:
         return None
+    ended = with_own_logs(ended, jobs)
     if not _final_values(await read_progress(cluster, ended[:_TRIAL_JOBS])):
         return None
     finals = _final_values(await read_progress(cluster, ended))

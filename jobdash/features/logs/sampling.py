@@ -11,7 +11,7 @@ from jobdash.features.logs.columns import Columns
 from jobdash.features.logs.metrics import MetricRecorder, Point, not_finite
 from jobdash.features.logs.names import COUNTERS, direction
 from jobdash.features.logs.reader import OUTLINE_REACH, Chunk, LogReader, Read, source_at
-from jobdash.model.job import Job
+from jobdash.model.job import Job, State
 
 _TOTAL_BYTES = 4 * 2**20
 """One ranking's read budget, split among its logs, within _LEAST_BYTES to _MOST_BYTES each."""
@@ -28,6 +28,7 @@ class JobMetrics:
     series: dict[str, list[Point]]
     sampled: bool
     """Whether only samples of a log were read."""
+    has_log: bool = True
 
     def latest(self, name: str) -> float | None:
         return self.series[name][-1].value if name in self.series else None
@@ -90,10 +91,10 @@ def _parse_metrics(job: Job, streams: Sequence[Sequence[Chunk]]) -> JobMetrics:
         metrics, columns = MetricRecorder(keep=_MOST_BYTES), Columns()
         for offset in sorted(lines):
             metrics.take(offset, columns.spell_out(offset, lines[offset]))
-        found = metrics.series()
+        found = metrics.series(is_complete=job.state is State.COMPLETED)
         # Offsets differ between files, so the other log's counters cannot be these metrics' x axis.
         if any(direction(name) for name in found):
             series = {name: points for name, points in series.items() if name not in COUNTERS}
         series |= found
     sampled = any(sum(len(c.data) for c in chunks) < chunks[-1].file.size for chunks in streams)
-    return JobMetrics(job, series, sampled)
+    return JobMetrics(job, series, sampled, has_log=bool(streams))

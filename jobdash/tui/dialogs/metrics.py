@@ -10,7 +10,7 @@ from rich.text import Text
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError, UsageError
 from jobdash.features.logs.layout import NO_METRICS, ranking_table, tell_apart
-from jobdash.features.logs.metrics import COUNTERS, direction
+from jobdash.features.logs.names import COUNTERS, direction
 from jobdash.features.logs.ranking import Ranking, rank_together
 from jobdash.features.logs.reader import logs_of
 from jobdash.features.logs.sampling import JobMetrics
@@ -48,7 +48,9 @@ class _Chart(LineWidget, can_focus=True):
         """Show a new ranking. The cursor moves with its job, unless it is on the first row."""
         was = self.ranking.rows[self.cursor].job.ref if self.cursor else self._start_at
         self.cursor = next((at for at, row in enumerate(ranking.rows) if row.job.ref == was), 0)
-        self.ranking, self.message = ranking, "" if ranking.by else NO_METRICS
+        self.ranking, self.message = ranking, ""
+        if not ranking.by:
+            self.message = " ".join(ranking.notes) or NO_METRICS
         self._table = self._start_at = None
         self.redraw()
 
@@ -87,17 +89,17 @@ class _Chart(LineWidget, can_focus=True):
             lines.append(fit([mark, *pieces(text)], width))
         if len(rows) > 1:
             lines[1 + self.cursor - top] = self.under_cursor(lines[1 + self.cursor - top])
-        chosen, total = rows[self.cursor], len(rows) + self.ranking.unread
+        chosen, total = rows[self.cursor], len(rows)
         caption = [piece(f" {by}", "bold"), piece(f"  ━ {_legend(chosen)}", "cyan")]
         if self.cursor and self.ranking.best:
             caption.append(piece(f"  ━ best: {_legend(rows[0])}", "green"))
         notes = {
             f"{len(self.marked):,} marked": self.marked,
             f"{self.cursor + 1:,} of {total:,}": total > 1,
-            f"the first {len(rows):,} were read": self.ranking.unread,
             "from samples of the log": chosen.sampled,
         }
         caption += [piece(f" · {note}", "dim") for note, holds in notes.items() if holds]
+        lines += ([piece(f" {note}", "yellow")] for note in self.ranking.notes)
         return [
             *lines,
             caption,
@@ -209,8 +211,10 @@ class Metrics(Dialog[Job]):
     async def _follow(self) -> None:
         while True:
             try:
-                jobs = {logs_of(cluster): some for cluster, some in self._jobs().items()}
-                self._show(await rank_together(jobs), self._chart.ranking.by)
+                by_cluster = self._jobs()
+                jobs = {logs_of(cluster): some for cluster, some in by_cluster.items()}
+                known = [job for cluster in by_cluster for job in cluster.jobs]
+                self._show(await rank_together(jobs, known), self._chart.ranking.by)
                 self.release_keys()
                 if not any(job.active for some in jobs.values() for job in some):
                     return

@@ -7,7 +7,7 @@ from contextlib import suppress
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError
 from jobdash.features.logs.progress import read_progress
-from jobdash.features.logs.ranking import read_best_final
+from jobdash.features.logs.ranking import read_best_final, read_finals
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.features.why.findings import VAGUE_CAUSES, find_causes
 from jobdash.model.job import Job, Selection, State
@@ -80,7 +80,7 @@ class LogNotes:
             findings = await find_causes(cluster, [job for job in jobs if not _is_running(job)])
             notes.update({(name, each.job.id): each for each in findings})
             if clean := [f.job for f in findings if f.job.state is State.COMPLETED and not f.error]:
-                finals = await read_progress(cluster, clean)
+                finals = await read_finals(cluster, clean)
                 notes.update({(name, id): each for id, each in finals.items()})
             for group in rows:
                 if isinstance(group, Group):

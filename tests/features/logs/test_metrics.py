@@ -133,7 +133,8 @@ def test_a_run_that_diverged_does_not_flatten_the_plot():
 
 
 @pytest.mark.posix
-async def test_a_sweep_shows_its_best_run_and_those_that_went_nan(tmp_path):
+async def test_a_sweep_shows_its_best_run_and_those_that_went_nan(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (rates := tmp_path / "rates.csv").write_text("lr\n0.001\n0.1\n3\n")
     program = (sys.executable, train.__file__, "{lr}", 20, 0)
     jobdash("map", "-c", "local", "--name", "rates", "--inputs", rates, "--wait", "--", *program)

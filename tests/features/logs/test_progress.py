@@ -216,7 +216,9 @@ async def test_the_validation_figure_is_shown_once_the_log_has_one(read):
     progress = await read("loss=0.9\nval_loss=0.7\n" + "loss=0.2\n" * 2000)
     assert (progress.metric, progress.values) == ("val_loss", (0.7,))
     await read("val_loss=0.8\n" + "step 5/10 loss=0.1\n" * 20_000)
-    assert (await read("step 6/10 loss=0.1\n")).values == (0.7, 0.8)
+    assert (await read("step 6/10 loss=0.1\n")).metric == "loss", "0.7 is out of date"
+    ended = await read("", state=State.COMPLETED)
+    assert (ended.metric, ended.values[-1]) == ("val_loss", 0.8)
 
 
 async def test_only_an_ended_job_shows_an_unfamiliar_figure(read):

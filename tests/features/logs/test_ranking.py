@@ -43,8 +43,36 @@ async def test_a_groups_best_is_among_the_tasks_that_ended_well(cluster, sweep):
 
 
 async def test_a_group_that_prints_no_figure_is_hardly_read(cluster, tmp_path, monkeypatch):
-    (log := tmp_path / "log").write_text("aligned\n" * 100)
-    jobs = [job_with(log, id=str(n), state=State.COMPLETED) for n in range(100)]
+    jobs = [job_with(tmp_path / str(n), id=str(n), state=State.COMPLETED) for n in range(100)]
+    for job in jobs:
+        (tmp_path / job.id).write_text("aligned\n" * 100)
     sizes = count_bytes(cluster, monkeypatch)
     assert await read_best_final(cluster, jobs) is None
     assert sum(sizes) < 4 * 1000
+
+
+async def test_a_log_that_another_job_wrote_to_says_nothing_of_this_one(cluster, tmp_path):
+    for name in ("reused", "shared", "own"):
+        (tmp_path / name).write_text("loss=0.9\nloss=0.5\n")
+
+    def ran(id, started, *logs):
+        paths = (tmp_path / name for name in logs)
+        return job_with(*paths, id=id, state=State.COMPLETED, started=started, ended=started + 50)
+
+    jobs = [
+        *(ran("overwritten", 100, "reused"), ran("later", 200, "reused")),
+        *(ran("left", 100, "shared"), ran("right", 110, "shared")),
+        *(ran("apart", 100, "own", "shared"), ran("lost", 100, "gone")),
+    ]
+    ranking = await rank(logs_of(cluster), jobs)
+    assert [row.job.id for row in ranking.rows if row.series] == ["later", "apart"]
+    assert ranking.notes == (
+        "Not ranked: 3 jobs whose log another job wrote to.",
+        "Not ranked: 1 job whose log is missing or cannot be read.",
+    )
+
+
+async def test_a_completed_jobs_last_line_is_its_result_whatever_the_name(cluster, tmp_path):
+    (log := tmp_path / "log").write_text("seed=1\ngap=1.25\ndone\n")
+    for state, names in ((State.COMPLETED, ("gap",)), (State.FAILED, ())):
+        assert (await rank(logs_of(cluster), [job_with(log, state=state)])).names == names
