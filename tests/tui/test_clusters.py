@@ -56,7 +56,7 @@ async def test_failed_slurm_tasks_are_found_understood_restarted_and_fetched(
 
         await user.press("escape", "escape", "g", "j", "f")
         await user.sees(f"Fetch hpc:{array}", "result.3", "y fetch")
-        user.send("tab", "tab", "tab", *"any* runs.*", "enter")
+        user.send(*["tab"] * 4, *"any* runs.*", "enter")
         await user.no_longer_sees(r"B  runs\.")
         await user.sees("y fetch")
         await user.press("y")
