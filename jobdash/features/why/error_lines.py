@@ -12,7 +12,7 @@ from dataclasses import replace
 from jobdash.features.why.error_bursts import Burst, bursts_from_end
 from jobdash.features.why.error_kinds import SHORTAGES, Category, ErrorKind, categorize
 from jobdash.features.why.error_messages import is_banner, is_sentence, message_at, says_something
-from jobdash.features.why.error_rules import EPILOGUE, INSTABILITY, NORMAL_ENDING, Rank
+from jobdash.features.why.error_rules import EPILOGUE, INSTABILITY, NORMAL_ENDING, USAGE, Rank
 from jobdash.features.why.log_error import CHORE, NEEDS_SETUP, SETUP, LogError
 from jobdash.features.why.log_lines import TRACEBACK, UNCAUGHT, Line, split_log
 
@@ -43,7 +43,8 @@ def find_error(text: str, *, failed: bool = True) -> LogError | None:
     last = bursts[0]
     at = _cause_in(lines, last)
     error = _error_at(lines, at)
-    if steps := [each for each in last.indices if lines[each].rank is Rank.STEP and each != at]:
+    steps = [each for each in last.indices if lines[each].rank is Rank.STEP]
+    if steps and lines[at].rank is not Rank.STEP:
         return replace(error, line=f"{error.line} ({message_at(lines, steps[0])})")
     if error.kind in SHORTAGES:
         return error
@@ -87,26 +88,33 @@ def _last_bursts(lines: Sequence[Line], failed: bool) -> list[Burst]:
             failures.append(burst)
             if len(failures) == _MOST_FAILURES:
                 break
+    if clue and _ends_normally(lines, clue):
+        return failures
     if clue and (not failures or _is_new_trouble(lines, clue, failures[0])):
         return [clue, *failures]
     return failures
 
 
 def _is_new_trouble(lines: Sequence[Line], clue: Burst, failure: Burst) -> bool:
-    is_hint = clue.rank >= Rank.HINT and not lines[clue.strongest].known
+    if clue.rank < Rank.WEAK or lines[clue.strongest].known:
+        return False
     is_far = failure.work_after - clue.work_since_start > _WORK_BEFORE_NEW_TROUBLE
-    return is_hint and (is_far or _lets_script_run_on(lines[failure.strongest]))
+    return (is_far and clue.rank >= Rank.HINT) or _lets_script_run_on(lines[failure.strongest])
 
 
 def _was_survived(lines: Sequence[Line], burst: Burst, failed: bool) -> bool:
     """Tell whether the job went on after a burst of clear errors."""
     if burst.rank > Rank.ERROR:
         return not failed and burst.work_after > _MOST_WORK_AFTER[burst.rank]
-    if any(NORMAL_ENDING.search(line.text) for line in lines[burst.strongest :]):
+    if _ends_normally(lines, burst):
         return True
     if failed:
         return burst.work_after > _MOST_WORK_AFTER_IF_FAILED
     return burst.work_after > _MOST_WORK_AFTER[burst.rank] or _recurs(lines, burst)
+
+
+def _ends_normally(lines: Sequence[Line], burst: Burst) -> bool:
+    return any(NORMAL_ENDING.search(line.text) for line in lines[burst.strongest :])
 
 
 def _recurs(lines: Sequence[Line], burst: Burst) -> bool:
@@ -136,10 +144,16 @@ def _cause_in(lines: Sequence[Line], burst: Burst) -> int:
     if order(best)[0] or not _lets_script_run_on(lines[best]):
         return best
     # What came next may be another failure, so it is taken, and this one is named with it.
-    later = [at for at in burst.indices if at > best and lines[at].rank >= Rank.HINT]
-    later = [at for at in later if lines[at].shape != lines[best].shape]
-    own = [at for at in later if not _lets_script_run_on(lines[at])]
-    return max(own, key=order) if own else min(later, default=best)
+    others = [at for at in burst.indices if _is_clue(lines[at])]
+    later = [at for at in others if at > best and lines[at].shape != lines[best].shape]
+    if own := [at for at in later if not _lets_script_run_on(lines[at])]:
+        return max(own, key=order)
+    return best if others[0] < best else min(later, default=best)
+
+
+def _is_clue(line: Line) -> bool:
+    """Tell whether a line may be a cause. Weak words may, unless a small tool said them."""
+    return line.rank >= Rank.HINT or (line.rank is Rank.WEAK and not CHORE.search(line.text))
 
 
 def _lets_script_run_on(line: Line) -> bool:
@@ -153,11 +167,14 @@ def _failure_before(
     last, *earlier = bursts
     if once := [burst for burst in reversed(earlier) if not _recurs(lines, burst)]:
         return _cause_in(lines, max(once, key=lambda burst: burst.rank))
-    says_little = error.kind is ErrorKind.CRASH or _lets_script_run_on(lines[at])
     before = [n for n in last.indices if n < at and not _announces_traceback(lines, n)]
     clear = [n for n in before if lines[n].rank >= Rank.ERROR]
     hints = [n for n in before if lines[n].rank is Rank.HINT and not lines[n].known]
-    if says_little:
+    is_bare_abort = error.kind is ErrorKind.CRASH and error.rank <= Rank.HINT
+    if is_bare_abort or _lets_script_run_on(lines[at]) or lines[at].rule is USAGE:
+        weak = [n for n in before if lines[n].rank is Rank.WEAK and _is_clue(lines[n])]
+        return min(clear or hints or weak, default=None)
+    if error.kind is ErrorKind.CRASH or is_banner(error.line):
         return min(clear or hints, default=None)
     return next((n for n in clear if not is_banner(lines[n].text)), None)
 

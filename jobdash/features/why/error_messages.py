@@ -9,7 +9,15 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from jobdash.features.why.error_rules import BORDER, HANDLER, SIGNAL_HANDLERS, STACK, Rank
+from jobdash.features.why.error_rules import (
+    BORDER,
+    HANDLER,
+    SIGNAL_HANDLERS,
+    STACK,
+    STEP_FAILED,
+    USAGE,
+    Rank,
+)
 from jobdash.features.why.log_lines import LONGEST_LINE, Line
 
 _LONGEST_REPORT = 300
@@ -25,23 +33,23 @@ _WRAPPED_WIDTHS = range(60, 101)
 _LEAD = re.compile(r'^(?:slurm_script: |condor_exec.exe: |Exception in thread "[^"]*" |-+> )')
 _ORNAMENT = re.compile(r"^[-=*#!%?.]{2,} | [-=*#!%]{2,}$")
 _CLOSING = re.compile(
-    r"(?i)\b(?:abort|terminat|stop|exit|abnormal|ended|endrun|quit|halt|fehler)\w*"
+    r"(?i)\b(?:abort|terminat|stop|exit|abnormal|ended|endrun|quit|halt|dying|fehler)\w*"
 )
 _ALARM = re.compile(
     rf"{_CLOSING.pattern}|err(?:ors?)?|fatal|exception|fail\w*|critical|severe|bomb|panic"
 )
 # Paths, versions, dates, big letters drawn with small ones, and the name of a routine.
 _PARTICULARS = re.compile(
-    r"(?i)\b(?:in |from )?(?:(?:sub)?routine|function|module) \S+|\b(?:in|via) \S+(?= at |\W*$)"
+    r"(?i)\b(?:in |from )?(?:(?:sub)?routine|function|module):? \S+|\b(?:in|via) \S+(?= at |\W*$)"
     r"|(?<!\S)(?=\S*[\d/_])\S+|\b(?:mon|tue|wed|thu|fri|sat|sun) \w{3}\b|\b(\w)\1*\b|<[^<>]*>"
-    r"|\b\w+\.(?:f|c|cc|cpp|h)\b|(?<=abnormal )end"
+    r"|\b\w+\.(?:f|c|cc|cpp|h)\b|(?<=abnormal )end|\b[a-z]{1,9} ?= *(?=\d)"
 )
 _FILLER = re.compile(
     r"(?i)an?|the|this|there|is|was|were|has|have|been|in|on|at|of|to|by|via|from|with|due|now|will"
     r"|and|occurr?ed|called|detected|encountered|found|following|finished|begin|start|message|code"
     r"|program|run|job|execution|calculation|simulation|application|user|input|internal|io|source"
     r"|file|line|rank|mpi|pe|node|task|process(?:or)?|master|status|out|src|issued"
-    r"|unrecoverable|be|detection"
+    r"|unrecoverable|be|detection|finish|level|number"
 )
 _WORD = re.compile(r"[^\W\d]{2,}")
 _PROSE = re.compile(r"[A-Za-z]{2,},? [A-Za-z]+ [A-Za-z]{2,}")
@@ -63,12 +71,16 @@ def message_at(lines: Sequence[Line], at: int) -> str:
         parts = [next(above, line.text)]
     elif rule and rule.below:
         parts += _rest_of(line, report)
+    elif rule is USAGE:
+        parts += [each.text for each in report[:1] if " " not in line.text]
     elif details or line.rank is Rank.STEP:
         pass
     elif line.rank >= Rank.WEAK and not line.known and not says_something(line):
         parts = _explain_banner(lines, at, report)
     elif line.text.endswith(":"):
         parts += _rest_of(line, report)
+    elif line.rank in (Rank.WEAK, Rank.HINT) and at and _is_second_half(lines[at - 1], line):
+        parts = [f"{lines[at - 1].text} {line.text}"]
     if details and not any(details[-1] in part for part in parts):
         cause = details[-1].removeprefix("Caused by: ")
         # Java wraps an exception in others, of which the innermost says the most.
@@ -88,7 +100,7 @@ def is_banner(text: str) -> bool:
 
 
 def _own_words(text: str) -> list[str]:
-    words = _WORD.findall(_PARTICULARS.sub(" ", text))
+    words = dict.fromkeys(_WORD.findall(_PARTICULARS.sub(" ", text)))
     return [word for word in words if not _FILLER.fullmatch(word)]
 
 
@@ -124,7 +136,7 @@ def _explain_banner(lines: Sequence[Line], at: int, report: Sequence[Line]) -> l
     if opens and (reason := _reason_in(report)):
         return [banner.text, *reason]
     above = _alarming_above(lines, at)
-    if above is None and not opens and banner.rank >= Rank.ERROR and not banner.after_blank:
+    if above is None and not opens and not banner.after_blank:
         # A program that gives up has usually just said why, whatever words it used.
         above = at - 1 if at and is_sentence(lines[at - 1]) else None
     if above is not None:
@@ -132,7 +144,8 @@ def _explain_banner(lines: Sequence[Line], at: int, report: Sequence[Line]) -> l
     below = [it for it in report[:_GUESS_REACH] if it.rank >= Rank.WEAK and says_something(it)]
     if below:
         return [banner.text, max(below, key=lambda line: line.rank).text]
-    return [banner.text, *_rest_of(banner, report)] if opens else [banner.text]
+    is_last = at + 2 == len(lines) and is_sentence(lines[-1])
+    return [banner.text, *_rest_of(banner, report)] if opens or is_last else [banner.text]
 
 
 def _alarming_above(lines: Sequence[Line], at: int) -> int | None:
@@ -167,17 +180,24 @@ def _sentence(lines: Sequence[Line]) -> list[str]:
         if not _continues(sentence[-1], line):
             break
         sentence.append(line)
-    return [" ".join(line.text for line in sentence)]
+    return [" ".join(_ORNAMENT.sub("", line.text) for line in sentence)]
 
 
 def _ends_the_message(line: Line) -> bool:
-    return line.rank is Rank.ECHO or (line.is_frame and line.rule is not BORDER)
+    if line.rule is BORDER or line.rule is STEP_FAILED:
+        return False
+    return line.rank is Rank.ECHO or line.is_frame
+
+
+def _is_second_half(before: Line, line: Line) -> bool:
+    """Tell whether a line finishes a sentence that the line before it began."""
+    return line.text[0].islower() and before.text.endswith(",") and not before.is_frame
 
 
 def _continues(line: Line, following: Line) -> bool:
     if following.rule is BORDER or _ends_the_message(following):
         return False
-    if line.text.endswith((":", ",")):
+    if line.text.endswith((":", ",")) or "following error" in line.text:
         return True
     if line.text.endswith((".", "!", "?")) or following.after_blank:
         return False
@@ -200,7 +220,7 @@ def _joined(parts: Sequence[str]) -> str:
     """Join a message's first line to the rest, with a colon unless it is one wrapped sentence."""
     head, rest = _LEAD.sub("", parts[0]), " ".join(parts[1:])
     if rest:
-        head = _ORNAMENT.sub("", head).strip() if _own_words(head) else ""
+        head = _ORNAMENT.sub("", head).strip() if _own_words(head) and head not in rest else ""
         is_wrapped = len(head) in _WRAPPED_WIDTHS and re.match(r"[a-z]+ ", rest)
         if head and head[-1] not in ":]!.," and not is_wrapped:
             head += ":"

@@ -83,16 +83,16 @@ _R_DETAIL = r"^! |^cannot (?:open|create) |^(?:namespace|there is no package|una
 # fmt: off
 NORMAL_ENDING = re.compile(
     r"^Normal termination|TERMINATED NORMALLY|\bNORMAL TERMINATION|SUCCESS COMPLETE"
-    r"|PROGRAM ENDED AT|^Total wall time:|^General timing and accounting")
+    r"|PROGRAM ENDED AT|Have a nice day|^Total wall time:|^General timing and accounting")
 """A program's own line at a normal end. A script's "done" is left out: it follows failures too."""
 INSTABILITY = re.compile(
     r"(?i)number of steps exceeded|convergence not achieved|failed to converge|exceeded \w*cfl"
-    r"|LINCS warning|can not be settled|vlimit exceeded|not hermitian")
+    r"|LINCS warning|can not be settled|vlimit exceeded|not hermitian|criterion not met")
 """Numerical trouble, which may be reported long before the crash that it leads to."""
 EPILOGUE = re.compile(
     r"(?i)^[#* ]*(?:(?:job|slurm|pbs|cpu|mem|node|core|cluster|user|state|wall|elapsed|end|start"
     r"|submit|partition|account|exit|max|resource|queue|total)[\w /()-]{0,30}[:=]|.{0,30}epilog"
-    r"|[-=]{3,} (?:job|slurm) "
+    r"|[-=]{3,} (?:job|slurm) |.{0,30}\b(?:cpu|wall|elapsed)(?:[ _-]?(?:time|clock)|=)"
     r"|(?:job|script) (?:\S+ )?(?:finished|ended|complete|done|stat|summary)|(?:finished|ended|done)\b"
     r"|(?:real|user|sys)\s+\d|\w{3} \w{3} +\d+ \d\d:\d\d:\d\d [\w +]{4,10}$)")
 """A line of the summary that a script or a cluster prints after the program, however that ended."""
@@ -104,6 +104,11 @@ HANDLER = Rule(SIGNAL, rf"^#1 .*(?i:{'|'.join(SIGNAL_HANDLERS)})\S*(?i:handler)"
                "#1  Foam::sigFpe::sigHandler", frame=True)
 # This includes the rows of VASP's drawn ERROR, but for those that its own rule matches.
 BORDER = Rule(NOISE, r"^[-=*_%!~^\"|+#$/\\()<> ]{3,}$|^(?!EEEEEEE)[ERO# ]{20,}$", "-----", frame=True)
+STEP_FAILED = Rule(ECHO, r"(?i)^(?:\W?(?:error|fatal)\W{1,3})?(?:[\w.-]+ ){0,4}(?:failed|exited|aborted)"
+                   r"(?:[.!]*$| (?:with|at|on|\()(?: ?(?:an?|exit|error|return|non-?zero))*"
+                   r" ?(?:code|status|line|rc|exit)\b)|^\W?error\W* (?:on|at) line [01]+\W*(?:exit.*)?$",
+                   "ERROR: step 2 failed with exit code 1")
+USAGE = Rule(HINT, r"(?i)^usage(?::?$|: +[a-z./])", "Usage: align [options] READS")
 
 RULES = (
     # Parts of an error report, such as stack frames.
@@ -120,7 +125,8 @@ RULES = (
          r"|^#1 |^\S+ +[01A-F]{5,} +\S+ +(?:Unknown|1) +\S+$|^/\S+\[0x\w+\]$"
          r"|^(?:Signal code|Failing at address):|^From (?:function )?\S.*\(|^in file \S+ at line 1",
          "#1  0x7f4d220232ba in ???", frame=True),
-    Rule(NOISE, r"^Calls: |^(?:Stack|Back)trace:|^Image +PC |^Call Stack"
+    Rule(NOISE, r"^Calls: |^(?:Stack|Back)trace:|^Image +PC |^Call ?Stack"
+         r"|^[\w =-]{0,20}(?i:(?:calling|trace) stack|stack (?:frames|traceback))[ :=1-]*$"
          r"|^=+ backtrace|^stack (?:back)?trace|^Current thread|^Extension modules|^Last (?:input|comm)",
          "Calls: read.csv -> read.table", frame=True),
     Rule(NOISE, r"^(?:During handling of|The above exception|In addition: |Caused by(?: error|:$))"
@@ -128,17 +134,20 @@ RULES = (
          r"|^error: called from|^Errors may have|^Error in sys.excepthook",
          "error: called from", raised=True),
     Rule(NOISE, r"(?i)check log file|^(?:error_file|traceback|exitcode) +:|help / error messages"
-         r"|^(?:note|hint|help|tip): |^Failures:|NO_OTHER_FAIL|^Root Cause|^Command error:"
+         r"|^(?:note|hint|help|tip): (?! *1 namelist)|^Failures:|NO_OTHER_FAIL|^Root Cause|^Command error:"
          r"|errors might be asynch|^For (?:more information|further details|debugging)"
-         r"|^website at |^Set the environment var|sent help message|^(?:Job )?Stat(?:e|us) *:"
-         r"|^srun: (?:forcing|Complete|launch|got |Received)",
+         r"|^please (?:submit|report|file) |^website at |^Set the environment var|sent help message|^(?:Job )?Stat(?:e|us) *:"
+         r"|^srun: (?:forcing|Complete|launch|got |Received)"
+         r"|^ABORT: (?:[Cc]anu |Don't panic|Try restarting|Disk space available)",
          "log: logs/a.txt (check log file(s) for error details)", frame=True),
 
     # Warnings, and other lines that only look like errors.
     Rule(NOISE, r"Unable to register cu\w+ factory|cannot be preloaded|Could not load dynamic lib"
          r"|TF-TRT|no version information available|cannot set terminal process|no job control"
          r"|cannot change locale|Setting locale failed|^tput: |^stty: |failed call to cuInit"
-         r"|error importing function definition|Unable to find reachable",
+         r"|error importing function definition|Unable to find reachable|^(?:libGL|Fontconfig) error"
+         r"|^Unloading the cpe module"
+         r"|^s\S+: error: (?:_is_a_lwp|_cgroup_procs|task/cgroup: unable to add|WARNING|\w[\w ]{0,20} TMPDIR)",
          "E external/xla/cuda_fft.cc:477] Unable to register cuFFT factory"),
     Rule(NOISE, r"\b(?:PASSED|XFAIL|SKIPPED)\b|\.\.\. ?(?:ok|no|yes)$|^checking (?:for|whether|if)"
          r"|^-- (?:Looking|Performing|Check|Could NOT)|^(?:gcc|g\+\+|cc|gfortran|mpi\w+|nvcc) -",
@@ -149,8 +158,8 @@ RULES = (
     Rule(NOISE, r"^(?:1: )?In [\w.:]+\(.{0,300} :(?: |$)",
          "In checkConv(opt) :\n  Model failed to converge", below=True),
     Rule(NOISE, r"(?i)(?<!not )\b(?:retrying|will retry|trying again|falling back|ignor(?:ed|ing)"
-         r"|skipping|continuing|non-?fatal|using \w+ instead|defaulting to|will fall back"
-         r"|not an error|error evaluating the log probability)\b",
+         r"|skipping|continuing|non-?fatal|using \w+ instead|defaulting to|will fall back|use default"
+         r"|(?:exit|end)(?:ed|ing) (?:success|grace)fully|not an error|error evaluating the log probability)\b",
          "Connection error, retrying in 5 s"),
 
     # Launchers, workflow managers and build tools, which mostly report another's failure.
@@ -160,6 +169,7 @@ RULES = (
     Rule(SIGNAL, rf"^signal 1 \((?:{_SIGNALS})|noticed that.*signal 1 \(Killed"
          r"|(?:died with <Signals.|Signal 1 \()SIG(?:SEGV|BUS|ILL|FPE)",
          "signal 11 (Segmentation fault)."),
+    Rule(HINT, r"rank [01] died from signal 1 and dumped", "n1: rank 3 died from signal 11 and dumped core"),
     Rule(FATAL, r"(?i)error: .*(?:oom.kill|exceeded (?:job )?memory limit|: Out Of Memory)",
          "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."),
     Rule(ECHO, r"^srun: (?:error: .*: tasks? [01]|Job step aborted|Terminating|Force Term"
@@ -171,7 +181,7 @@ RULES = (
          "srun: error: node1: task 0: Exited with exit code 1"),
     Rule(FATAL, r"execvp error", "[proxy:0:0@n1] HYD_spawn (spawn.c:145): execvp error on file vasp_std"),
     Rule(ECHO, r"MPI_A(?:BORT|bort)|^(?:mpirun|mpiexec|prterun|orterun)\S* (?:noticed|detected|has)"
-         r"|aborting job:?$|endrun called with|^ddikick|^DDI Process"
+         r"|aborting job:?$|endrun called with|^ddikick|^DDI Process|Unknown error submitted to"
          r"|^Primary job +terminated|APPLICATION TERMINATED|^signal 1 \("
          r"|non-zero exit code|^\[(?:proxy|mpiexec)[:@]|\*\*\* (?:Process rec|End of error)",
          "MPI_ABORT was invoked on rank 0 in communicator MPI_COMM_WORLD"),
@@ -209,18 +219,16 @@ RULES = (
          r"|see (?:the )?error messages? above"
          r"|Error is not recoverable|Exiting with failure status|Error in (?:rule|job)"
          r"|terminated with an error exit|^Command (?:exited with|terminated by)|^ERROR conda.cli"
-         r"|^jobdash: the interpreter|^=* ?(?:FAILURES|ERRORS|1 failed.* in [01.]+s)",
+         r"|^jobdash: the interpreter|^=* ?(?:(?:FAILURES|ERRORS)[ =]*$|1 failed.* in [01.]+s)",
          "Exiting because a job execution failed. Look above for error message"),
-    Rule(ECHO, r"(?i)^(?:\W?(?:error|fatal)\W{1,3})?(?:[\w.-]+ ){0,4}(?:failed|exited|aborted)"
-         r"(?:[.!]*$| (?:with|at|on|\()(?: ?(?:an?|exit|error|return|non-?zero))*"
-         r" ?(?:code|status|line|rc|exit)\b)|^\W?error\W* (?:on|at) line [01]+\W*(?:exit.*)?$",
-         "ERROR: step 2 failed with exit code 1"),
+    STEP_FAILED,
 
     # Shells.
     # Scripts tidy up without looking first, and go on.
     Rule(WEAK, r"^(?:rm|rmdir|unlink): .*No such file|^(?:mkdir|ln): .*File exists|ulimit: .*cannot modify",
          "rm: cannot remove 'old.out': No such file or directory"),
-    Rule(SIGNAL, rf"(?:^|: line 1: +1 |^1 )(?:{_SIGNALS})(?![:,]| ?[01]| by)",
+    Rule(SIGNAL, rf"(?:^|: line 1: +1 |^1 )(?:{_SIGNALS})(?![:,]| ?[01]| by)"
+         r"|(?:[a-z01%\].]|\.\.\. )Killed$",
          "job.sh: line 4:  5341 Bus error               ./lookup"),
     Rule(ECHO, r"(?:^|: line 1: +1 )(?:Aborted|Terminated|Hangup|Exit 1|Done {3})(?!:)",
          "job.sh: line 4:  5321 Aborted                 ./hydro"),
@@ -261,7 +269,8 @@ RULES = (
     Rule(FATAL, r"Assertion .* failed|^Assertion failed|^Fatal Python error|Sanitizer: [a-zA-Z]"
          r"(?<!Sanitizer: D)|^(?:free|malloc|realloc|munmap_chunk)\(\): |^double free or|^corrupted "
          r"|\*\*\* (?:stack smashing|buffer overflow)|Caught signal|^Signal: (?!Abort|Term)"
-         r"|\*\*\* Break \*\*\*|signal \(?1.{0,5}: (?:Segm|Bus|Illegal)|^Segmentation violation",
+         r"|\*\*\* Break \*\*\*|signal \(?1.{0,5}: (?:Segm|Bus|Illegal)|^Segmentation violation"
+         r"|^Memory access fault",
          "hydro: a.c:3: main: Assertion `dt>0' failed."),
     Rule(FATAL, r"^Exception in thread \"|^Error: Could not find or load main",
          "Exception in thread \"main\" java.lang.RuntimeException: no start\n\tat A.f(A.java:4)\n"
@@ -281,9 +290,10 @@ RULES = (
     Rule(ERROR, r" at \S+ line 1(?:, <\S*> (?:line|chunk) 1)?(?:\.$|, near )|^Can't locate ",
          "Illegal division by zero at a.pl line 1."),
     Rule(ERROR, r"^while executing$", "invalid command name \"mol\"\n    while executing", above=True),
+    Rule(ERROR, r"^r\(1\);$", "no observations\nr(2000);", above=True),
     Rule(FATAL, r"^FAILED \S+::|^ERROR \S+\.py(?:::| - )",
          "FAILED test_m.py::test_energy - assert 0.2 < 0.01"),
-    Rule(FATAL, rf"^(?:Uncaught |Caused by: )?{EXCEPTION}(?: \[\w+\])?(?::(?! *[-+.01e%]+$)|$)",
+    Rule(FATAL, rf"^(?:Uncaught |Caused by: |Unhandled [Ee]xception[.:] )?{EXCEPTION}(?: \[\w+\])?(?::(?! *[-+.01e%]+$)|$)",
          "java.lang.IllegalStateException: closed", detail=r"^Caused by: "),
     Rule(FATAL, r"^(?:Key|Value|Index|Runtime|Assertion)Error: ", "KeyError: 7"),
     Rule(ERROR, r"undefined (?:reference to|symbol)|cannot find -l|multiple definition of"
@@ -294,6 +304,7 @@ RULES = (
          "! Undefined control sequence."),
 
     # Particular programs. A rule for a new tool usually goes here.
+    Rule(HINT, r"^NetCDF: [\w ]{1,20}(?:not found|ID or name)$", "NetCDF: Variable not found"),
     Rule(HINT, r"^\[E::bgzf", "[E::bgzf_read] Read block operation failed"),
     Rule(ERROR, r"^\[E::|^\(ERR\)|^EXITING because|A USER ERROR has",
          "[E::bwa_idx_load_from_disk] fail to locate the index files"),
@@ -302,7 +313,7 @@ RULES = (
          r"|^EEEEEEE +RRRRRR|EEEE -+ G1Exception-START|PETSC ERROR: -+ Error Message|BOMB in "
          r"|^(?i:fatal error):$|fatal error occurred in .*:$|^#+ FATAL ERROR in|^(?:Exception M|Log m)essage:$",
          "Error in routine cdiaghg (161):\nproblems computing cholesky", below=True),
-    Rule(FATAL, r"^Error termination via |^ARMCI Error: |^#* ?ERROR MESSAGE: \S",
+    Rule(FATAL, r"^Error termination (?:via|request) |^ARMCI Error: |^#* ?ERROR MESSAGE: \S",
          "Error termination via Lnk1e in /opt/g16/l301.exe"),
     Rule(ERROR, r"^current input line|^BOMLEV .* IS REACHED",
          "scf_input: unrecognized directive\n-----\ncurrent input line :", above=True),
@@ -314,10 +325,11 @@ RULES = (
          "*** An error occurred in MPI_Recv\n*** MPI_ERR_TRUNCATE: message truncated",
          detail=r"MPI_ERR_"),
     Rule(ERROR, r"VERY BAD NEWS|ZBRENT: fatal|Error EDDDAV|Convergence failure|Error on OPEN"
-         r"|^Blowing-up|E R R O R|\bBOMB\b|^ENDRUN|_ABORT: |::Abort::|^FINISH PE:|^(?:Error|Fatal) in <",
+         r"|^Blowing-up|E R R O R|\bBOMB\b|^ENDRUN|_ABORT: |::Abort::|^FINISH (?:PE|called from)|^(?:Error|Fatal) in <",
          "ZBRENT: fatal error in bracketing"),
 
     # Any program. These are the most general rules, so they stay last.
+    USAGE,
     Rule(ERROR, rf"(?i)(?<!no )(?:{_SYSTEM})(?!\w*[:=]? *(?:0|none|no|false)\b)",
          "mv: cannot stat 'md.tpr': No such file or directory"),
     # A metric or a count, such as a model's error or the number of failures.
@@ -328,26 +340,30 @@ RULES = (
          r"|\b(?:standard|std\.?|squared?|absolute|relative|mean|rms|max\w*|test|train\w*|val\w*"
          r"|residual|sampling|percent|estimated|average|total|l1|oob|prediction|cv) error(?!: +[a-z])"
          r"|^Error: (?:Within|\w+(?::\w+)?)$(?<![a-z]ed)(?<!out)"
-         r"|\berror[ -](?:rate|bar|estimate|norm|toler|correct|model|terms?\b|handl|file|log|function)",
+         r"|\berror[ -](?:rate|bar|estimate|norm|toler|correct|model|terms?\b|handl|file|log|function"
+         r"|vector|matrix|detection|control|threshold|analysis|bound)|(?:\berror ?=|[\w:] error) *[-+]?[01]*\.[01]",
          "Residual standard error: 3.046 on 30 degrees of freedom"),
-    Rule(ERROR, r"\b(?:ERROR|FATAL|CRITICAL|SEVERE(?! [A-Z]{6})|PANIC)\b(?![-./=_]| {2,}[A-Z]+\b)"
+    # The heading of a table.
+    Rule(NOISE, r"(?i)^(?!\W*(?:error|fatal))(?!.*1)(?=.*\berror\b)[^:!*]{1,60}\S {3,}[^\s:!][^:!]{0,60}\S {3,}[^\s:!][^:!]*$",
+         "ITER     TOTAL ENERGY     DIIS ERROR"),
+    Rule(ERROR, r"\b(?:ERROR(?:L1)?|FATAL|(?:CRITICAL|SEVERE)(?! (?!ERROR|FAIL)[A-Z]{4})|PANIC)\b(?![-./=_]| {2,}[A-Z]+\b)"
          r"|^\W{0,4}(?i:(?:fatal |parse |syntax |runtime |internal )?error|fatal|abort(?:ing)?)"
          r"(?:\[\w+\]| ?\(.*\))? ?[]:!]|[]:)] +(?i:(?:fatal |parse |syntax )?error|fatal)\b(?![-_./])"
          r"|\"(?:level|levelname|severity)\": ?\"(?i:error|fatal|crit)|level=(?:error|fatal)"
          r"|^(?:\w+ ){1,3}error: +[A-Za-z]|^[EF]01 |^F1 1:|\b(?:CUDA|NCCL|HIP|[Cc]uda|MPI|I/O|[Ww]rite|[Rr]ead|[Ff]atal) (?:error|failure)",
          "ERROR: Lost atoms: original 500 current 3"),
-    Rule(ERROR, r"(?i)\berror termination|\babnormal(?:ly)? (?:termin|end|exit)|\binternal error"
+    Rule(ERROR, r"(?i)\berror termination|\babnormal(?:ly| program)? (?:termin|end|exit)|\binternal error"
          r"|(?:terminated|ended|finished) -?abnormally|\baborting the run"
          r"|\b(?:not (?:achieved|converged)|error).*\b(?:stopping|aborting)\W*$",
          "ORCA finished by error termination in MDCI"),
     Rule(ERROR, r"^[-*?!=>]{1,9} ?(?i:error\b(?![-_=]| (?!in |while |\w+ing )[a-z]))|^Error[,.] "
-         r"|^Error in \"|^Error (?:at|on|from) [\w ]{1,20}: +[A-Za-z]",
+         r"|^Error in \"|^Error \w+_\w+ ?: +[A-Za-z]|^Error (?:at|on|from) [\w ]{1,20}: +[A-Za-z]",
          "*** Error while reading the mesh"),
     Rule(ERROR, r"(?i)^(?:\[[\w:]+\]|[\w./+-]+(?: \w+)?:) (?:.*[ :])?(?:can(?:not|'t)|could(?: not|n't)"
-         r"|unable to|fail(?:ed)? to|invalid|unrecognized|unknown option|unexpected|truncated"
+         r"|unable to|fail(?:ed)? to(?! converge)|invalid|unrecognized|unknown option|unexpected|truncated(?! oct)"
          r"|not in \w+ format|missing (?:\w+ )?operand|not found|corrupt|requires an arg)",
          "samtools sort: truncated file. Aborting"),
-    Rule(HINT, r"(?i)(?:^|[]:.!] +)(?:usage(?=: +[a-z./])|error(?= \w+ing\b| [01]+:|$)|exception|can(?:not|'t| not open)|could(?: not|n't)|unable to"
+    Rule(HINT, r"(?i)(?:^|[]:.!] +)(?:error(?= \w+ing\b| [01]+:|$)|exception|can(?:not|'t| not open)|could(?: not|n't)|unable to"
          r"|fail(?:ed|ure)?|invalid|unknown (?:option|arg|command|key)|unrecognized|illegal"
          r"|missing|unsupported|unexpected)\b(?![-_./])(?! {2}| [-+]?[01])"
          r"|^(?:\[[a-z]\w*\]|[\w.+-]+:) .*\b(?:is not|are not|must|too (?:many|few|large)|mismatch|bad)\b"
@@ -355,18 +371,22 @@ RULES = (
          r"|syntax error|aborting|giving up|not found|does(?: not|n't) exist|(?:did|does) not converge"
          r"|diverged|not converged|timed out|segmentation fault|segfault|core dumped|is not (?:set|a"
          r" valid|installed)|must be (?:set|spec|given)|connection refused|access denied|(?<![01] )"
-         r"(?<!QC-)failed(?: to|[:.,!]| with| for| in| at| on)|nan (?:detected|encountered)|is nan)",
+         r"(?<!QC-)failed(?: to|[:.,!]| with| for| in| at| on)|nans? (?:detected|encountered|found)|is nan)"
+         r"|\blicensed? (?:\w+ ){0,4}(?:expired|reached|denied)",
          "Could not open the mesh"),
     Rule(HINT, r"^(?:[\w/]+ ){1,3}error:$", "Range checking error:\nThe index is negative"),
     Rule(NOISE, r"^[\w ]+[:=] +[-+.01e%]+$", "reads that failed the filter: 400"),
     Rule(WEAK, r"(?i)(?<![-_./=])\b(?:fail(?:ed|s|ure)|abort(?:ed)?|crash(?:ed)?|killed|end.of.file"
          r"|errors?(?! [-+]?[01]|.*[:=] *[-+]?[01][-+.01e]*(?:[, ]|$))|unknown \w{3,}"
-         r"|problems? (?:with|in)|(?:a|serious) problems?|cannot|can not be|can't|could(?: not|n't)|unable"
+         r"|problems?(?: with| in|(?=!))|(?:a|serious) problems?|cannot|can not be|can't|could(?: not|n't)|unable"
          r"|n(?:ot|'t) (?:enough|compatible|allowed|supported|implemented|available|defined|possible|recogni[sz]ed|valid|exist)"
          r"|no \w+(?: \w+)? (?:found|given|specified|provided|available|detected)|invalid|illegal|wrong|incorrect|bad"
          r"|inconsistent|incompatible|mismatch|too (?:many|few|small|large|big|long|short|close|high|low)|exceed(?:s|ed)"
          r"|out of (?:range|bounds)|must (?:be|have)|(?:is|are) (?:needed|required|missing|empty)|insufficient|corrupt(?:ed)?"
-         r"|impossible|unstable|blow(?:ing|n|s)?.up|already exists|exiting|quitting|please (?:specify|provide|set))\b(?![-_/=]|\.\w)",
+         r"|impossible|unstable|blow(?:ing|n|s)?.up|already exists|exiting|quitting|please (?:specify|provide|set|give)"
+         r"|check your|erroneous|(?:wanted|expected) an?|(?:does|did)(?: not|n't) (?:contain|match|have|support|fit|agree)"
+         r"|(?:have|has) different|(?:stop(?:ping)?|terminating|halt(?:ed|ing))(?=[.! ]*$)|no convergence|not positive.definite"
+         r"|is (?:singular|undefined|negative)|max(?:imum|\.) (?:\w+ ){0,5}reached|max\. cycles)\b(?![-_/=]|\.\w)",
          "solver failed 1"),
 )
 # fmt: on

@@ -166,11 +166,19 @@ def _better_of(old: Finding, new: Finding) -> Finding:
     """Return the finding that better explains the job. If both streams have errors, name both."""
     if old.stream is new.stream:
         return new if _rank(new) >= _rank(old) else old
-    if not (old.error and new.error and min(_rank(old), _rank(new)) >= Rank.ERROR):
+    if not (old.error and new.error and _are_both_clues(old.error, new.error)):
         return new if _rank(new) > _rank(old) else old
     if _precedence(new.error, old.error) > _precedence(old.error, new.error):
         return replace(new, error=new.error.naming("also", old.error))
     return replace(old, error=old.error.naming("also", new.error))
+
+
+def _are_both_clues(*errors: LogError) -> bool:
+    """Tell whether two errors are both worth naming. Beside a shell's complaint, weak words are."""
+    weaker, stronger = sorted(errors, key=lambda error: error.rank)
+    if stronger.is_chore:
+        return weaker.rank >= Rank.WEAK
+    return weaker.rank >= (Rank.HINT if stronger.kind is ErrorKind.CRASH else Rank.ERROR)
 
 
 def _precedence(error: LogError, other: LogError) -> tuple[bool, bool, Rank]:

@@ -49,12 +49,18 @@ class LogError:
         return found[1].rpartition(".")[2] if found else None
 
     @property
+    def is_chore(self) -> bool:
+        """Whether this is a complaint of the shell or of a small tool, which stops no script."""
+        return self.rank is Rank.ERROR and bool(CHORE.search(self.line))
+
+    @property
     def may_be_aftermath(self) -> bool:
         """Whether this is the sort of error that another failure often causes."""
         if self.kind in (ErrorKind.MISSING, ErrorKind.CRASH) or self.rank < Rank.ERROR:
             return True
         line = self.line
-        return bool(NEEDS_SETUP.search(line) or _BAD_INPUT.search(line) or is_banner(line))
+        is_vague = self.is_chore or is_banner(line)
+        return is_vague or bool(NEEDS_SETUP.search(line) or _BAD_INPUT.search(line))
 
     def explains(self, other: "LogError") -> bool:
         """Tell whether this failure is the likely cause of another."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import takewhile
 
-from jobdash.features.why.error_rules import BORDER, RULES, Rank, Rule
+from jobdash.features.why.error_rules import BORDER, RULES, USAGE, Rank, Rule
 
 LONGEST_LINE = 500
 _MOST_LINES = 3000
@@ -31,7 +31,9 @@ _HANDLED = re.compile(r"WARN|Exception ignored|Logging error|(?i:retry|fall\w* b
 _WARNING = re.compile(r"(?i:warning)|^(?:\d+: )?In .* :$")
 _NOTICE_BORDER = "-" * 74
 """Open MPI puts this above and below each of its notices."""
-_LONGEST_NOTICE, _LONGEST_WARNING = 30, 8
+_LONGEST_NOTICE, _LONGEST_WARNING, _LONGEST_HELP = 30, 8, 300
+_OPTION = re.compile(r"\[?--?[A-Za-z]")
+_MOST_PROSE_IN_HELP = 10
 UNCAUGHT = Rule(Rank.FATAL, "", "")
 _CAUGHT = Rule(Rank.HINT, "", "")
 _FRAME = Rule(Rank.NOISE, "", "", frame=True)
@@ -132,10 +134,13 @@ def _mark_tracebacks(lines: list[Line]) -> None:
 
 
 def _harmless_text_at(lines: Sequence[Line], at: int) -> list[Line]:
-    """Return the rest of the warning, or of the launcher's boxed notice, that starts at a line."""
+    """Return the rest of the warning, help text or launcher's notice that starts at a line."""
     first = lines[at]
+    if first.text[:5].lower() == "usage" and first.rule is USAGE:
+        return _help_text(lines[at + 1 : at + _LONGEST_HELP])
     is_boxed = at > 0 and lines[at - 1].text == _NOTICE_BORDER
-    if is_boxed and first.rule and first.rank <= Rank.ECHO and not first.is_frame:
+    is_launchers = is_boxed and (first.rank <= Rank.ECHO or first.text.startswith("Open MPI"))
+    if is_launchers and first.rule and not first.is_frame:
         below = lines[at + 1 : at + _LONGEST_NOTICE]
         notice = list(takewhile(lambda line: line.rule is not BORDER, below))
         is_closed = len(notice) < len(below)
@@ -145,3 +150,14 @@ def _harmless_text_at(lines: Sequence[Line], at: int) -> list[Line]:
         text = takewhile(lambda line: line.is_under(first) and not line.after_blank, below)
         return [line for line in text if first.rule.below or line.rank < Rank.ERROR]
     return []
+
+
+def _help_text(below: Sequence[Line]) -> list[Line]:
+    """Return the lines under `Usage:` down to the last option or indented line, but no errors."""
+    end = 0
+    for at, line in enumerate(below):
+        if at - end > _MOST_PROSE_IN_HELP or line.known or line.rule is USAGE:
+            break
+        if line.indent > 1 or _OPTION.match(line.text):
+            end = at + 1
+    return [line for line in below[:end] if line.rank < Rank.ERROR or _OPTION.match(line.text)]

@@ -94,6 +94,38 @@ def test_a_rank_label_does_not_hide_a_banners_reason(label):
             "cp: cannot stat 'a'\nfit: invalid mesh\n",
             "cp: cannot stat 'a' (later: fit: invalid mesh)",
         ),
+        (
+            "too few reads\nmv: cannot stat 'a'\ncp: cannot stat 'b'\n",
+            "mv: cannot stat 'a' (earlier: too few reads)",
+        ),
+        (
+            "line 4: fortune: command not found\nwrong number of atoms\n",
+            "line 4: fortune: command not found (later: wrong number of atoms)",
+        ),
+        (
+            "Please give a mesh\nUsage: fit MESH\n" + "-q   be quiet\n" * 20,
+            "Usage: fit MESH (earlier: Please give a mesh)",
+        ),
+        ("Usage:\n  fit MESH\n  -q  be quiet\nError: no mesh\n", "Error: no mesh"),
+        ("Building the index...Killed\n", "Building the index...Killed"),
+        ("The step is above its limit\nStopping.\n", "The step is above its limit (Stopping.)"),
+        ("Exiting...\nThe mesh has a hole\n", "Exiting... The mesh has a hole"),
+        (
+            "The bond is stuck,\nits length is too large\n",
+            "The bond is stuck, its length is too large",
+        ),
+        ("Error in routine diag (1):\nzheev failed\n", "Error in routine diag (1): zheev failed"),
+        (
+            "ABORT:\nABORT: canu 2.2\nABORT:\nABORT: No reads are left.\n",
+            "ABORT: No reads are left.",
+        ),
+        (
+            "*** ERROR in read_mesh ***\n\n*** It has a hole ***\n",
+            "ERROR in read_mesh: It has a hole",
+        ),
+        ("NEVER TRUST A BAD MAP.\nNormal termination of Gaussian 16\n", None),
+        ("Fatal error:\nERRORS in a namelist\n", "Fatal error: ERRORS in a namelist"),
+        ("** ERROR **  CP = 2.1\nThe mesh has a hole\n", "ERROR ** CP = 2.1: The mesh has a hole"),
         (f"ERROR: no licence\n{work(200)}", None),
         (f"KeyError: 'x'\n{work(200)}", "KeyError: 'x'"),
         # Of two failures, the first leads only if it can explain the last.
@@ -169,6 +201,11 @@ async def test_the_cause_in_stdout_beats_its_aftermath_in_stderr(why):
     assert answer["error_kind"] == "other"
 
 
+async def test_weak_words_in_stdout_are_named_beside_a_shells_complaint(why):
+    answer = await why(("too few reads\n", "cat: fit.txt: No such file\n"))
+    assert answer["error_line"] == "cat: fit.txt: No such file (also: too few reads)"
+
+
 async def test_an_earlier_failure_does_not_split_a_bucket(why):
     answer = await why("KeyError: 'x'\n", f"{NO_MODULE}KeyError: 'x'\n")
     assert [each["count"] for each in answer["buckets"]] == [2]
@@ -182,6 +219,10 @@ async def test_an_earlier_failure_does_not_split_a_bucket(why):
         (f"{work(4)} ERROR: a bad angle\n" * 3, TIMED_OUT, None),
         (" ERROR: a bad angle\n Normal termination of Gaussian 16\n", COMPLETED, None),
         ("solver failed 1\n", COMPLETED, None),
+        (f" DIIS: error= 2.50D-03 at cycle 4 NSaved= 4.\n{CANCEL}", TIMED_OUT, None),
+        (f"Epoch 3: error 0.21 loss 0.4\n{CANCEL}", TIMED_OUT, None),
+        (f" CRITICAL TIME STEP = 1.2E-6\n{CANCEL}", TIMED_OUT, None),
+        ("slurmstepd: error: Setting TMPDIR to /tmp\n", COMPLETED, None),
         ("=== Error analysis ===\nFit error:\n0.5\n", COMPLETED, None),
         (f"{work(4)}cat: a: No such file\n" * 3 + CANCEL, CANCELLED, "cat: a: No such file"),
         (f"{CANCEL}{TRACEBACK}RuntimeError: a worker has gone\n", CANCELLED, None),
