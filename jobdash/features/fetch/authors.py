@@ -43,7 +43,12 @@ class Authors:
         team = [*own, *siblings]
         labels = [(job, Counter(tokens_of(job.label))) for job in team if job.label]
         shared = reduce(and_, (key for _, key in labels)) if labels else Counter[str]()
-        self._labels = [(job.origin, key - shared) for job, key in labels if key != shared]
+        present = self._origins | {job.origin for job, _ in self._rivals}
+        self._labels = [
+            (job.origin, key - shared)
+            for job, key in labels
+            if job.origin in present and key != shared
+        ]
         self._by_index = {float(job.index): job.origin for job in team if job.index is not None}
         self._ids = {
             token for job in own if job.batch.isdecimal() for token in tokens_of(job.batch)

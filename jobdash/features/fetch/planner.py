@@ -279,7 +279,8 @@ def _with_authors(request: _Request, found: Scan, files: list[PlannedFile]) -> l
     """Say of each file whether the jobs wrote it. Past a generous number, that stays in doubt."""
     paths = (entry.path for entry in chain(found.recent, *found.included))
     authors = Authors(request.jobs, request.others, request.search.folders, paths)
-    most = _MOST_COMPARISONS // (1 + authors.rival_count)
+    most = _MOST_COMPARISONS // (len(request.jobs) + authors.rival_count)
+    most = most if authors.rival_count else len(files)
     return [
         file
         if file.named
