@@ -74,7 +74,7 @@ CATEGORIES = (
     Category(CRASH, r"segmentation|segfault|SIG(?:SEGV|BUS|FPE|ABRT)|bus error|floating.point exce"
             r"|core dumped|(?-i:\bAborted\b)|assertion [`'].* failed|double free|stack smashing"
             r"|(?:free|malloc|realloc|munmap_chunk)\(\): |corrupted (?:size|double|top)|Sanitizer"
-            r"|^Crashed|buffer overflow detected|overflowed its stack", "Segmentation fault"),
+            r"|^Crashed|with signal (?:6|7|8|11)\b|buffer overflow detected|overflowed its stack", "Segmentation fault"),
     # A name that the program's own code lacks is a mistake in it, and nothing to install or copy.
     Category(OTHER, r"object .{1,80} not found|^KeyError|^AttributeError|^NameError"
             r"|(?:entry|keyword|patchField) .{0,60}(?:not found|undefined)|find patchField|column.{0,60}(?:not found|n't exist|not exist)",

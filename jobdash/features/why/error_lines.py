@@ -12,7 +12,14 @@ from dataclasses import replace
 from jobdash.features.why.error_bursts import Burst, bursts_from_end
 from jobdash.features.why.error_kinds import SHORTAGES, Category, ErrorKind, categorize
 from jobdash.features.why.error_messages import is_banner, is_sentence, message_at, says_something
-from jobdash.features.why.error_rules import EPILOGUE, INSTABILITY, NORMAL_ENDING, USAGE, Rank
+from jobdash.features.why.error_rules import (
+    EPILOGUE,
+    INSTABILITY,
+    NORMAL_ENDING,
+    USAGE,
+    WORKAROUND,
+    Rank,
+)
 from jobdash.features.why.log_error import CHORE, NEEDS_SETUP, SETUP, LogError
 from jobdash.features.why.log_lines import TRACEBACK, UNCAUGHT, Line, split_log
 
@@ -110,7 +117,14 @@ def _was_survived(lines: Sequence[Line], burst: Burst, failed: bool) -> bool:
         return True
     if failed:
         return burst.work_after > _MOST_WORK_AFTER_IF_FAILED
-    return burst.work_after > _MOST_WORK_AFTER[burst.rank] or _recurs(lines, burst)
+    went_on = burst.work_after > _MOST_WORK_AFTER[burst.rank]
+    return went_on or _recurs(lines, burst) or _was_worked_around(lines, burst)
+
+
+def _was_worked_around(lines: Sequence[Line], burst: Burst) -> bool:
+    """Tell whether the line after a burst's last clear error says that the program does without."""
+    after = 1 + max(at for at in burst.indices if lines[at].rank >= Rank.ERROR)
+    return after < len(lines) and bool(WORKAROUND.search(lines[after].text))
 
 
 def _ends_normally(lines: Sequence[Line], burst: Burst) -> bool:
@@ -192,7 +206,7 @@ def _distant_cause(lines: Sequence[Line], error: LogError) -> int | None:
     if NEEDS_SETUP.search(error.line):
         setups = ((at, line) for at, line in backwards if SETUP.search(line.text))
         found = (at for at, line in setups if line.rank >= Rank.ERROR)
-    elif error.kind is ErrorKind.CRASH or gives_no_reason:
+    elif error.kind is ErrorKind.CRASH or gives_no_reason or is_banner(error.line):
         found = (at for at, line in backwards if INSTABILITY.search(line.text))
     else:
         return None

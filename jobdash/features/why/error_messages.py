@@ -49,7 +49,7 @@ _FILLER = re.compile(
     r"|and|occurr?ed|called|detected|encountered|found|following|finished|begin|start|message|code"
     r"|program|run|job|execution|calculation|simulation|application|user|input|internal|io|source"
     r"|file|line|rank|mpi|pe|node|task|process(?:or)?|master|status|out|src|issued"
-    r"|unrecoverable|be|detection|finish|level|number"
+    r"|unrecoverable|be|detection|finish|level|number|backtrace"
 )
 _WORD = re.compile(r"[^\W\d]{2,}")
 _PROSE = re.compile(r"[A-Za-z]{2,},? [A-Za-z]+ [A-Za-z]{2,}")
@@ -190,7 +190,9 @@ def _ends_the_message(line: Line) -> bool:
 
 
 def _is_second_half(before: Line, line: Line) -> bool:
-    """Tell whether a line finishes a sentence that the line before it began."""
+    """Tell whether a line finishes a sentence or a complaint that the line before it began."""
+    if before.rank is Rank.WEAK and line.is_under(before) and not line.after_blank:
+        return True
     return line.text[0].islower() and before.text.endswith(",") and not before.is_frame
 
 

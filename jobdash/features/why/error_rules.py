@@ -85,8 +85,10 @@ NORMAL_ENDING = re.compile(
     r"^Normal termination|TERMINATED NORMALLY|\bNORMAL TERMINATION|SUCCESS COMPLETE"
     r"|PROGRAM ENDED AT|Have a nice day|^Total wall time:|^General timing and accounting")
 """A program's own line at a normal end. A script's "done" is left out: it follows failures too."""
+WORKAROUND = re.compile(r"(?i)(?<!not )\b(?:continuing without|falling back|will fall back|using \w+ instead)\b")
+"""A program's notice that it does without whatever has just failed."""
 INSTABILITY = re.compile(
-    r"(?i)number of steps exceeded|convergence not achieved|failed to converge|exceeded \w*cfl"
+    r"(?i)number of steps exceeded|convergence not achieved|(?:failed to|did not) converge|exceeded \w*cfl"
     r"|LINCS warning|can not be settled|vlimit exceeded|not hermitian|criterion not met")
 """Numerical trouble, which may be reported long before the crash that it leads to."""
 EPILOGUE = re.compile(
@@ -114,6 +116,9 @@ RULES = (
     # Parts of an error report, such as stack frames.
     Rule(FATAL, r"^# +(?:SIG[A-Z]+ \(|There is insufficient memory)",
          "# There is insufficient memory for the Java Runtime Environment to continue."),
+    # Quantum ESPRESSO's file library, whose reports would pass for comments.
+    Rule(FATAL, r"^# ERROR IN: iotk_", "# ERROR IN: iotk_scan (iotk_scan.f90:9)\n# Tag not found",
+         detail=r"^# (?!CVS|ERROR|FROM|UNRECOV)[A-Za-z]"),
     BORDER,
     STACK,
     HANDLER,
@@ -169,7 +174,8 @@ RULES = (
     Rule(SIGNAL, rf"^signal 1 \((?:{_SIGNALS})|noticed that.*signal 1 \(Killed"
          r"|(?:died with <Signals.|Signal 1 \()SIG(?:SEGV|BUS|ILL|FPE)",
          "signal 11 (Segmentation fault)."),
-    Rule(HINT, r"rank [01] died from signal 1 and dumped", "n1: rank 3 died from signal 11 and dumped core"),
+    Rule(HINT, r"rank [01] died from signal 1 and dumped|terminated with signal 1 at PC=",
+         "n1: rank 3 died from signal 11 and dumped core"),
     Rule(FATAL, r"(?i)error: .*(?:oom.kill|exceeded (?:job )?memory limit|: Out Of Memory)",
          "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."),
     Rule(ECHO, r"^srun: (?:error: .*: tasks? [01]|Job step aborted|Terminating|Force Term"
@@ -225,7 +231,8 @@ RULES = (
 
     # Shells.
     # Scripts tidy up without looking first, and go on.
-    Rule(WEAK, r"^(?:rm|rmdir|unlink): .*No such file|^(?:mkdir|ln): .*File exists|ulimit: .*cannot modify",
+    Rule(WEAK, r"^(?:rm|rmdir|unlink): .*(?:No such file|(?:cannot|failed to) remove)"
+         r"|^(?:mkdir|ln): .*File exists|ulimit: .*cannot modify",
          "rm: cannot remove 'old.out': No such file or directory"),
     Rule(SIGNAL, rf"(?:^|: line 1: +1 |^1 )(?:{_SIGNALS})(?![:,]| ?[01]| by)"
          r"|(?:[a-z01%\].]|\.\.\. )Killed$",
@@ -305,6 +312,9 @@ RULES = (
 
     # Particular programs. A rule for a new tool usually goes here.
     Rule(HINT, r"^NetCDF: [\w ]{1,20}(?:not found|ID or name)$", "NetCDF: Variable not found"),
+    # HTSeq. This is only a hint, so that a fuller line above the message goes first.
+    Rule(HINT, r"^\[Exception type: \w+, raised in ",
+         "The file has no features\n[Exception type: ValueError, raised in count.py:7]", above=True),
     Rule(HINT, r"^\[E::bgzf", "[E::bgzf_read] Read block operation failed"),
     Rule(ERROR, r"^\[E::|^\(ERR\)|^EXITING because|A USER ERROR has",
          "[E::bwa_idx_load_from_disk] fail to locate the index files"),
@@ -350,9 +360,10 @@ RULES = (
          r"|^\W{0,4}(?i:(?:fatal |parse |syntax |runtime |internal )?error|fatal|abort(?:ing)?)"
          r"(?:\[\w+\]| ?\(.*\))? ?[]:!]|[]:)] +(?i:(?:fatal |parse |syntax )?error|fatal)\b(?![-_./])"
          r"|\"(?:level|levelname|severity)\": ?\"(?i:error|fatal|crit)|level=(?:error|fatal)"
-         r"|^(?:\w+ ){1,3}error: +[A-Za-z]|^[EF]01 |^F1 1:|\b(?:CUDA|NCCL|HIP|[Cc]uda|MPI|I/O|[Ww]rite|[Rr]ead|[Ff]atal) (?:error|failure)",
+         r"|^(?:\w+ ){1,3}(?:error|an Error): +[A-Za-z]|^Error [Mm]essage: ?[A-Za-z]"
+         r"|^[EF]01 |^F1 1:|\b(?:CUDA|NCCL|HIP|[Cc]uda|MPI|I/O|[Ww]rite|[Rr]ead|[Ff]atal) (?:error|failure)",
          "ERROR: Lost atoms: original 500 current 3"),
-    Rule(ERROR, r"(?i)\berror termination|\babnormal(?:ly| program)? (?:termin|end|exit)|\binternal error"
+    Rule(ERROR, r"(?i)\berror termination|\babnormal(?:ly| program)?[ _](?:termin|end|exit)|\binternal error"
          r"|(?:terminated|ended|finished) -?abnormally|\baborting the run"
          r"|\b(?:not (?:achieved|converged)|error).*\b(?:stopping|aborting)\W*$",
          "ORCA finished by error termination in MDCI"),
@@ -381,7 +392,7 @@ RULES = (
          r"|problems?(?: with| in|(?=!))|(?:a|serious) problems?|cannot|can not be|can't|could(?: not|n't)|unable"
          r"|n(?:ot|'t) (?:enough|compatible|allowed|supported|implemented|available|defined|possible|recogni[sz]ed|valid|exist)"
          r"|no \w+(?: \w+)? (?:found|given|specified|provided|available|detected)|invalid|illegal|wrong|incorrect|bad"
-         r"|inconsistent|incompatible|mismatch|too (?:many|few|small|large|big|long|short|close|high|low)|exceed(?:s|ed)"
+         r"|inconsisten(?:t|cy)|incompatible|mismatch|too (?:many|few|small|large|big|long|short|close|high|low)|exceed(?:s|ed)"
          r"|out of (?:range|bounds)|must (?:be|have)|(?:is|are) (?:needed|required|missing|empty)|insufficient|corrupt(?:ed)?"
          r"|impossible|unstable|blow(?:ing|n|s)?.up|already exists|exiting|quitting|please (?:specify|provide|set|give)"
          r"|check your|erroneous|(?:wanted|expected) an?|(?:does|did)(?: not|n't) (?:contain|match|have|support|fit|agree)"

@@ -14,8 +14,8 @@ NEEDS_SETUP = re.compile(
     r"|execve"
 )
 """What goes wrong later, if a module or an environment was not loaded."""
-CHORE = re.compile(r"(?:^|: )line \d+: |^(?:cp|mv|rm|ls|cat|mkdir|chmod|touch): ")
-"""A complaint of the shell or of a small tool, after which a script runs on."""
+CHORE = re.compile(r"(?:^|: )line \d+: |^(?:cp|mv|rm|ls|cat|mkdir|chmod|touch): |^\(standard_in\) ")
+"""A complaint of the shell or of a small tool, after which a script runs on. The last is bc's."""
 _BAD_INPUT = re.compile(r"(?i)empty|end.of.file|EOF|truncated")
 
 _CLASS = re.compile(rf"\b({EXCEPTION})\b")

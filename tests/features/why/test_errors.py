@@ -219,6 +219,8 @@ async def test_an_earlier_failure_does_not_split_a_bucket(why):
         (f"{work(4)} ERROR: a bad angle\n" * 3, TIMED_OUT, None),
         (" ERROR: a bad angle\n Normal termination of Gaussian 16\n", COMPLETED, None),
         ("solver failed 1\n", COMPLETED, None),
+        ("rm: cannot remove '/scratch/7': Permission denied\n", COMPLETED, None),
+        (f"ERROR: no fast network\nFalling back to TCP\n{CANCEL}", TIMED_OUT, None),
         (f" DIIS: error= 2.50D-03 at cycle 4 NSaved= 4.\n{CANCEL}", TIMED_OUT, None),
         (f"Epoch 3: error 0.21 loss 0.4\n{CANCEL}", TIMED_OUT, None),
         (f" CRITICAL TIME STEP = 1.2E-6\n{CANCEL}", TIMED_OUT, None),
