@@ -4,6 +4,7 @@ The outermost loop that has never started over is taken to span the whole job. T
 tell how far its current iteration has come.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from jobdash.features.logs.simulations import STEP, Simulation
 
 _MOST_LOOPS = 40
 _LONGEST_COUNTED = 300
+_BAR_DRAWING = re.compile(r"%\|[^|]*\|")
+"""In a wide terminal, it would push a bar's count and times beyond `_LONGEST_COUNTED`."""
 _MOST_TOTALS = 8
 _USUAL_UNITS = ("epoch", "fold", "step", "iter")
 _OVERDUE_PACES, _OVERDUE_SECONDS = 10, 10
@@ -20,6 +23,8 @@ _LOW_START = 0.25
 _MANY_BARS = 3
 _MANY_ITERATIONS = 10
 """In a loop at least this long, the current iteration counts as half done if nothing says more."""
+TOLERANCE = 0.05
+"""A fraction that may be further than this from the truth is not shown."""
 
 
 class Overall(NamedTuple):
@@ -107,7 +112,8 @@ class Loops:
 
     def _counts(self, line: str) -> list[Count]:
         """Return a line's counts, each with the total that the log has stated for it, if any."""
-        totals, lower = totals_in(line), line[:_LONGEST_COUNTED].lower().rstrip()
+        totals = totals_in(line)
+        lower = _BAR_DRAWING.sub("%||", line, count=1)[:_LONGEST_COUNTED].lower().rstrip()
         if len(self._totals) < _MOST_TOTALS:
             self._totals |= totals
         if self._simulation.restarts_at(lower):
@@ -183,7 +189,9 @@ class Loops:
             return None
         root = min(roots, key=lambda each: each.count.name == "batch")
         # A step count that is not reset at each epoch also spans the job, and is finer.
-        beside = (each for each in roots if root.count.name in each.outlasts)
+        beside = [each for each in roots if root.count.name in each.outlasts]
+        if any(_disagree(root.count, each.count) for each in beside):
+            return None
         root = max((root, *beside), key=lambda each: each.count.total or 0)
         if self._lies_in_another(root, loops) or _stands_still(root, loops):
             return None
@@ -228,6 +236,27 @@ class Loops:
         return min(1.0, (over + (part or 0)) / total)
 
 
+def _disagree(one: Count, other: Count) -> bool:
+    """Return whether two counts that should both span the job put it at different points.
+
+    Settings often limit both epochs and steps, and do not say which limit the program obeys.
+    """
+    total, other_total = one.total or 1, other.total or 1
+    one_iteration = 1 / min(total, other_total)
+    return abs(one.done / total - other.done / other_total) > one_iteration + TOLERANCE
+
+
+def _overdue(bar: Count, later: Count) -> float:
+    """Return by how many seconds a later bar has outlasted the wait for `bar`'s next iteration."""
+    pace = (bar.elapsed or 0) / bar.done
+    return (later.elapsed or 0) - _OVERDUE_PACES * pace - _OVERDUE_SECONDS
+
+
+def _fits_in(bar: Count, later: Count) -> bool:
+    """Return whether a later bar is short enough to be a pause in `bar`, such as an evaluation."""
+    return (later.elapsed or 0) + (later.remaining or 0) < (bar.remaining or 0)
+
+
 def _is_abandoned(bar: _Loop, loops: list[_Loop]) -> bool:
     """Return whether a progress bar was left unfinished, and the job went on without it."""
     if bar.count.elapsed is None:
@@ -240,7 +269,7 @@ def _is_abandoned(bar: _Loop, loops: list[_Loop]) -> bool:
         )
     pace = bar.count.elapsed / bar.count.done
     return any(
-        (each.count.elapsed or 0) > _OVERDUE_PACES * pace + _OVERDUE_SECONDS
+        (_overdue(bar.count, each.count) > 0 and not _fits_in(bar.count, each.count))
         or (pace < 1 and each.count.name == "epoch" and each.advances > 0)
         for each in loops
         if each.began > bar.seen
@@ -248,7 +277,12 @@ def _is_abandoned(bar: _Loop, loops: list[_Loop]) -> bool:
 
 
 def _stands_still(bar: _Loop, loops: list[_Loop]) -> bool:
-    """Return whether a progress bar has never left 0, while another has run more than once."""
-    if bar.count.elapsed is None or bar.count.done:
+    """Return whether a progress bar has stood still for so much work that it is in doubt."""
+    if bar.count.elapsed is None:
         return False
-    return any(each.repeats and each.began > bar.seen for each in loops)
+    later = [each for each in loops if each.began > bar.seen]
+    if bar.count.done:
+        # After a pause longer than the bar's own run, either of the two may be the job.
+        return any(_overdue(bar.count, each.count) > bar.count.elapsed for each in later)
+    # One of the same length may be this bar relabelled: Lightning's `Training` becomes `Epoch 0`.
+    return any(each.repeats or each.count.total == bar.count.total for each in later)

@@ -50,6 +50,8 @@ samples() {
       if (!(shape in kinds)) kinds[shape] = is_row ? "" : kind_of(tolower(substr(line, 1, 8000)))
       kind = kinds[shape]
       if (length(line) > 400 && (is_row || kind == "heading")) gsub(/ +/, " ", line)
+      # The count of a wide progress bar comes after its drawing.
+      if (length(line) > 400) sub(/%\|[^|]*\|/, "%||", line)
       # A long list of settings may state its total anywhere.
       if (kind == "note" && length(line) > 400 && note_at(tolower(substr(line, 1, 8000))))
         line = substr(line, RSTART > 100 ? RSTART - 100 : 1)

@@ -8,7 +8,7 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.pieces import NEW_PIECE
 from jobdash.features.logs.columns import Columns
 from jobdash.features.logs.counters import BAR
-from jobdash.features.logs.loops import Loops, Overall
+from jobdash.features.logs.loops import TOLERANCE, Loops, Overall
 from jobdash.features.logs.metrics import MetricRecorder, Point, not_finite
 from jobdash.features.logs.names import COUNTERS, by_interest, direction
 from jobdash.features.logs.reader import OUTLINE_REACH, Absent, Chunk, LogFile, Read, logs_of
@@ -94,6 +94,8 @@ class StreamWatch:
     """The log's size at the last scan."""
     _skipped: int = 0
     """How many bytes have been skipped since then."""
+    _unseen: int = 0
+    """How many of those were skipped since `overall` last changed. They may hold newer counts."""
     _first: tuple[float, float] | None = None
     """The (time, finished fraction) from which the ETA measures the rate of progress."""
     _advanced_at: float = 0.0
@@ -110,7 +112,7 @@ class StreamWatch:
         if isinstance(answer, Absent) or not old or not _continues(old, answer.file):
             self._loops, self._metrics = Loops(), MetricRecorder(_KEPT_VALUES)
             self._columns, self.series = Columns(), {}
-            self._taken = self._scanned = self._skipped = 0
+            self._taken = self._scanned = self._skipped = self._unseen = 0
             self.file = self.primary = self.secondary = self.overall = self._first = None
         if isinstance(answer, Absent):
             return
@@ -122,6 +124,8 @@ class StreamWatch:
         self.primary = primary or self.primary
         self.file, before = answer.file, self.overall
         self._take_lines(answer, indented=not primary)
+        if self.overall != before:
+            self._unseen = 0
         if self.overall and (not before or self.overall.fraction != before.fraction):
             self._advanced_at = answer.file.modified
             went_back = before is not None and self.overall.fraction < before.fraction
@@ -154,9 +158,10 @@ class StreamWatch:
         self.series, self.overall = self._metrics.series(), self._loops.overall()
         self._loops.lost_track &= not self._needs_outline
         if self._needs_outline:
-            self._scanned, self._skipped = chunk.end, 0
+            self._scanned, self._skipped, self._unseen = chunk.end, 0, 0
         elif skipped:
             self._skipped += chunk.start - since
+            self._unseen += chunk.start - since
         lost = skipped and (indented or self._loops.lost_track)
         self._needs_outline = lost or self._missed_much()
 
@@ -176,8 +181,13 @@ class StreamWatch:
         """Return the job's finished fraction, if known.
 
         None if it is from a progress bar that began long after the job, and so tracks only a phase.
+        None too if it is out of date, because the reads since have all missed the count.
         """
         if self.overall is None or self.file is None:
+            return None
+        # Suppose that the job did as much for each skipped byte as for each of the others.
+        missed = self.overall.fraction * self._unseen / max(1, self.file.size - self._unseen)
+        if missed > TOLERANCE:
             return None
         shown, ran = self.overall.elapsed, self.file.modified - (started or self.file.modified)
         late = shown is not None and ran - shown > max(_SETUP_SECONDS, shown)

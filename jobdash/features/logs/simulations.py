@@ -36,7 +36,7 @@ _N = r"(?P<n>[0-9][0-9.e+-]*)"
 _COLUMN = rf"(^| )step={_N}( |$)"
 _MDRUN = rf"step {_N}, (will finish|remaining)"
 _THERMO = rf"(^step=| step=|--- step +){_N}( |$)"
-_LAMMPS = r"^lammps [(]|^(units|atom_style|pair_style) +[a-z]"
+_LAMMPS = r"^lammps [(]|^(units|atom_style|pair_style|thermo_style) +[a-z]"
 _FOAM = rf"^time = {_N}s?$"
 
 PROGRAMS = (
@@ -67,6 +67,8 @@ _BANNERS = tuple(dict.fromkeys(program.banner for program in PROGRAMS if program
 _COUNTS_ANEW = r"^ md_(ini|energies)\| .*initialization"
 """CP2K takes its number of steps from here on, whichever step a restart has left it at."""
 _RESUMED = r"^reading checkpoint file|ps .continuing from step"
+_PLANNED = rf"^variable +[a-z0-9_]*(run|steps)[a-z0-9_]* +(equal|index) +{_N} *($|#)"
+"""A LAMMPS input names the length of a run, often long before it echoes that `run`."""
 _OVER = r"^loop time of "
 _CAPPED = (
     r"tolerance \(fmax\)|^ +(wentzcovitch )?damped |the fire algorithm"
@@ -78,7 +80,9 @@ _ITERATES = r"scf wavefunction|self-consistent calc|^ *minimize [0-9]|^starting 
 
 STARTS = "|".join(program.length for program in PROGRAMS)
 STEPS = "|".join(dict.fromkeys(program.step for program in PROGRAMS))
-NOTES = "|".join((*_ORIGINS, *_BANNERS, _COUNTS_ANEW, _RESUMED, _OVER, _CAPPED, _ITERATES))
+NOTES = "|".join(
+    (*_ORIGINS, *_BANNERS, _COUNTS_ANEW, _RESUMED, _PLANNED, _OVER, _CAPPED, _ITERATES)
+)
 _MATTERS = re.compile(f"{STARTS}|{NOTES}".replace("?P<n>", ""))
 _LOOPED_RUNS = 3
 """So many runs of one length come from a loop in the input, which may go on for any time."""
@@ -101,6 +105,8 @@ class Simulation:
         self._run: _Run | None = None
         self._lengths: list[float] = []
         """The lengths of the job's runs so far, the last being that of `_run`."""
+        self._planned = 0.0
+        """The longest run that a variable names. Until the runs add up to it, more are to come."""
         self._origins: dict[str | None, float] = {}
         self._banners: set[str | None] = {None}
         self.recognised = False
@@ -120,6 +126,7 @@ class Simulation:
         self._banners |= {banner for banner in _BANNERS if re.search(banner, line)}
         self.recognised |= bool(re.search(f"{_ITERATES}|{_CAPPED}", line))
         self.resumed |= bool(re.search(_RESUMED, line))
+        self._planned = max(self._planned, _number(_PLANNED, line) or 0)
         for pattern in _ORIGINS:
             if (origin := _number(pattern, line)) is not None:
                 self._origins[pattern] = origin
@@ -148,7 +155,7 @@ class Simulation:
             run.origin = stated if run.first is None else step - run.first
         done, total = step - run.origin, sum(self._lengths)
         looped = self._lengths.count(run.length) >= _LOOPED_RUNS or len(self._lengths) > _MOST_RUNS
-        known = run.length and 0 <= done <= run.length and not looped
+        known = run.length and 0 <= done <= run.length and not looped and total >= self._planned
         return Count(STEP, total - run.length + done, total if known else None, sure=True)
 
 

@@ -26,8 +26,8 @@ def read(cluster, tmp_path):
     return after
 
 
-def bar(done, total, elapsed="00:10"):
-    return f"\r{100 * done // total:3}%|##   | {done}/{total} [{elapsed}<00:10, 2.0it/s]"
+def bar(done, total, elapsed="00:10", left="00:10"):
+    return f"\r{100 * done // total:3}%|##   | {done}/{total} [{elapsed}<{left}, 2.0it/s]"
 
 
 @pytest.mark.parametrize("thorough", [False, True])
@@ -161,6 +161,14 @@ LOOP_TIME = "Loop time of 1.2 on 1 procs for 100 steps with 256 atoms\n"
             None,
             id="a bar that never moved",
         ),
+        pytest.param(
+            "variable nsteps equal 9000\nrun 400\n" + thermo(0, 100),
+            None,
+            id="a longer run is planned",
+        ),
+        pytest.param(
+            "variable nsteps equal 400\nrun 400\n" + thermo(0, 100), 0.25, id="the planned run"
+        ),
     ],
 )
 async def test_a_total_far_above_is_paired_with_its_count(read, text, fraction):
@@ -169,6 +177,50 @@ async def test_a_total_far_above_is_paired_with_its_count(read, text, fraction):
 
 async def test_only_lammps_states_a_length_by_the_word_run(read):
     assert (await read("Run 4\nstep=0\nstep=1\n")).fraction is None
+
+
+async def test_a_lammps_log_opened_midway_is_known_by_its_commands(read):
+    assert (await read("thermo_style one\nrun 400\n" + thermo(0, 100))).fraction == 0.25
+
+
+async def test_a_bar_that_takes_a_new_label_does_not_hold_the_job_at_zero(read):
+    frames = [("Fitting", 0), ("Epoch 0", 0), ("Epoch 0", 30)]
+    text = "".join(f"\r{label}: {bar(done, 80)[1:]}" for label, done in frames)
+    assert (await read(text)).fraction is None
+
+
+async def test_wide_bars_are_read_to_their_end(read):
+    left_behind, training = bar(900, 1000, "00:09"), bar(20, 200, "02:00", "18:00")
+    text = f"{left_behind}\n{training}\n".replace("##", "█" * 320)
+    assert (await read(text + "saving\n" * 900)).fraction == 0.1
+
+
+@pytest.mark.parametrize(
+    ("later", "fraction"),
+    [
+        pytest.param(bar(30, 50, "03:00", "02:00"), 0.1, id="an evaluation"),
+        pytest.param(bar(30, 50, "30:00", "20:00"), None, id="either may be the job"),
+        pytest.param(bar(1, 50, "03:00", "2:27:00"), 0.02, id="too long to be nested"),
+    ],
+)
+async def test_a_bar_may_pause_for_a_shorter_one(read, later, fraction):
+    progress = await read(bar(200, 2000, "10:00", "1:30:00") + "\n" + later)
+    assert progress.fraction == pytest.approx(fraction, abs=0.001)
+
+
+@pytest.mark.parametrize(("max_steps", "fraction"), [(100, 0.4), (1000, None)])
+async def test_limits_on_epochs_and_on_steps_must_agree(read, max_steps, fraction):
+    steps = "".join(f"step {n} epoch {(n - 1) // 10} loss 0.5\n" for n in range(1, 41))
+    progress = await read(f"max_epochs=10 max_steps={max_steps}\n{steps}")
+    assert progress.fraction == pytest.approx(fraction, abs=0.01)
+
+
+async def test_a_count_that_the_reads_keep_missing_goes_out_of_date(read):
+    chatter = "checking a picture\n" * 500
+    await read(chatter + "step 20/100 loss 0.5\n")
+    assert (await read("saving\n")).fraction == 0.2
+    assert (await read("step 40/100 loss 0.4\n" + chatter)).fraction is None
+    assert (await read("step 41/100 loss 0.4\n")).fraction == 0.41
 
 
 async def test_totals_are_found_in_what_was_written_between_two_reads(read):
