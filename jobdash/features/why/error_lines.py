@@ -36,6 +36,7 @@ _LONGEST_EPILOGUE = 50
 _EXCERPT_LINES = 14
 
 _CHAIN = re.compile(r"During handling of the above|The above exception was")
+_GPU_FAILURE = re.compile(r"(?i)\b(?:cuda|hip)[\W_]{0,2}error")
 _LOGGED = re.compile(r"\b(?:ERROR|CRITICAL)\b")
 
 
@@ -215,6 +216,9 @@ def _distant_cause(lines: Sequence[Line], error: LogError) -> int | None:
 
 def _error_at(lines: Sequence[Line], at: int) -> LogError:
     message, category = _with_chained(lines, at, message_at(lines, at))
+    reports = (line.text for line in lines[max(0, at - 2) : at] if line.rank >= Rank.ERROR)
+    if category.kind is ErrorKind.MEMORY and any(map(_GPU_FAILURE.search, reports)):
+        category = categorize("CUDA out of memory")  # More `--mem` would not help.
     if lines[at].known:
         excerpt = lines[max(0, at - _EXCERPT_LINES + 1) : at + 1]
         starts = (n for n, line in enumerate(excerpt) if TRACEBACK.search(line.text))

@@ -297,3 +297,12 @@ async def test_a_job_that_could_write_no_error_names_its_full_disk(cluster, tmp_
         f"No space left on device now in {tmp_path}"
         in (await diagnose(cluster, selection)).headline
     )
+
+
+def test_a_shortage_that_a_gpus_error_introduces_is_the_gpus():
+    thrown = "terminate called after throwing an instance of '{}'\n  what():  pool.hpp(9):\n"
+    kinds = [
+        find_error(thrown.format(name) + "error: out of memory").kind
+        for name in ("cuda_error", "pool_error")
+    ]
+    assert kinds == ["gpu_memory", "memory"]
