@@ -101,9 +101,9 @@ class StreamWatch:
     _advanced_at: float = 0.0
     _went_back: bool = False
 
-    def next_read(self, source: LogSource, size: int) -> Read:
+    def next_read(self, source: LogSource, size: int, *, scan: bool = True) -> Read:
         reach = OUTLINE_REACH * max(1, size // (2 * _TAIL_BYTES)) if self._needs_outline else 0
-        return Read(source, -size, size, self.file, reach)
+        return Read(source, -size, size, self.file, reach if scan else 0)
 
     def take(self, answer: Chunk | Absent) -> None:
         old, self.hung = self.file, answer.hung if isinstance(answer, Absent) else None
@@ -249,22 +249,23 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     )
 
 
-def _watches(_: Cluster) -> dict[tuple[Attempt, bool], tuple[StreamWatch, StreamWatch]]:
+def _watches(_: Cluster) -> dict[tuple[Attempt, bool, bool], tuple[StreamWatch, StreamWatch]]:
     """Create a cluster's cache of (stdout watch, stderr watch), least recently used first."""
     return {}
 
 
 async def read_progress(
-    cluster: Cluster, jobs: Sequence[Job], *, thorough: bool = False
+    cluster: Cluster, jobs: Sequence[Job], *, thorough: bool = False, scan: bool = True
 ) -> dict[str, Progress]:
     """Return each job's progress by id, in one round trip. An unchanged log sends no text.
 
-    `thorough` reads further back, for a caller that asks only once.
+    `thorough` reads further back, for a caller that asks only once. Without `scan`, only the last
+    4 KB count, which spares the cluster most of the work.
     """
     logs, watches = logs_of(cluster), cluster.service(_watches)
     size = 16 * _TAIL_BYTES if thorough else _TAIL_BYTES
     # A job's end gets a fresh look, since its last figures may lie in text that was skipped.
-    keys = [(job.attempt, job.active) for job in jobs]
+    keys = [(job.attempt, job.active, scan) for job in jobs]
     pairs = [watches.pop(key, (StreamWatch(), StreamWatch())) for key in keys]
     watches.update(zip(keys, pairs, strict=True))
     for key in list(watches)[:-_REMEMBERED_JOBS]:
@@ -274,7 +275,9 @@ async def read_progress(
         for pair, sources in zip(pairs, await logs.outputs(jobs), strict=True)
         for watch_and_source in zip(pair, sources, strict=False)
     ]
-    answers = await logs.read([watch.next_read(source, size) for watch, source in watched])
+    answers = await logs.read(
+        [watch.next_read(source, size, scan=scan) for watch, source in watched]
+    )
     for (watch, _), answer in zip(watched, answers, strict=True):
         watch.take(answer)
     now = cluster.now()

@@ -154,10 +154,13 @@ async def read_best_final(cluster: Cluster, jobs: Sequence[Job]) -> BestFinal | 
     if not 0 < len(ended) <= _MOST_FINAL_VALUES:
         return None
     ended = with_own_logs(ended, jobs)
-    if not _final_values(await read_progress(cluster, ended[:_TRIAL_JOBS])):
+    if not (trial := _final_values(await read_progress(cluster, ended[:_TRIAL_JOBS]))):
         return None
-    finals = _final_values(await read_progress(cluster, ended))
-    if not finals:
+    expected = by_interest(trial, held_out_first=True)[0]
+    found = await read_progress(cluster, ended, scan=False)
+    if lacking := [job for job in ended if found[job.id].metric != expected]:
+        found |= await read_progress(cluster, lacking)
+    if not (finals := _final_values(found)):
         return None
     name = by_interest(finals, held_out_first=True)[0]
     return BestFinal(name, max(finals[name]) if direction(name) > 0 else min(finals[name]))

@@ -76,3 +76,11 @@ async def test_a_completed_jobs_last_line_is_its_result_whatever_the_name(cluste
     (log := tmp_path / "log").write_text("seed=1\ngap=1.25\ndone\n")
     for state, names in ((State.COMPLETED, ("gap",)), (State.FAILED, ())):
         assert (await rank(logs_of(cluster), [job_with(log, state=state)])).names == names
+
+
+async def test_a_groups_best_may_lie_far_above_its_logs_end(cluster, tmp_path):
+    for n in range(5):
+        late = "saving loss=0.5\n" * 1000 if n == 4 else ""
+        (tmp_path / str(n)).write_text(f"val_loss=0.9\nval_loss=0.{8 - n}\n{late}")
+    jobs = [job_with(tmp_path / str(n), id=str(n), state=State.COMPLETED) for n in range(5)]
+    assert await read_best_final(cluster, jobs) == BestFinal("val_loss", 0.4)
