@@ -19,8 +19,7 @@ from jobdash.cluster.starts import estimate_starts, read_maintenance
 from jobdash.config.models import LOCAL
 from jobdash.errors import UsageError
 from jobdash.features.logs.layout import NO_METRICS, ranking_json, ranking_table
-from jobdash.features.logs.ranking import rank_together
-from jobdash.features.logs.reader import LogReader, logs_of
+from jobdash.features.logs.ranking import rank
 from jobdash.features.why.details import read_details
 from jobdash.features.why.diagnosis import diagnose
 from jobdash.features.why.layout import (
@@ -183,11 +182,10 @@ async def metrics(
 ) -> int:
     """Rank jobs by the figures in their logs, such as loss=0.41. A failed job is never best."""
     chosen, status = await choose_to_read(fleet, refs, filter_text, "rank")
-    jobs: dict[LogReader, list[Job]] = {}
+    jobs: dict[Cluster, list[Job]] = {}
     for cluster, selection in chosen:
-        jobs.setdefault(logs_of(cluster), []).extend(selection.jobs)
-    known = [job for cluster in {cluster for cluster, _ in chosen} for job in cluster.jobs]
-    ranking = (await rank_together(jobs, known)).sorted_by(sort, best_values=best)
+        jobs.setdefault(cluster, []).extend(selection.jobs)
+    ranking = (await rank(jobs)).sorted_by(sort, best_values=best)
     if best and (sampled := sum(row.sampled for row in ranking.rows)):
         warn(f"Only samples of {plural(sampled, 'long log')} were read, so a best may be missed.")
     for note in ranking.notes:

@@ -12,7 +12,6 @@ from jobdash.cluster.fleet import Fleet
 from jobdash.config.load import load_config
 from jobdash.features.logs.progress import read_progress
 from jobdash.features.logs.ranking import rank
-from jobdash.features.logs.reader import logs_of
 from jobdash.features.why.findings import find_causes
 from jobdash.model.job import Cause, State
 from jobdash.options import Options
@@ -58,7 +57,7 @@ async def measure(folder):
                 "row": read_progress(cluster, [job]),
                 "show": read_progress(cluster, [replace(job, started=1)], thorough=True),
                 "why": find_causes(cluster, [failed]),
-                "metrics": rank(logs_of(cluster), [job]),
+                "metrics": rank({cluster: [job]}),
             }.items():
                 cpu, wall = time.process_time(), time.monotonic()
                 await work

@@ -9,7 +9,7 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.errors import UsageError
 from jobdash.features.logs.names import by_interest, direction
 from jobdash.features.logs.progress import Progress, read_progress
-from jobdash.features.logs.reader import LogReader
+from jobdash.features.logs.reader import logs_of
 from jobdash.features.logs.sampling import JobMetrics, read_metrics
 from jobdash.features.logs.sharing import with_own_logs
 from jobdash.model.job import Job, State
@@ -99,24 +99,14 @@ class Ranking:
         return not (row.job.broken or row.not_finite) and math.isfinite(self.value_of(row) or 0)
 
 
-async def rank(logs: LogReader, jobs: Sequence[Job]) -> Ranking:
-    """Read the metrics of one cluster's jobs, and rank the jobs."""
-    return await rank_together({logs: jobs})
-
-
-async def rank_together(
-    jobs_by_reader: Mapping[LogReader, Iterable[Job]], known: Sequence[Job] = ()
-) -> Ranking:
-    """Read the metrics of jobs on several clusters, and rank them all. Each job counts once.
-
-    `known` are other jobs, which may have written to the same logs.
-    """
+async def rank(jobs_by_cluster: Mapping[Cluster, Iterable[Job]]) -> Ranking:
+    """Read the jobs' metrics, and rank them all together. Each job counts once."""
     rows: list[JobMetrics] = []
     sharing = too_many = 0
-    for logs, jobs in jobs_by_reader.items():
+    for cluster, jobs in jobs_by_cluster.items():
         started = {job.id: job for job in jobs if job.started is not None and job.count}
-        own, room = with_own_logs(list(started.values()), known), _MOST_JOBS - len(rows)
-        rows += await read_metrics(logs, own[:room])
+        own, room = with_own_logs(list(started.values()), cluster.jobs), _MOST_JOBS - len(rows)
+        rows += await read_metrics(logs_of(cluster), own[:room])
         sharing += len(started) - len(own)
         too_many += len(own[room:])
     counts = {

@@ -6,18 +6,18 @@ from dataclasses import replace
 from jobdash.model.job import Job
 
 
-def with_own_logs(jobs: Sequence[Job], known: Iterable[Job] = ()) -> list[Job]:
+def with_own_logs(jobs: Sequence[Job], known: Iterable[Job]) -> list[Job]:
     """Return the jobs that have a log of their own, each with only such logs.
 
     A file is a job's own if every other job that wrote to it had ended before this one started.
+    `known` are the cluster's other jobs.
     """
     writers: dict[str | None, dict[str, Job]] = {
         path: {} for job in jobs for path in (job.stdout, job.stderr)
     }
-    clusters = {job.cluster for job in jobs}
     for job in (*known, *jobs):
         for path in (job.stdout, job.stderr):
-            if path and path in writers and job.started and job.count and job.cluster in clusters:
+            if path and path in writers and job.started and job.count:
                 writers[path][job.origin] = job
 
     def is_own(job: Job, path: str | None) -> bool:

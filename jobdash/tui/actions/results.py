@@ -50,12 +50,8 @@ class ResultActions:
         def jobs() -> dict[Cluster, list[Job]]:
             """Return the jobs' current data: more tasks may start while the dialog is open."""
             return {
-                self._monitor.cluster(name): [
-                    job
-                    for job in self._monitor.views[name].jobs
-                    if (name, job.group) in whole or job.ref in refs
-                ]
-                for name in {row.cluster for row in rows}
+                each: [j for j in each.jobs if (each.name, j.group) in whole or j.ref in refs]
+                for each in map(self._monitor.cluster, {row.cluster for row in rows})
             }
 
         current = self._table.current

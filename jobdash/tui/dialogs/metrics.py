@@ -11,8 +11,7 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError, UsageError
 from jobdash.features.logs.layout import NO_METRICS, ranking_table, tell_apart
 from jobdash.features.logs.names import COUNTERS, direction
-from jobdash.features.logs.ranking import Ranking, rank_together
-from jobdash.features.logs.reader import logs_of
+from jobdash.features.logs.ranking import Ranking, rank
 from jobdash.features.logs.sampling import JobMetrics
 from jobdash.keymap import Keymap
 from jobdash.model.job import Job
@@ -211,25 +210,28 @@ class Metrics(Dialog[Job]):
     async def _follow(self) -> None:
         while True:
             try:
-                by_cluster = self._jobs()
-                jobs = {logs_of(cluster): some for cluster, some in by_cluster.items()}
-                known = [job for cluster in by_cluster for job in cluster.jobs]
-                self._show(await rank_together(jobs, known), self._chart.ranking.by)
+                jobs = self._jobs()
+                self._show(await rank(jobs), self._chart.ranking.by)
                 self.release_keys()
                 if not any(job.active for some in jobs.values() for job in some):
                     return
                 count = sum(map(len, jobs.values()))
-                await self._watch_states(max(_SECONDS_BETWEEN_READS, count / _JOBS_PER_SECOND))
+                seconds = max(_SECONDS_BETWEEN_READS, count / _JOBS_PER_SECOND)
+                await self._watch_states(list(jobs), seconds)
             except JobdashError as error:
                 self._chart.message = one_line(str(error))
                 self._chart.redraw()
                 self.release_keys()
                 await asyncio.sleep(_SECONDS_BETWEEN_READS)
 
-    async def _watch_states(self, seconds: float) -> None:
+    async def _watch_states(self, clusters: Sequence[Cluster], seconds: float) -> None:
         """Wait, and meanwhile show the jobs' new states, so that a failed one is not left best."""
+        seen: dict[Cluster, object] = {}
         for _ in range(round(seconds)):
             await asyncio.sleep(1)
+            if all(cluster.jobs is seen.get(cluster) for cluster in clusters):
+                continue  # No poll has changed anything.
+            seen = {cluster: cluster.jobs for cluster in clusters}
             ranking = self._chart.ranking
             jobs = {job.ref: job for some in self._jobs().values() for job in some}
             if any(jobs.get(r.job.ref, r.job).state is not r.job.state for r in ranking.rows):

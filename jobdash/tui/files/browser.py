@@ -51,7 +51,6 @@ class FileBrowser(Dialog[None]):
     ) -> None:
         """`fetch` starts a download in the background."""
         self._active_keys, self._folder, self._fetch = keys, folder, fetch
-        self._path = folder.root
         self._listing = Listing(folder.root, ())
         self._written = Written()
         self._marked: set[str] = set()
@@ -64,6 +63,11 @@ class FileBrowser(Dialog[None]):
         self.first_focus = self._list
         parts = [self._heading_bar, Horizontal(self._list, self._preview)]
         super().__init__(title, parts, {}, classes="page full whole")
+
+    @property
+    def _path(self) -> str:
+        """The folder that is shown, or is being read."""
+        return self._listing.path
 
     def on_mount(self) -> None:
         self._enter(self._path)
@@ -155,7 +159,7 @@ class FileBrowser(Dialog[None]):
 
     def _enter(self, path: str, cursor_at: str | None = None) -> None:
         """Go to a folder. The cursor goes to `cursor_at`, or else towards the job's main result."""
-        self._path, self._listing = path, Listing(path, ())
+        self._listing = Listing(path, ())
         self._list.say("Reading…")
         self.hold_keys()
         self._follow_cursor()

@@ -33,10 +33,9 @@ def decode(data: bytes) -> Image:
                 raise JobdashError(f"{picture.width:,} × {picture.height:,} is too large to show.")
             picture.draft("RGB", _KEPT_SIZE)
             # Pillow would turn all of a 16-bit grey picture white, but for its darkest 256 shades.
-            is_deep = picture.mode.startswith("I")
-            small = (picture.point(lambda level: level / 257) if is_deep else picture).convert(
-                "RGBA"
-            )
+            is_16_bit = picture.mode.startswith("I")
+            shaded = picture.point(lambda level: level / 257) if is_16_bit else picture
+            small = shaded.convert("RGBA")
     except (OSError, ValueError, SyntaxError, images.DecompressionBombError):
         raise JobdashError("This picture is damaged, too large, or still being written.") from None
     small = small.reduce(max(1, max(small.size) // max(_KEPT_SIZE)))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError
@@ -22,6 +23,13 @@ _KEPT_NOTES = 1000
 _MOST_LOGS_OF_A_GROUP = 100
 
 
+class _Stamp(NamedTuple):
+    """What a row's note depends on: for its errors, and for a group's best figure."""
+
+    errors: object
+    best: object = None
+
+
 class LogNotes:
     """Reads progress, errors and results from the logs of the table's visible rows.
 
@@ -32,7 +40,7 @@ class LogNotes:
         self._monitor, self._table = monitor, table
         self._woken = asyncio.Event()
         self._reading: dict[str, asyncio.Task[None]] = {}
-        self._read: dict[tuple[str, str], object] = {}
+        self._read: dict[tuple[str, str], _Stamp] = {}
         """Each row's `_stamp` when its log was last read, by cluster and id."""
 
     def wake(self) -> None:
@@ -84,28 +92,32 @@ class LogNotes:
                 notes.update({(name, id): each for id, each in finals.items()})
             for group in rows:
                 if isinstance(group, Group):
-                    notes[name, group.id] = await _read_group(cluster, group)
+                    notes[name, group.id] = await self._read_group(cluster, group)
             self._read |= {(name, row.id): _stamp(row) for row in rows}
             self._table.redraw()
 
+    async def _read_group(self, cluster: Cluster, group: Group) -> GroupNote:
+        """Read a group's best figure, and its errors unless its failures are the same as before."""
+        best = await read_best_final(cluster, group.jobs) if _may_have_a_best(group) else None
+        if not _has_vague_failures(group):
+            return GroupNote((), best)
+        key = cluster.name, group.id
+        note, stamp = self._table.from_logs.get(key), self._read.get(key)
+        if isinstance(note, GroupNote) and stamp and stamp.errors == _stamp(group).errors:
+            return GroupNote(note.buckets, best)
+        tasks = Selection(cluster.name, group.id, tuple(group.jobs), is_group=True)
+        return GroupNote((await diagnose(cluster, tasks, ask_scheduler=False)).buckets, best)
 
-async def _read_group(cluster: Cluster, group: Group) -> GroupNote:
-    best = await read_best_final(cluster, group.jobs) if _may_have_a_best(group) else None
-    if not _has_vague_failures(group):
-        return GroupNote((), best)
-    tasks = Selection(cluster.name, group.id, tuple(group.jobs), is_group=True)
-    return GroupNote((await diagnose(cluster, tasks, ask_scheduler=False)).buckets, best)
 
-
-def _stamp(row: Row) -> object:
+def _stamp(row: Row) -> _Stamp:
     """Return a value that changes when a row's logs must be read again.
 
     It includes the path of stderr, which a workflow manager may reveal only after the failure.
     """
     if isinstance(row, Group):
-        ended = row.counts[State.COMPLETED], row.counts[State.CANCELLED], len(row.broken)
-        return ended, [job.stderr for job in row.broken[:_MOST_LOGS_OF_A_GROUP]]
-    return row.state, row.started, row.stderr
+        errors = len(row.broken), [job.stderr for job in row.broken[:_MOST_LOGS_OF_A_GROUP]]
+        return _Stamp(errors, (row.counts[State.COMPLETED], row.counts[State.CANCELLED]))
+    return _Stamp((row.state, row.started, row.stderr))
 
 
 def _is_running(row: Row) -> bool:

@@ -12,7 +12,6 @@ from jobdash.errors import UsageError
 from jobdash.features.logs.figures import metrics_in
 from jobdash.features.logs.layout import ranking_json
 from jobdash.features.logs.ranking import rank
-from jobdash.features.logs.reader import logs_of
 from jobdash.features.logs.trackers import find_trackers
 from jobdash.tui.widgets.plot import Curve, plot
 from tests.features.logs.conftest import job_with
@@ -51,7 +50,7 @@ def test_figures_are_read_with_no_set_up(line, figures):
 
 async def latest_figures(cluster, path):
     """Return the name that a log's job is ranked by, and the latest value of each metric."""
-    ranking = await rank(logs_of(cluster), [job_with(path)])
+    ranking = await rank({cluster: [job_with(path)]})
     [row] = ranking.rows
     return ranking.by, {name: row.latest(name) for name in row.series}
 
@@ -94,7 +93,7 @@ async def test_a_sweep_is_ranked_the_way_that_its_figure_improves(cluster, tmp_p
     for number, end in enumerate(ends):
         (path := tmp_path / str(number)).write_text(f"{end}\n")
         jobs.append(job_with(path, id=str(number)))
-    ranking = await rank(logs_of(cluster), jobs)
+    ranking = await rank({cluster: jobs})
     assert [row.job.id for row in ranking.rows] == ["2", "0", "1", "3"]
     assert ranking.sorted_by("ACC").best.job.id == "0"
     listed = json.loads(json.dumps(ranking_json(ranking), allow_nan=False))
@@ -113,7 +112,7 @@ async def test_a_large_log_is_sampled_and_still_gives_the_latest_of_a_rare_figur
     lines[0] = "wandb: View run at https://wandb.ai/lab/fit/runs/a1b2\nval_loss=9\n"
     lines[180_000] = "val_loss=0.25\n"
     (path := tmp_path / "log").write_text("".join(lines))
-    [row] = (await rank(logs_of(cluster), [job_with(path)])).rows
+    [row] = (await rank({cluster: [job_with(path)]})).rows
     steps = row.steps("loss", "step")
     assert row.sampled and len(steps) < 20_000
     assert {step // 20_000 for step in steps} == set(range(10))

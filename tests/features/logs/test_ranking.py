@@ -4,7 +4,6 @@ import pytest
 
 from jobdash.errors import UsageError
 from jobdash.features.logs.ranking import BestFinal, rank, read_best_final
-from jobdash.features.logs.reader import logs_of
 from jobdash.model.job import State
 from tests.features.logs.conftest import job_with
 from tests.features.logs.test_pane import count_bytes
@@ -27,13 +26,13 @@ def sweep(tmp_path):
 
 
 async def test_a_job_that_failed_or_diverged_is_never_best(cluster, sweep):
-    latest = await rank(logs_of(cluster), sweep)
+    latest = await rank({cluster: sweep})
     ever = latest.sorted_by(None, best_values=True)
     assert latest.by == "val_loss"
     assert [row.job.id for row in latest.rows] == ["steady", "overfitted", "crashed", "diverged"]
     assert [row.job.id for row in ever.rows] == ["overfitted", "steady", "crashed", "diverged"]
     assert (ever.best.job.id, ever.value_of(ever.best)) == ("overfitted", 0.1)
-    assert (await rank(logs_of(cluster), sweep[::3])).best is None
+    assert (await rank({cluster: sweep[::3]})).best is None
     with pytest.raises(UsageError, match="'lr' has no best value"):
         latest.sorted_by("lr", best_values=True)
 
@@ -64,7 +63,7 @@ async def test_a_log_that_another_job_wrote_to_says_nothing_of_this_one(cluster,
         *(ran("left", 100, "shared"), ran("right", 110, "shared")),
         *(ran("apart", 100, "own", "shared"), ran("lost", 100, "gone")),
     ]
-    ranking = await rank(logs_of(cluster), jobs)
+    ranking = await rank({cluster: jobs})
     assert [row.job.id for row in ranking.rows if row.series] == ["later", "apart"]
     assert ranking.notes == (
         "Not ranked: 3 jobs whose log another job wrote to.",
@@ -75,7 +74,7 @@ async def test_a_log_that_another_job_wrote_to_says_nothing_of_this_one(cluster,
 async def test_a_completed_jobs_last_line_is_its_result_whatever_the_name(cluster, tmp_path):
     (log := tmp_path / "log").write_text("seed=1\ngap=1.25\ndone\n")
     for state, names in ((State.COMPLETED, ("gap",)), (State.FAILED, ())):
-        assert (await rank(logs_of(cluster), [job_with(log, state=state)])).names == names
+        assert (await rank({cluster: [job_with(log, state=state)]})).names == names
 
 
 async def test_a_groups_best_may_lie_far_above_its_logs_end(cluster, tmp_path):
