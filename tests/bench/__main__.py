@@ -5,6 +5,7 @@ import sys
 import time
 import traceback
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -31,7 +32,9 @@ from tests.bench.results import Results
 
 _BESIDE_PEERS = ("starts", "sitting", "logs")
 _OTHERS = ("fetch", "map", "churn", "series", "scale-slurm", "scale-htcondor")
-_PARTS = ("ls", "run", "dev", "results", *_BESIDE_PEERS, *_OTHERS)
+# Each is a module here, with a TITLE, `measure(results, repeats)` and `comparisons()`.
+_QUESTIONS = ("asking", "batching", "sharing", "noticing", "bulk")
+_PARTS = ("ls", "run", "dev", "results", *_QUESTIONS, *_BESIDE_PEERS, *_OTHERS)
 _PROGRAMS = (programs.JOBDASH, *programs.PEERS)
 
 _failed = []
@@ -103,6 +106,10 @@ def main(parts, sizes, repeats, peer_python, **chosen):
     if "results" in parts:
         with _step("results"):
             looking.measure(results, repeats)
+    questions = [import_module(f"tests.bench.{part}") for part in _QUESTIONS if part in parts]
+    for question in questions:
+        with _step(question.TITLE):
+            question.measure(results, repeats)
     if set(parts) & set(_BESIDE_PEERS):
         contestants = [programs.installed(name, peer_python) for name in chosen["programs"]]
         for size in sorted(sizes):
@@ -119,7 +126,7 @@ def main(parts, sizes, repeats, peer_python, **chosen):
         if part in parts:
             with _step(part):
                 measure()
-    click.echo(report.render(results, sorted(sizes)))
+    click.echo(report.render(results, sorted(sizes), questions))
     sys.exit(f"Failed: {'; '.join(_failed)}" if _failed else 0)
 
 

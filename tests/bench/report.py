@@ -44,11 +44,12 @@ _BESIDE_PEERS = (
 _SAME = 1.2
 
 
-def render(results, sizes):
+def render(results, sizes, questions):
     tables = [("Listing a few jobs", _compared(results, _listings()))]
     tables.append(("`jobdash run`, over 100 ms of round trip", _compared(results, _launches())))
     tables.append(("`jobdash dev`, over 100 ms of round trip", _compared(results, _rejoins())))
     tables.append(("A sweep's results, over 100 ms of round trip", _compared(results, _looks())))
+    tables += [(each.TITLE, _compared(results, each.comparisons())) for each in questions]
     tables += [(f"{size:,} jobs", _beside_peers(results, size)) for size in reversed(sizes)]
     tables.append(("Other targets", _compared(results, _others())))
     return "\n".join(_table(title, *rows) for title, rows in tables)
