@@ -33,7 +33,7 @@ from tests.bench.results import Results
 _BESIDE_PEERS = ("starts", "sitting", "logs")
 _OTHERS = ("fetch", "map", "churn", "series", "scale-slurm", "scale-htcondor")
 # Each is a module here, with a TITLE, `measure(results, repeats)` and `comparisons()`.
-_QUESTIONS = ("asking", "batching", "sharing", "noticing", "bulk")
+_QUESTIONS = ("asking", "batching", "submitting", "sharing", "noticing", "bulk", "endurance")
 _PARTS = ("ls", "run", "dev", "results", *_QUESTIONS, *_BESIDE_PEERS, *_OTHERS)
 _PROGRAMS = (programs.JOBDASH, *programs.PEERS)
 
@@ -77,7 +77,7 @@ def _choice(name, choices, default=None):
 
 
 @click.command()
-@_choice("--part", _PARTS)
+@_choice("--part", _PARTS, [part for part in _PARTS if part != "endurance"])
 @_choice("--program", _PROGRAMS)
 @_choice("--size", (100, report.LARGE), [report.LARGE])
 @click.option("--repeats", default=5, show_default=True, help="Of each start and command.")
