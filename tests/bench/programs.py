@@ -74,7 +74,7 @@ def distant_ssh_config(account, round_trip=_ROUND_TRIP_SECONDS):
     """The path of one that reaches the testbed through a relay, with a network's round trip."""
     settings = subprocess.check_output(["ssh", "-GT", "-F", SSH_CONFIG, account.alias], text=True)
     port = int(settings.partition("\nport ")[2].split()[0])
-    path = SSH_CONFIG.with_name("bench-relay.config")
+    path = SSH_CONFIG.with_name(f"bench-relay-{account.user}.config")
     with Relay(port, round_trip=round_trip) as relay:
         through = f"Port {relay.port}\nHostKeyAlias [127.0.0.1]:{port}\n"
         path.write_text(through + SSH_CONFIG.read_text())
