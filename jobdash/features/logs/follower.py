@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from jobdash.errors import JobdashError
 from jobdash.features.logs.reader import Absent, Chunk, LogFile, LogReader, Read, source_at
 from jobdash.features.logs.text import LineSplitter
 from jobdash.model.job import Job, LogSource, Stream
+
+_T = TypeVar("_T")
 
 OVERLAP_BYTES = 256
 _LEAST_PEEK_OVERLAP = 32
@@ -17,6 +20,7 @@ _CHUNK_BYTES = 2**22
 _LOGS_PER_TRIP = 100
 _BYTES_PER_TRIP = 2**22
 _TAIL_BYTES = 2**15
+_USUAL_LINE_BYTES = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +76,8 @@ class Follower:
         self.peek_lines: int | None = None
         """If set, the first text fetched from the job's node is trimmed as by `tail -n`."""
         self._renamed: dict[int, str | None] = {}
+        self.read_ahead: Chunk | None = None
+        """The result of `next_read`, if `skip_to_last` came by it. It is as old as that call."""
 
     def next_read(self, limit: int | None = None, source: LogSource | None = None) -> Read:
         back = len(self._overlap)
@@ -82,6 +88,7 @@ class Follower:
 
     async def take(self, answer: Chunk | Absent) -> Update:
         """Advance by the result of `next_read`. The caller can thus batch many logs' reads."""
+        self.read_ahead = None
         if isinstance(answer, Absent) and answer.hung:
             return Update(absent=answer)
         if self.file and (isinstance(answer, Absent) or answer.file.inode != self.file.inode):
@@ -111,6 +118,9 @@ class Follower:
         cut = _after_newline(data, wanted + 1) if lines else len(data)
         self.file, self.offset = tail.file, chunk.start + cut
         self._overlap = chunk.data[:cut][-OVERLAP_BYTES:]
+        if chunk is tail and cut <= len(tail.data):
+            start = cut - len(self._overlap)
+            self.read_ahead = Chunk(tail.file, tail.start + start, tail.data[start:])
 
     async def _read(self, read: Read) -> Chunk | Absent:
         return (await self._logs.read([read]))[0]
@@ -170,6 +180,11 @@ class Follower:
         return Update(more=True)
 
 
+def _has_last(lines: int, tail: Chunk) -> bool:
+    """Tell whether a chunk that ends a log holds this many last lines in full."""
+    return not tail.start or tail.data.count(b"\n", 0, -1) >= lines
+
+
 def _after_newline(data: bytes, nth_from_end: int) -> int:
     """Return the index after the nth newline from the end, or 0 if there are too few."""
     before, *rest = data.rsplit(b"\n", nth_from_end)
@@ -200,6 +215,8 @@ class MultiFollower:
             self._jobs[job.id] = job
             reader = readers.setdefault(source.paths, job.id) if source.paths else job.id
             self._finished.discard(reader)
+            if reader in self._followers:  # The job may have ended since, with more to read.
+                self._followers[reader].read_ahead = None
             if reader != job.id:
                 self._followers.pop(job.id, None)
             elif job.id in self._followers:
@@ -207,18 +224,38 @@ class MultiFollower:
             else:
                 self._followers[job.id] = Follower(self._logs, source, may_peek=self._may_peek)
 
-    async def skip_to_last(self, lines: int, *, if_over: int = -1) -> bool:
-        """Skip to the last lines of each log larger than `if_over` bytes. True if there was one."""
-        skipped = False
-        for ids in _batches(list(self._followers)):
-            followers = [self._followers[id] for id in ids]
+    def tail_reads(self, lines: int) -> list[Read]:
+        """Return a read of each log's end, which as a rule holds this many lines."""
+        count = max(1, len(self._followers))
+        size = max(_TAIL_BYTES // count, (lines + 1) * _USUAL_LINE_BYTES)
+        size = min(size, max(_BYTES_PER_TRIP // count, 2 * _USUAL_LINE_BYTES))
+        return [Read(each.source, -size, size) for each in self._followers.values()]
+
+    async def skip_to_last(
+        self, lines: int, *, if_over: int = -1, tails: Sequence[Chunk | Absent] | None = None
+    ) -> bool:
+        """Skip to the last lines of each log larger than `if_over` bytes. True if there was one.
+
+        `tails` are the results of `tail_reads`, for a caller that batches them with other reads.
+        """
+        if tails is None:
+            tails = await self._logs.read(self.tail_reads(lines))
+        skipped, too_short = False, []
+        for follower, tail in zip(self._followers.values(), tails, strict=True):
+            if isinstance(tail, Absent):
+                follower.peek_lines = lines if if_over < 0 else None
+            elif tail.file.size > if_over:
+                skipped = True
+                if _has_last(lines, tail) or len(tail.data) >= _TAIL_BYTES:
+                    await follower.skip_to_last(lines, tail)
+                else:
+                    too_short.append(follower)
+        for followers in _batches(too_short):
             reads = [Read(each.source, -_TAIL_BYTES, _TAIL_BYTES) for each in followers]
             for follower, tail in zip(followers, await self._logs.read(reads), strict=True):
-                if isinstance(tail, Absent):
-                    follower.peek_lines = lines if if_over < 0 else None
-                elif tail.file.size > if_over:
+                if isinstance(tail, Chunk):
                     await follower.skip_to_last(lines, tail)
-                    skipped = True
+                    follower.read_ahead = None  # Of many logs, these would fill the memory.
         return skipped
 
     async def updates(self) -> AsyncIterator[tuple[Job, Update]]:
@@ -229,10 +266,12 @@ class MultiFollower:
         ended = not any(job.active for job in self._jobs.values())
         for ids in _batches([id for id in self._followers if id not in self._finished]):
             limit = _BYTES_PER_TRIP // len(ids)
-            answers = await self._logs.read([self._followers[id].next_read(limit) for id in ids])
-            for id, answer in zip(ids, answers, strict=True):
+            at_hand = {id: self._followers[id].read_ahead for id in ids}
+            reads = [self._followers[id].next_read(limit) for id in ids if not at_hand[id]]
+            answers = iter(await self._logs.read(reads))
+            for id in ids:
                 job, follower = self._jobs[id], self._followers[id]
-                update = await follower.take(answer)
+                update = await follower.take(at_hand[id] or next(answers))
                 goal = follower.file.size if follower.file else 0
                 while update.more and (follower.offset < goal or not job.active):
                     yield job, update
@@ -243,8 +282,8 @@ class MultiFollower:
                     self._finished.add(id)
 
 
-def _batches(ids: list[str]) -> list[list[str]]:
-    return [ids[first : first + _LOGS_PER_TRIP] for first in range(0, len(ids), _LOGS_PER_TRIP)]
+def _batches(logs: list[_T]) -> list[list[_T]]:
+    return [logs[first : first + _LOGS_PER_TRIP] for first in range(0, len(logs), _LOGS_PER_TRIP)]
 
 
 async def save_copy(

@@ -5,14 +5,26 @@ export LC_ALL=C
 # Prints `missing`, `denied N`, or `file N INODE SIZE TIME OFFSET`, any outline, a blank line and
 # the data. N counts the paths from 0. `--lost PATTERN` may come before a path.
 read_log() {
-  at=$1 limit=$2 since=$3 reach=$4 n=-1
+  at=$1 limit=$2 since=$3 reach=$4
   shift 4
+  with_log print_part "$@"
+}
+
+# choose_log PATH...: like read_log, but leave the reading to `read_chosen`. Prints `chosen N FILE`.
+choose_log() {
+  with_log choose "$@"
+}
+
+# with_log FUNCTION PATH...: call it on each readable PATH until it succeeds, with the file on stdin.
+with_log() {
+  action=$1 n=-1
+  shift
   while [ $# != 0 ]; do
     if [ "$1" = --lost ]; then match_one "$2" "$3"; shift 3; else f=$1; shift; fi
     n=$((n + 1))
     if [ -f "$f" ]; then
       [ -r "$f" ] || { echo denied "$n"; return; }
-      print_part <"$f" && return
+      "$action" <"$f" && return
       continue
     fi
     while [ "${f%/*}" != "$f" ] && [ ! -e "$f" ]; do f=${f%/*}; done
@@ -37,6 +49,28 @@ print_part() {
   fi || exit # A read error fails the whole batch.
 }
 
+chosen='' serial=0
+choose() {
+  serial=$((serial + 1))
+  eval "file$serial=\$f"
+  chosen="$chosen \"\$file$serial\""
+  printf 'chosen %s %s' "$n" "$f"
+}
+
+# read_chosen MARK TOOL COUNT: print the chosen files' stats, MARK, COUNT bytes of each by `head` or
+# `tail`, MARK, and the stats again. With /dev/null at both ends, each file's data lies between two
+# headings.
+read_chosen() {
+  mark=$1 tool=$2 count=$3
+  eval "set -- $chosen"
+  chosen=''
+  stat_all "$@"
+  printf %s "$mark"
+  "$tool" -c "$count" -- /dev/null "$@" /dev/null
+  printf %s "$mark"
+  stat_all "$@"
+} 2>/dev/null
+
 # match_one PATTERN PATH: set f to the only match, or else to PATH.
 match_one() {
   f=$2
@@ -44,10 +78,15 @@ match_one() {
   if [ $# = 1 ] && [ -e "$1" ]; then f=$1; fi
 }
 
-# stat_all PATH...: one `stat` process for every later call of if_changed.
+# stat_all PATH...: print ` INODE SIZE TIME PATH` for each. The second form is BSD's.
 stat_all() {
-  stats=$(stat -L -c ' %i %s %Y %n' -- "$@")
+  stat -L -c ' %i %s %Y %n' -- "$@" || stat -L -f ' %i %z %m %N' -- "$@"
 } 2>/dev/null
+
+# keep_stats PATH...: one `stat` process for every later call of if_changed.
+keep_stats() {
+  stats=$(stat_all "$@")
+}
 
 # if_changed STAT COMMAND...
 if_changed() {

@@ -2,15 +2,18 @@
 
 import posixpath
 import re
+import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from shlex import quote
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.features.logs import simulations
 from jobdash.features.logs.counters import EPOCH_ZERO, MAY_STATE_TOTAL
+from jobdash.features.logs.ends import End, parse_ends
 from jobdash.features.logs.text import plain_lines
+from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, LogSource, Stream
 from jobdash.model.text import one_line
 from jobdash.remote.batch import Call, read_each
@@ -36,6 +39,8 @@ _SOUGHT = tuple(
 """The arguments of `seek` in outline.sh, in awk's dialect."""
 _MOST_PEEKS = 3
 _READS_PER_TRIP = 1000
+# Fewer logs are quickly read one by one, which never needs a second round trip.
+_LEAST_IN_GROUP = 16
 _LINE = re.compile(rb"[^\r\n\x08]+")
 _LONGEST_LINE = 2000
 _BUFFER_BYTES = 4096
@@ -82,6 +87,10 @@ class Chunk:
     @property
     def end(self) -> int:
         return self.start + len(self.data)
+
+    def plain_text(self) -> str:
+        """Return the data as text with no escape codes, less a first line that is cut off."""
+        return "\n".join(plain_lines(self.data, starts_midway=self.start > 0))
 
     def lines(self, since: int = 0, *, shapes: int = 0) -> Iterator[tuple[int, str]]:
         """Yield (file offset, line) from offset `since` on. Each progress bar redraw is a line.
@@ -139,27 +148,49 @@ class LogReader:
         ]
 
     async def read(self, reads: Sequence[Read]) -> list[Chunk | Absent]:
-        """Return an answer for each read, with one round trip for each thousand."""
-        answers: list[Chunk | Absent] = []
-        for first in range(0, len(reads), _READS_PER_TRIP):
-            answers += await self._read_in_one_trip(reads[first : first + _READS_PER_TRIP])
-        return answers
+        """Return an answer for each read, as a rule with one round trip for each thousand."""
+        answers: dict[Read, Chunk | Absent] = {}
+        wanted = [read for read in dict.fromkeys(reads) if read.source.paths]
+        for first in range(0, len(wanted), _READS_PER_TRIP):
+            some = wanted[first : first + _READS_PER_TRIP]
+            answers |= await self._read_in_one_trip(some, _read_together(some))
+            if in_doubt := [read for read in some if read not in answers]:
+                answers |= await self._read_in_one_trip(in_doubt, [])
+        return [answers.get(read) or Absent(read.source.absent) for read in reads]
 
-    async def _read_in_one_trip(self, reads: Sequence[Read]) -> list[Chunk | Absent]:
-        calls = [Call(_words_for(read), read.source.paths) for read in reads if read.source.paths]
+    async def _read_in_one_trip(
+        self, reads: Sequence[Read], groups: Sequence[Sequence[Read]]
+    ) -> dict[Read, Chunk | Absent]:
+        """Do the reads, with one process for each of the `groups` among them.
+
+        A read in a group gets no answer if its file changed meanwhile.
+        """
         known = [read.unless.path for read in reads if read.unless]
         known = [path for path in known if not self.shell.hung.among([path])]
-        setup = [Call(("stat_all", *known), tuple(known))] if known else []
+        calls = [Call(("keep_stats", *known), tuple(known))] if known else []
         script = _SCRIPT
         if any(read.outline for read in reads):
             script = _SCRIPT_WITH_OUTLINE
-            setup.append(Call(("seek", *_SOUGHT), ()))
-        printed = await read_each(self.shell, script, setup + calls, per_trip=_READS_PER_TRIP + 2)
-        outputs = iter(printed[len(setup) :])
-        return [
-            self._parse(read, next(outputs)) if read.source.paths else Absent(read.source.absent)
-            for read in reads
-        ]
+            calls.append(Call(("seek", *_SOUGHT), ()))
+        setup, mark = len(calls), secrets.token_hex(8)
+        grouped = {read for group in groups for read in group}
+        alone = [read for read in reads if read not in grouped]
+        calls += [_call_for(read, is_alone=True) for read in alone]
+        for group in groups:
+            calls += [_call_for(read, is_alone=False) for read in group]
+            tool = "tail" if group[0].offset else "head"
+            calls.append(Call(("read_chosen", mark, tool, group[0].limit), ()))
+        printed = iter((await read_each(self.shell, script, calls, per_trip=len(calls)))[setup:])
+        answers = {read: self._parse(read, next(printed)) for read in alone}
+        for group in groups:
+            outputs = [next(printed) for _ in group]
+            ends = parse_ends(next(printed) or b"", mark, group[0].limit)
+            for read, output in zip(group, outputs, strict=True):
+                if not (output and output.startswith(b"chosen ")):
+                    answers[read] = self._parse(read, output)
+                elif chunk := _chosen_chunk(read, output, ends):
+                    answers[read] = chunk
+        return answers
 
     def _parse(self, read: Read, output: bytes | None) -> Chunk | Absent:
         """Parse what `read_log` in read.sh printed. `output` is None if the file system hangs."""
@@ -189,9 +220,7 @@ class LogReader:
         """Return the end of each job's log as plain text, or None where there is no log."""
         sources = await self.sources(jobs, stream)
         return [
-            "\n".join(plain_lines(answer.data, starts_midway=answer.start > 0))
-            if isinstance(answer, Chunk)
-            else None
+            answer.plain_text() if isinstance(answer, Chunk) else None
             for answer in await self.read([Read(source, -size, size) for source in sources])
         ]
 
@@ -239,15 +268,38 @@ def source_at(path: str) -> LogSource:
     return LogSource(paths=(path,))
 
 
-def _words_for(read: Read) -> tuple[object, ...]:
-    """Return the name and arguments of the shell function in read.sh that does this read."""
-    since = int(min(read.source.not_before or 0, 2**62))
-    words: list[object] = ["read_log", read.offset, read.limit, since, read.outline]
+def _read_together(reads: Sequence[Read]) -> list[list[Read]]:
+    """Return the groups of reads that want the same number of bytes from a log's start or end."""
+    simple = (read for read in reads if read.offset in (0, -read.limit) and not read.outline)
+    groups = group_by((read for read in simple if read.limit), lambda r: (r.offset, r.limit))
+    return [group for group in groups.values() if len(group) >= _LEAST_IN_GROUP]
+
+
+def _since(read: Read) -> int:
+    return int(min(read.source.not_before or 0, 2**62))
+
+
+def _call_for(read: Read, *, is_alone: bool) -> Call:
+    """Return the call of the shell function in read.sh that does this read, or chooses its file."""
+    since = _since(read)
+    words: list[object] = ["choose_log"]
+    if is_alone:
+        words = ["read_log", read.offset, read.limit, since, read.outline]
     for path in read.source.paths:
         words += ["--lost", pattern_for(path), path] if LOST_BYTES.search(path) else [path]
     if (old := read.unless) and old.path in read.source.paths and old.modified >= since:
-        return "if_changed", f" {old.inode} {old.size} {old.modified} {old.path}", *words
-    return tuple(words)
+        words = ["if_changed", f" {old.inode} {old.size} {old.modified} {old.path}", *words]
+    return Call(tuple(words), read.source.paths)
+
+
+def _chosen_chunk(read: Read, output: bytes, ends: Mapping[bytes, End]) -> Chunk | None:
+    """Return the chunk of the file that `choose_log` named; None if it is in doubt or too old."""
+    _, candidate, name = output.split(b" ", 2)
+    end = ends.get(name)
+    if end is None or end.modified < _since(read):
+        return None
+    file = LogFile(read.source.paths[int(candidate)], end.inode, end.size, end.modified)
+    return Chunk(file, end.size - len(end.data) if read.offset else 0, end.data)
 
 
 def pattern_for(path: str) -> str:

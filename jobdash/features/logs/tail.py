@@ -12,7 +12,7 @@ from typing import Any
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import JobdashError, LoginError, UnreachableError, UsageError
 from jobdash.features.logs.follower import MultiFollower, Update
-from jobdash.features.logs.reader import Absent, logs_of
+from jobdash.features.logs.reader import Absent, Chunk, Read, logs_of
 from jobdash.features.logs.text import LineSplitter
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Attempt, Job, Selection, State, Stream
@@ -151,6 +151,8 @@ class Tail:
         self._feed = MultiFollower(logs_of(cluster), stream, may_peek=not self.several)
         self._stderr_feed: MultiFollower | None = None
         self._without: Collection[Attempt] = ()
+        self._stderr_end: list[Chunk | Absent] | None = None
+        """The results of `_stderr_reads`, if they came with the last lines of stdout."""
 
     async def print(self, printer: Printer, lines: int | None, *, follow: bool) -> None:
         """Print the logs, or their last `lines`. With `follow`, go on until the jobs end."""
@@ -161,7 +163,7 @@ class Tail:
             printer.label = attrgetter("id")
         await self._feed.track(self._with_own_logs())
         if lines is not None:
-            await self._feed.skip_to_last(min(lines, _MOST_LINES))
+            await self._skip_to_last(min(lines, _MOST_LINES), is_live=is_live)
         elif is_live and await self._feed.skip_to_last(_LINES_OF_LARGE, if_over=_LARGE_BYTES):
             printer.warn(
                 f"Starting {_LINES_OF_LARGE:,} lines from the end of a large log; -n changes that."
@@ -205,6 +207,15 @@ class Tail:
         finally:
             printer.finish_all()
         return ended
+
+    async def _skip_to_last(self, lines: int, *, is_live: bool) -> None:
+        """Read the last lines, and in the same round trip what `_point_to_stderr` may need."""
+        reads = self._feed.tail_reads(lines)
+        may_point = self._stream is Stream.STDOUT and not (self.several or is_live)
+        also = await _stderr_reads(self._cluster, self.jobs[0]) if may_point else []
+        answers = await logs_of(self._cluster).read([*reads, *also])
+        self._stderr_end = answers[len(reads) :] if may_point else None
+        await self._feed.skip_to_last(lines, tails=answers[: len(reads)])
 
     async def _follow(
         self, printer: Printer, wait: Wait, on_output: Callable[[], None] = lambda: None
@@ -260,7 +271,10 @@ class Tail:
         return [job for job in self.jobs if job.stdout not in managers_logs]
 
     async def _point_to_stderr(self, printer: Printer, job: Job) -> None:
-        if (job.broken or not printer.printed) and await end_of_stderr(self._cluster, job):
+        if printer.printed and not job.broken:
+            return
+        end = self._stderr_end
+        if await end_of_stderr(self._cluster, job) if end is None else _last_lines(end):
             what = "failed, and wrote to stderr too" if printer.printed else "wrote only to stderr"
             printer.warn(f"{job.shown_ref} {what}. See `jobdash logs {job.shown_ref} --stderr`.")
 
@@ -310,8 +324,14 @@ async def _with_first_copies(cluster: Cluster, selection: Selection) -> tuple[Jo
 
 async def end_of_stderr(cluster: Cluster, job: Job) -> list[str]:
     """Return the last lines of a job's stderr; none if it goes to the same file as stdout."""
+    return _last_lines(await logs_of(cluster).read(await _stderr_reads(cluster, job)))
+
+
+async def _stderr_reads(cluster: Cluster, job: Job) -> list[Read]:
     [sources] = await logs_of(cluster).outputs([job])
-    if len(sources) == 1:
-        return []
-    [text] = await logs_of(cluster).tails([job], Stream.STDERR, _STDERR_BYTES)
-    return (text or "").strip("\n").splitlines()[-_STDERR_LINES:]
+    return [Read(source, -_STDERR_BYTES, _STDERR_BYTES) for source in sources[1:]]
+
+
+def _last_lines(answers: Sequence[Chunk | Absent]) -> list[str]:
+    text = "".join(answer.plain_text() for answer in answers if isinstance(answer, Chunk))
+    return text.strip("\n").splitlines()[-_STDERR_LINES:]

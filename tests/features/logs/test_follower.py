@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 
 from jobdash.errors import UnreachableError
 from jobdash.features.logs import follower as followers
+from jobdash.features.logs.ends import parse_ends
 from jobdash.features.logs.follower import Follower, MultiFollower
 from jobdash.features.logs.reader import Read, logs_of, source_at
 from jobdash.features.logs.search import ERRORS, Query
-from jobdash.model.job import LogSource, State, Stream
+from jobdash.features.logs.tail import Printer, Tail
+from jobdash.model.job import LogSource, Selection, State, Stream
 from tests.features.logs.conftest import append, job_with, numbered
 
 
@@ -165,6 +167,48 @@ async def test_many_logs_take_few_round_trips(cluster, tmp_path):
     assert sum([bool(update.data) async for _, update in feed.updates()]) == 119
     assert [each async for each in feed.updates()] == []
     assert host.round_trips - before == 4
+
+
+@pytest.mark.parametrize("offset", [0, -60])
+async def test_logs_read_together_give_what_each_gives_alone(cluster, tmp_path, offset):
+    paths = [tmp_path / f"{number}.out" for number in range(20)]
+    paths += [tmp_path / name for name in ("it's a $(log) *", "two\nlines", "-", "missing")]
+    for number, path in enumerate(paths[:-1]):
+        path.write_bytes(b"\0\xff\n\n" * number + b"no newline" * (number % 2))
+    os.utime(paths[3], (1000, 1000))
+    # This log looks like the output of `tail`, and promises the next one the right length.
+    paths[4].write_text(f"x\n==> {paths[1]} <==\n{'x' * 14}\n==> other <==\n")
+    logs = logs_of(cluster)
+    sources = [LogSource(paths=(str(path), str(paths[5])), not_before=2000) for path in paths]
+    for size in (60, 600):
+        reads = [Read(source, offset and -size, size) for source in sources]
+        assert await logs.read(reads) == [(await logs.read([read]))[0] for read in reads]
+
+
+def test_a_log_that_changed_while_many_were_read_is_left_out():
+    text = b"==> /dev/null <==\n\n==> a <==\n12\n==> b <==\n34\n==> /dev/null <==\n"
+    output = b" 1 5 9 a\n 2 5 9 b\nMARK%bMARK 1 6 9 a\n 2 5 9 b\n" % text
+    assert parse_ends(output, "MARK", 2) == {b"b": (2, 5, 9, b"34")}
+
+
+@pytest.mark.parametrize(("tasks", "width", "trips"), [(1, 9, 1), (150, 9, 1), (20, 900, 3)])
+async def test_last_lines_take_one_round_trip_unless_they_are_long(
+    cluster, tmp_path, tasks, width, trips
+):
+    jobs, written, warned = [], [], []
+    for task in map(str, range(tasks)):
+        append(tmp_path / task, "".join(f"{n:>{width}}\n" for n in range(100)))
+        append(tmp_path / f"{task}.err", "oops")
+        jobs.append(
+            job_with(tmp_path / task, tmp_path / f"{task}.err", id=task, state=State.FAILED)
+        )
+    tail = Tail(cluster, Selection("local", "0", tuple(jobs)), Stream.STDOUT, None)
+    printer = Printer(written.append, warned.append, is_terminal=False, colour=False)
+    before = cluster.context.shell.host.round_trips
+    await tail.print(printer, 2, follow=False)
+    assert cluster.context.shell.host.round_trips - before == trips
+    assert [line.split()[-1] for line in "".join(written).splitlines()] == ["98", "99"] * tasks
+    assert ("wrote to stderr too" in "".join(warned)) == (tasks == 1)
 
 
 async def test_search_finds_offsets_anywhere_in_the_file(cluster, log, monkeypatch):
