@@ -11,9 +11,8 @@ from typing import Protocol
 FROM_STDIN = 'jd_size=$(dd bs=1 count=12 2>/dev/null); eval "$(head -c $jd_size)"'
 """Shell code that reads a size, then a script of that size, and runs it on the rest of stdin."""
 _READY = b"jobdash-channel\n"
-# These two commands pass through the user's own shell, which may be tcsh, so all else is sent on
-# stdin. BOOTSTRAP makes a terminal raw until its script has arrived.
-SHELL_COMMAND = "exec /bin/sh"
+# This command passes through the user's own shell, which may be tcsh, so all else is sent on stdin.
+# It makes a terminal raw until its script has arrived.
 BOOTSTRAP = (
     "exec /bin/sh -c 'jd_tty=$(stty -g 2>/dev/null) && stty raw -echo; "
     f"echo {_READY.decode().strip()}; {FROM_STDIN}'"

@@ -9,6 +9,8 @@ from jobdash.transport.shell_file import ShellFile
 
 _SCRIPT = ShellFile(__file__, "environment.sh")
 _MARK = "jobdash-environment"
+LIST_VARIABLES = f"echo {_MARK}; echo {_MARK} 0; exec env -0"
+"""Commands for any login shell, whose output is that of a `capture_script` with no setup."""
 _OWN_TO_EACH_SHELL = {"PWD", "OLDPWD", "SHLVL", "_", "IFS", "TMOUT", "OPTIND"}
 
 
@@ -22,7 +24,7 @@ class Capture:
     variables: dict[str, str]
 
 
-def capture_script(setup: str = "true") -> str:
+def capture_script(setup: str) -> str:
     """Return a script that runs `setup` in a login shell and prints the variables that result."""
     commands = f"echo {_MARK}\n{setup}\nexec /bin/sh -c 'echo {_MARK} $0; exec env -0'"
     return _SCRIPT.call("in_login_shell", commands)

@@ -7,15 +7,15 @@ import random
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field
 from os import terminal_size
 from typing import Any, TypeVar
 
 from jobdash.errors import LoginError, OutcomeUnknownError, TimedOutError, UnreachableError
 from jobdash.model.prompter import Prompter
 from jobdash.model.text import one_line
-from jobdash.transport import environment
+from jobdash.transport import environment, greeting
 from jobdash.transport.channel import Channel, start_script
+from jobdash.transport.greeting import Account
 from jobdash.transport.lane import (
     START_SECONDS,
     Completed,
@@ -32,11 +32,9 @@ from jobdash.transport.ssh import failures
 T = TypeVar("T")
 
 _MAX_BACKOFF_SECONDS = 60
-_ACCOUNT_SECONDS = 20
 _DIAL_SECONDS = 10
 _NOISE_SECONDS = 2
 _REMEASURE_SECONDS = 600
-_WHO = 'printf "%s\\n" "$(id -un 2>/dev/null)" "$HOME" "$(date +%s)"'
 _FAULTS = (FrozenError, LinkEndedError, LinkSilentError, OverdueError, SessionRefusedError)
 
 _log = logging.getLogger(__name__)
@@ -77,15 +75,6 @@ class HostClock:
         """Return the seconds that a sleep or a correction moved our clock since the last `set`."""
         jump = (time.time() - self._our_time) - (time.monotonic() - self._read_at)
         return jump if abs(jump) > _NOISE_SECONDS else 0.0
-
-
-@dataclass(frozen=True, slots=True)
-class Account:
-    """The user on a host, with the variables of their login shell."""
-
-    user: str
-    home: str
-    variables: dict[str, str] = field(repr=False)
 
 
 class _NoPrompts:
@@ -310,18 +299,13 @@ class Host:
 
     async def _read_account(self) -> Account:
         """Read the user's name, home and login variables, and set the host's clock."""
-        script = _WHO
-        if self._login_shell:
-            script += f"\n{environment.capture_script()}"
         pool, lane = self._pool, None
         try:
-            pool.first_script = script, _ACCOUNT_SECONDS
+            pool.greeting_script = greeting.script(login_shell=self._login_shell)
             lane = await pool.take()
-            pool.first_script = None
-            asked = time.monotonic()
-            done = await lane.run(script, timeout=_ACCOUNT_SECONDS)
-            user, home, clock, _ = done.stdout.decode(errors="replace").split("\n", 3)
-            self.clock.set(int(clock), asked)
+            pool.greeting_script = ""
+            account, host_time = greeting.parse(lane.greeting)
+            self.clock.set(host_time, lane.greeted_at)
         except (*_FAULTS, ValueError) as fault:
             if lane:
                 pool.discard(lane)
@@ -335,14 +319,14 @@ class Host:
                     f"Check that `ssh {self.name} date` works."
                 ) from None
             raise self._explain(fault) from None
-        variables = environment.parse_capture(done.stdout).variables
+        variables = account.variables
         _log.info(
             "%s: %d login variables, clock %+.0f s", self.name, len(variables), self.clock.offset
         )
         pool.exports = environment.exports(variables)
         lane.unsent = pool.exports
         pool.give_back(lane)
-        return Account(user, home, variables)
+        return account
 
     def _explain(self, fault: Exception, sent_change: bool = False) -> UnreachableError:
         """Turn a lane's or a transport's exception into an error for the user."""

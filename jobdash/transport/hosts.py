@@ -70,7 +70,7 @@ class LocalTransport:
     async def leave_full_login(self) -> bool:
         return False
 
-    async def spawn(self) -> Channel:
+    async def spawn(self, *, greet: bool = False) -> Channel:
         try:
             return (await self._children.start(["/bin/sh"])).channel
         except OSError as error:

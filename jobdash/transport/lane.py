@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from shlex import quote
 from typing import TypeVar
 
+from jobdash.transport import greeting
 from jobdash.transport.channel import Channel
 from jobdash.transport.protocol import Link, LinkEndedError, SessionRefusedError, Transport
 from jobdash.transport.race import first_of
-from jobdash.transport.shell_file import ShellFile
+from jobdash.transport.shell_file import ShellFile, command
 
 Sink = Callable[[bytes], Awaitable[None]]
 """Receives a script's stdout as it arrives."""
@@ -92,23 +93,21 @@ class Lane:
         """Whether the host stopped the latest script at its time limit."""
         self.unsent = ""
         """Commands, such as exports, to run in this long-lived shell before the next script."""
+        self.greeting = b""
+        """What this shell printed as its greeting, if `start` asked for one."""
+        self.greeted_at = 0.0
+        """When the greeting began to arrive, by `time.monotonic`."""
         self.channel = channel
         self._link = link
         self._pulse = pulse
-        self._sent_ahead: dict[str, str] = {}
-        """The script that `start` has sent, with its marker, until `run` reads its answer."""
 
-    async def start(self, first: tuple[str, int] | None = None) -> None:
+    async def start(self, greeting_script: str = "") -> None:
         """Define lane.sh's functions in this shell, and skip what start-up files have printed.
 
-        `first` is the script and the timeout of the first `run`. Sending it now saves a round trip.
+        Given a script that greets, read the greeting. It may come before the shell has any input.
         """
-        mark = secrets.token_hex(8)
-        prelude, noise = _SCRIPT.call("printf", r"\n%s R\n", mark), b""
-        if first:
-            script, timeout = first
-            ahead = self._sent_ahead[script] = secrets.token_hex(8)
-            prelude += "\n" + self._request(ahead, f"jd_run {timeout}", script).rstrip()
+        ready = greeting.BEGIN if greeting_script else f"\n{secrets.token_hex(8)} R\n"
+        prelude, noise = _SCRIPT.text + (greeting_script or command("printf", "%s", ready)), b""
 
         async def keep_end(data: bytes) -> None:
             nonlocal noise
@@ -118,7 +117,10 @@ class Lane:
             # A shell that has already gone cannot be written to, but may have said why.
             with suppress(LinkEndedError):
                 await self._write(f"{prelude}\n".encode(), START_SECONDS)
-            await self._read_until(f"\n{mark} R\n", START_SECONDS, keep_end)
+            await self._read_until(ready, START_SECONDS, keep_end)
+            if greeting_script:
+                self.greeted_at = time.monotonic()
+                self.greeting = await self._read_until(greeting.END, START_SECONDS)
         except LinkEndedError:
             said = noise.decode(errors="replace").strip()
             raise LinkEndedError(said.rpartition("\n")[2]) from None
@@ -135,14 +137,12 @@ class Lane:
         sink: Sink | None = None,
     ) -> Completed:
         """Run a script. With `finish`, the host completes it even if this shell is closed."""
-        for other in self._sent_ahead.keys() - {script}:  # Its answer comes first.
-            await self.run(other, timeout=timeout)
-        is_sent = script in self._sent_ahead
-        mark = self._sent_ahead.pop(script) if is_sent else secrets.token_hex(8)
+        mark = secrets.token_hex(8)
         mode = f"jd_feed {stdin.size}" if stdin else f"jd_{'finish' if finish else 'run'} {timeout}"
         started = time.monotonic()
         self.began = False
-        await self._begin("" if is_sent else self._request(mark, mode, script), mark)
+        # Without the braces, a request cut short by the link could run as a shorter script.
+        await self._begin(f"{{ {self.unsent}jd {mark} {mode} {quote(script)}\n}}\n", mark)
         self.began, self.unsent = True, ""
         # A stream may take hours, but it should never be silent for long.
         patience = (min(timeout, 60) if sink else timeout) + GRACE_SECONDS
@@ -154,15 +154,10 @@ class Lane:
         self.timed_out = status in _TIMEOUT_STATUSES and time.monotonic() - started >= timeout * 0.9
         return Completed(status, stdout, stderr.decode(errors="replace"))
 
-    def _request(self, mark: str, mode: str, script: str) -> str:
-        # Without the braces, a request cut short by the link could run as a shorter script.
-        return f"{{ {self.unsent}jd {mark} {mode} {quote(script)}\n}}\n"
-
     async def _begin(self, request: str, mark: str) -> None:
         """Send a command line, and wait for the shell to print `mark` as it starts to run it."""
         patience = ECHO_SECONDS + len(request) / _SLOWEST_BYTES_PER_SECOND
-        if request:
-            await self._write(request.encode(errors="surrogateescape"), patience)
+        await self._write(request.encode(errors="surrogateescape"), patience)
         begun = f"\n{mark} B\n"
         with suppress(OverdueError):
             await self._read_until(begun, min(_PROBE_AFTER_SECONDS, patience))
@@ -230,8 +225,8 @@ class LanePool:
         self.limit = _MAX_LANES
         self.exports = ""
         """The commands that give a new shell the login's variables."""
-        self.first_script: tuple[str, int] | None = None
-        """What the caller of the first `take` will run, as for `Lane.start`."""
+        self.greeting_script = ""
+        """Until it is cleared, each new shell greets by this script."""
         self.closed = False
         self._transport = transport
         self._pulse = Pulse()
@@ -353,9 +348,9 @@ class LanePool:
 
     async def _start_lane(self) -> Lane:
         link = self._transport.link
-        lane = Lane(await link.spawn(), link, self._pulse)
+        lane = Lane(await link.spawn(greet=bool(self.greeting_script)), link, self._pulse)
         try:
-            await lane.start(None if self._lanes else self.first_script)
+            await lane.start(self.greeting_script)
         except BaseException:
             lane.channel.close()
             raise

@@ -23,9 +23,10 @@ class FrozenError(UnreachableError):
 class Link(Protocol):
     """An open connection to a host."""
 
-    async def spawn(self) -> Channel:
+    async def spawn(self, *, greet: bool = False) -> Channel:
         """Start a long-lived `/bin/sh` that reads commands from stdin. Its stderr is discarded.
 
+        `greet` says that a greeting will be wanted, so that the shell may print it unasked.
         Raises SessionRefusedError, LinkEndedError or FrozenError.
         """
 

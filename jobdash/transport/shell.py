@@ -17,7 +17,8 @@ from jobdash.errors import JobdashError, UnreachableError
 from jobdash.model.text import one_line
 from jobdash.transport import environment
 from jobdash.transport.channel import Channel
-from jobdash.transport.host import Account, Host
+from jobdash.transport.greeting import Account
+from jobdash.transport.host import Host
 from jobdash.transport.hung_paths import HungPaths
 from jobdash.transport.lane import Completed, Payload, Sink
 from jobdash.transport.nfs import refresh_script

@@ -65,7 +65,7 @@ def open_lane(command):
 @pytest.fixture
 async def host(command):
     class Transport(LocalTransport):
-        async def spawn(self):
+        async def spawn(self, greet):
             return (await self._children.start(command)).channel
 
     made = Host("here", Transport(), login_shell=False)

@@ -131,8 +131,8 @@ class KeeperTransport:
         self._login, self._description = reply["login"], reply["description"]
         self.connected, self.prompted, self.loss = True, reply["prompted"], None
 
-    async def spawn(self) -> Channel:
-        channel = await self._request("spawn")
+    async def spawn(self, *, greet: bool = False) -> Channel:
+        channel = await self._request("spawn", greet=greet)
         assert channel
         return channel
 

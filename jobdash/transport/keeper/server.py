@@ -125,7 +125,7 @@ class Keeper:
         try:
             async with asyncio.timeout(FROZEN_SECONDS):
                 with suppress(SessionRefusedError):
-                    self._first_shells[name] = await login.link.spawn()
+                    self._first_shells[name] = await login.link.spawn(greet=True)
         except (TimeoutError, LinkEndedError):
             return False
         return True
@@ -144,7 +144,8 @@ class Keeper:
         link = self._logins[name].link
         match request["verb"]:
             case "spawn":
-                channel = self._first_shells.pop(name, None) or await link.spawn()
+                greet = request.get("greet", False)
+                channel = self._first_shells.pop(name, None) or await link.spawn(greet=greet)
             case "attach":
                 size = request["size"]
                 channel = await link.attach(os.terminal_size(size) if size else None)

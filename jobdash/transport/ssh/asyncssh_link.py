@@ -16,7 +16,8 @@ from asyncssh.kex import get_kex_algs
 from asyncssh.mac import get_mac_algs
 
 from jobdash.errors import UnreachableError
-from jobdash.transport.channel import BOOTSTRAP, SHELL_COMMAND, Channel, Incoming
+from jobdash.transport.channel import BOOTSTRAP, Channel, Incoming
+from jobdash.transport.greeting import shell_command
 from jobdash.transport.child import end_group
 from jobdash.transport.console import term_name
 from jobdash.transport.protocol import LinkEndedError, SessionRefusedError
@@ -134,8 +135,9 @@ class AsyncsshLink:
             while not await self._connect(hop, dialogue, known):
                 pass
 
-    async def spawn(self) -> Channel:
-        return await self._start(SHELL_COMMAND, request_pty=False, stderr=asyncssh.DEVNULL)
+    async def spawn(self, *, greet: bool = False) -> Channel:
+        command = shell_command(greet=greet)
+        return await self._start(command, request_pty=False, stderr=asyncssh.DEVNULL)
 
     async def attach(self, size: os.terminal_size | None) -> Channel:
         terminal = {"term_type": term_name(), "term_size": size} if size else {}

@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import IO
 
 from jobdash.errors import LoginError
-from jobdash.transport.channel import BOOTSTRAP, SHELL_COMMAND, Channel, Incoming
+from jobdash.transport.channel import BOOTSTRAP, Channel, Incoming
 from jobdash.transport.child import Child, Children, end_group
+from jobdash.transport.greeting import shell_command
 from jobdash.transport.protocol import FrozenError, LinkEndedError, SessionRefusedError
 from jobdash.transport.ssh import failures, traffic
 from jobdash.transport.ssh import openssh_commands as commands
@@ -121,7 +122,7 @@ class OpensshLink:
         try:
             # A full master is a live one, and the caller deals with that.
             with suppress(SessionRefusedError):
-                self._first_shell = await self._start_shell(patient=patient)
+                self._first_shell = await self._start_shell(greet=True, patient=patient)
         except FrozenError:
             if self.is_kept:
                 self.keep_seconds = self.keep_seconds or record_of(self.socket).keep_seconds
@@ -154,9 +155,9 @@ class OpensshLink:
         self._alive = bool(running)
         return int(running[1]) if running else None
 
-    async def spawn(self) -> Channel:
+    async def spawn(self, *, greet: bool = False) -> Channel:
         first, self._first_shell = self._first_shell, None
-        return first or await self._start_shell()
+        return first or await self._start_shell(greet=greet)
 
     async def probe(self) -> None:
         if self.is_shared:
@@ -196,8 +197,8 @@ class OpensshLink:
     def _watched(self, channel: Channel) -> Channel:
         return traffic.watched(channel, self.socket, FROZEN_SECONDS) if self.is_shared else channel
 
-    async def _start_shell(self, *, patient: bool = True) -> Channel:
-        child = await self._start_session(SHELL_COMMAND, patient=patient)
+    async def _start_shell(self, *, greet: bool, patient: bool = True) -> Channel:
+        child = await self._start_session(shell_command(greet=greet), patient=patient)
         output = _LaneOutput(child, self)
         return self._watched(replace(child.channel, output=Incoming(output), close=output.close))
 
