@@ -15,8 +15,10 @@ from typing import Protocol
 
 from jobdash.errors import JobdashError, UnreachableError
 from jobdash.model.text import one_line
+from jobdash.together import is_together
 from jobdash.transport import environment
 from jobdash.transport.channel import Channel
+from jobdash.transport.combined import Query, run_with_others
 from jobdash.transport.greeting import Account
 from jobdash.transport.host import Host
 from jobdash.transport.hung_paths import HungPaths
@@ -108,6 +110,9 @@ class Shell:
         `reads` names the paths that the script must see as they are now, not as NFS cached them.
         """
         await self.account()
+        if is_together() and not (changes or stdin):
+            query = Query(refresh_script(reads), script, timeout, urgent)
+            return await run_with_others(self.host, self._exports, query)
         script = refresh_script(reads) + script
         guard = self._guard if changes else None
         if guard:
