@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from jobdash.errors import JobdashError
+from jobdash.errors import JobdashError, LoginError, UnreachableError
 from jobdash.features.logs.reader import Absent, Chunk, LogFile, LogReader, Read, source_at
 from jobdash.features.logs.text import LineSplitter
 from jobdash.model.job import Job, LogSource, Stream
@@ -102,6 +103,34 @@ class Follower:
         if notice := discontinuity(self.file, self.offset, self._overlap, answer):
             return self._restart(answer.file, notice)
         return self._advance(answer)
+
+    async def stream(self, on_update: Callable[[Update], None]) -> None:
+        """Pass on what is known to be waiting, if that is much. Polls then bring whatever is left.
+
+        Polls alone take a round trip for each chunk, and three times the CPU.
+        """
+        file, offset, overlap = self.file, self.offset, self._overlap
+        if file is None or file.size - offset <= _CHUNK_BYTES:
+            return
+        check = self.next_read(1)
+
+        async def advance(data: bytes) -> None:
+            self.offset += len(data)
+            self._overlap = (self._overlap + data[-OVERLAP_BYTES:])[-OVERLAP_BYTES:]
+            on_update(Update(data, more=True))
+
+        try:
+            await self._logs.stream(file, offset, advance)
+        except LoginError:
+            raise
+        except UnreachableError:
+            pass  # The link may have died while a pager waited. The next read makes a new one.
+        # The next poll notices another file, but not that this one was rewritten on the way.
+        now = await self._read(check)
+        if isinstance(now, Absent) or now.file.inode != file.inode:
+            return
+        if notice := discontinuity(file, offset, overlap, now):
+            on_update(self._restart(now.file, notice))
 
     async def skip_to_last(self, lines: int, tail: Chunk) -> None:
         """Start following this many lines before the end. `tail` is a chunk that ends the log."""
@@ -258,10 +287,13 @@ class MultiFollower:
                     follower.read_ahead = None  # Of many logs, these would fill the memory.
         return skipped
 
-    async def updates(self) -> AsyncIterator[tuple[Job, Update]]:
+    async def updates(
+        self, stream_to: Callable[[Job, Update], None] | None = None
+    ) -> AsyncIterator[tuple[Job, Update]]:
         """Yield the new text of each log in turn. A log's last update has `more` set to False.
 
         A running job's log is read only up to the size first seen in this call.
+        If `stream_to` is given, it gets the middle of a large log instead, from `Follower.stream`.
         """
         ended = not any(job.active for job in self._jobs.values())
         for ids in _batches([id for id in self._followers if id not in self._finished]):
@@ -273,8 +305,12 @@ class MultiFollower:
                 job, follower = self._jobs[id], self._followers[id]
                 update = await follower.take(at_hand[id] or next(answers))
                 goal = follower.file.size if follower.file else 0
+                may_stream = True
                 while update.more and (follower.offset < goal or not job.active):
                     yield job, update
+                    if stream_to and may_stream:
+                        may_stream = False
+                        await follower.stream(partial(stream_to, job))
                     update = await follower.poll()
                 yield job, replace(update, more=False)
                 shared = len(self._followers) < len(self._jobs)

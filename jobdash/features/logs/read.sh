@@ -49,6 +49,12 @@ print_part() {
   fi || exit # A read error fails the whole batch.
 }
 
+# stream_log PATH INODE OFFSET COUNT: print these bytes, or nothing if PATH is now another file.
+stream_log() {
+  [ -f "$1" ] || return
+  case $(stat_all "$1") in " $2 "*) tail -c "+$(($3 + 1))" <"$1" | head -c "$4" ;; esac
+}
+
 chosen='' serial=0
 choose() {
   serial=$((serial + 1))

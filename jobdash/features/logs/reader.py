@@ -18,6 +18,7 @@ from jobdash.model.job import Job, LogSource, Stream
 from jobdash.model.text import one_line
 from jobdash.remote.batch import Call, read_each
 from jobdash.remote.file_stats import current_log, stat_paths
+from jobdash.transport.lane import Sink
 from jobdash.transport.shell_file import ShellFile
 
 PEEK_SECONDS = 30
@@ -213,6 +214,11 @@ class LogReader:
                 file = LogFile(paths[candidate], inode, size, modified)
                 return Chunk(file, start, data, tuple(sorted(lines.items())))
         return Absent(read.source.absent)
+
+    async def stream(self, file: LogFile, offset: int, sink: Sink) -> None:
+        """Pass on a file's bytes from `offset` to its known size. They may end early."""
+        script = _SCRIPT.call("stream_log", file.path, file.inode, offset, file.size - offset)
+        await self.shell.hung.stream([file.path], script, sink)
 
     async def tails(
         self, jobs: Sequence[Job], stream: Stream, size: int = 4096

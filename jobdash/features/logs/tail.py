@@ -173,7 +173,7 @@ class Tail:
                 if all(job.state in (State.PENDING, State.HELD) for job in self.jobs):
                     printer.warn(f"Waiting for {self._selection.ref} to start.")
                 await self._follow(printer, partial(self._cluster.wait, self._selection.id))
-            async for job, update in self._feed.updates():
+            async for job, update in self._feed.updates(stream_to=printer.take):
                 printer.take(job, update)
                 if not update.more:
                     printer.finish(job.id)

@@ -211,6 +211,35 @@ async def test_last_lines_take_one_round_trip_unless_they_are_long(
     assert ("wrote to stderr too" in "".join(warned)) == (tasks == 1)
 
 
+@pytest.mark.parametrize("trouble", [None, "cut link", "rewritten"])
+async def test_a_large_log_is_streamed_with_nothing_lost(cluster, log, monkeypatch, trouble):
+    monkeypatch.setattr(followers, "_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(followers, "_BYTES_PER_TRIP", 1000)
+    log.write_text(text := numbered(1, 500))
+    shell, written, warned = cluster.context.shell, [], []
+
+    async def stream(script, sink, **_):
+        if trouble == "rewritten":
+            log.write_text(text.upper())
+        done = await shell.run(script)
+        await sink(done.stdout[: 1234 if trouble == "cut link" else None])
+        if trouble == "cut link":
+            raise UnreachableError("lost")
+        return done
+
+    if trouble:
+        monkeypatch.setattr(shell, "stream", stream)
+    selection = Selection("local", "1", (job_with(log, state=State.COMPLETED),))
+    printer = Printer(written.append, warned.append, is_terminal=False, colour=False)
+    before = shell.host.round_trips
+    await Tail(cluster, selection, Stream.STDOUT, None).print(printer, None, follow=False)
+    if trouble == "rewritten":
+        assert "".join(written).endswith(text.upper()) and "was rewritten" in warned[0]
+    else:
+        assert ("".join(written), warned) == (text, [])
+    assert trouble or shell.host.round_trips - before == 4
+
+
 async def test_search_finds_offsets_anywhere_in_the_file(cluster, log, monkeypatch):
     monkeypatch.setattr("jobdash.features.logs.search.BLOCKS", (2**18, 2**19))
     needle = b"-n a.b[1] $(x) \\ 'q'"
