@@ -25,6 +25,7 @@ from jobdash.model.request import Change
 from jobdash.model.resources import Partition
 from jobdash.model.spans import to_spans
 from jobdash.schedulers.parts import Script
+from jobdash.together import Group
 
 if TYPE_CHECKING:
     from jobdash.cluster.awaiting import Awaiting
@@ -82,6 +83,7 @@ class Cluster:
         self.resolver = RefResolver(context, self.tracker, self.restart_log, self.attempts)
         self.chains = ChainFinder(context, self.tracker, self.resolver)
         self.on_close = AsyncExitStack()
+        self._waiters = Group()
         self._services: dict[object, object] = {}
         self._warned_of_no_history = False
 
@@ -99,6 +101,7 @@ class Cluster:
         return cast(_T, self._services[make])
 
     async def close(self) -> None:
+        self.context.store.polls.leave()
         await self.on_close.aclose()
 
     @property
@@ -192,9 +195,10 @@ class Cluster:
         """Cancel, hold or release the jobs. `whole` is as `named_whole` returns it."""
         self.context.require_writable(action)
         act = partial(control.control, self.context, action, jobs)
-        if action is Action.CANCEL and self.chains.are_possible:
-            return await self.awaiting.around_cancel(jobs, whole, act)
-        return await act()
+        is_chained = action is Action.CANCEL and self.chains.are_possible
+        outcomes = await (self.awaiting.around_cancel(jobs, whole, act) if is_chained else act())
+        self.context.store.polls.request()
+        return outcomes
 
     async def edit(
         self, jobs: Sequence[Job], change: Change, *, override_limits: bool = False
@@ -222,6 +226,7 @@ class Cluster:
             wholes = await self.find(list(dict.fromkeys(job.family for job in jobs)))
             for whole in wholes.values():
                 outcomes += await throttle.set_limit(self.context, whole.jobs, change.max_running)
+        self.context.store.polls.request()
         return outcomes
 
     async def script(self, job: Job) -> Script:
@@ -267,7 +272,8 @@ class Cluster:
         self, target: str | Selection, on_progress: Callable[[Selection], None] | None = None
     ) -> Selection:
         """Wait until each job has ended, or cannot go on unless the user steps in."""
-        return await Waiter(self.resolver, self.poller, on_progress).until_ended(target)
+        waiter = Waiter(self.resolver, self.poller, self._waiters, on_progress)
+        return await waiter.until_ended(target)
 
     async def require_folders(self, jobs: Sequence[Job]) -> None:
         """Raise if the file system of these jobs' logs or work folders hangs."""

@@ -21,8 +21,10 @@ from jobdash.cluster.managers.probes import awaits_result, launch_of, may_submit
 from jobdash.cluster.managers.series import LOOP_GAP_SECONDS
 from jobdash.cluster.poller import Poller
 from jobdash.cluster.resolver import RefResolver
+from jobdash.cluster.run_folders.marks import leaves_marks
 from jobdash.errors import JobdashError, LoginError, UnreachableError
 from jobdash.model.job import Attempt, Job, Selection, State
+from jobdash.together import Group
 
 RECORD_SECONDS = 300
 """How long to wait for the history (such as sacct) to list a job that is not in the queue.
@@ -108,6 +110,8 @@ class SeriesCheck:
                 key = jobs[-1].attempt, last_began(jobs)
                 if key not in before and await is_between_steps(poller.context, jobs):
                     return Doubt.BETWEEN_STEPS
+                if key not in before:  # A poll that another process has begun is too early.
+                    poller.tracker.note_news()
                 self._done_at_poll[key] = before.get(key, poll)
                 if self._done_at_poll[key] == poll:
                     return Doubt.LAST_STEP_UNSEEN
@@ -145,9 +149,14 @@ class Waiter:
     """Polls until jobs have ended, then looks them up by id to confirm it. Survives outages."""
 
     def __init__(
-        self, resolver: RefResolver, poller: Poller, on_progress: Callable[[Selection], None] | None
+        self,
+        resolver: RefResolver,
+        poller: Poller,
+        others: Group,
+        on_progress: Callable[[Selection], None] | None,
     ) -> None:
-        self._resolver, self._poller = resolver, poller
+        """`others` is shared by the cluster's waiters, whose lookups then travel together."""
+        self._resolver, self._poller, self._others = resolver, poller, others
         self._context, self._tracker = poller.context, poller.tracker
         self._on_progress = on_progress or (lambda _: None)
         self._series_check = SeriesCheck()
@@ -155,10 +164,9 @@ class Waiter:
 
     async def until_ended(self, target: str | Selection) -> Selection:
         """Return the jobs that an id or a selection names, once they have ended."""
-        selection, records = await self._resolver.select_again(target)
+        selection, records = await self._others.join(self._look_up(target))
         stopped_at, pause = self._context.shell.now(), 0
         while True:
-            selection = await self._show_progress(selection)
             if not (doubt := await self._doubt_about(selection, stopped_at)):
                 return selection
             if doubt in _MORE_TO_COME:
@@ -169,30 +177,36 @@ class Waiter:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause + 1, _LONGEST_PAUSE_SECONDS)
                 try:
-                    selection, records = await self._resolver.select_again(target)
+                    selection, records = await self._others.join(self._look_up(target))
                     break
                 except UnreachableError as error:
                     self._raise_if_outage_too_long(error)
 
     async def _poll_until_stopped(self, selection: Selection) -> None:
         named, seen = selection.jobs, None
-        # Many jobs are short, and a first failure tends to come early.
-        eager_until = time.monotonic() + _EAGER_SECONDS
+        # Many jobs are short, and a first failure tends to come early. A run's marks show both.
+        eager_until = time.monotonic() + (0 if all(map(leaves_marks, named)) else _EAGER_SECONDS)
         while (doubt := await self._doubt_about(selection)) in _MORE_TO_COME:
             if doubt is Doubt.BETWEEN_STEPS:
                 await asyncio.sleep(_SECONDS_BETWEEN_PROBES)
-            await self._poller.pause()
             if time.monotonic() < eager_until:
-                self._poller.nudge()
-            await self._poller.step()
+                self._poller.nudge(wake=False)
+            await self._poller.tick()
             if self._tracker.confirmed:
                 self._answered_at = time.monotonic()
             elif self._poller.error:
                 self._raise_if_outage_too_long(self._poller.error)
             if self._tracker.jobs is not seen:
                 seen = self._tracker.jobs
-                now = await self._resolver.narrow(selection.id, named, self._tracker.records())
-                selection = await self._show_progress(now)
+                selection = await self._others.join(self._as_polled(selection.id, named))
+
+    async def _look_up(self, target: str | Selection) -> tuple[Selection, list[Job]]:
+        selection, records = await self._resolver.select_again(target)
+        return await self._show_progress(selection), records
+
+    async def _as_polled(self, id: str, named: Sequence[Job]) -> Selection:
+        selection = await self._resolver.narrow(id, named, self._tracker.records())
+        return await self._show_progress(selection)
 
     async def _show_progress(self, selection: Selection) -> Selection:
         """Flag the jobs that can never start, so the wait skips them, and call `on_progress`."""

@@ -1,122 +1,29 @@
-"""Polling one cluster, within a budget of scheduler commands."""
+"""Polling one cluster, in turns with the other jobdash processes on this machine."""
 
 import asyncio
-import math
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from jobdash.cluster.budget import PollBudget, Urgency
 from jobdash.cluster.context import ClusterContext
+from jobdash.cluster.run_folders.marks import MarkWatcher
 from jobdash.cluster.tracker import Tracker
 from jobdash.errors import JobdashError, UsageError
 from jobdash.model.job import Job, State
+from jobdash.schedulers.transcript import Transcript, using
+from jobdash.store.shared_polls import SharedPoll, decode
 
-# At the default of 20 s, three poll intervals are a minute: 3 queue queries and 1 of the history
-# at rest, and never more than 12 commands however much happens.
-_INTERVALS_PER_PERIOD = 3
-_COMMANDS_PER_PERIOD = 12
-_COMMANDS_PER_POLL = 2
-_IDLE_FACTOR = 2
-_MIN_GAP_SECONDS = 1.5
-_MAX_BACKOFF_SECONDS = 60
 _WATCH_SECONDS = 1.0
-
-
-class PollBudget:
-    """Rate-limits one cluster's polls by counting scheduler commands. Times are monotonic."""
-
-    def __init__(self, interval: float, *, metered: bool) -> None:
-        """Poll every `interval` seconds, or each second if commands are free (not `metered`)."""
-        self._interval = interval if metered else min(interval, 1.0)
-        self._metered = metered
-        self._period = _INTERVALS_PER_PERIOD * self._interval
-        self._spent: deque[tuple[float, int]] = deque(maxlen=_COMMANDS_PER_PERIOD)
-        self._poll_cost = _COMMANDS_PER_POLL
-        self._polled_at = self._history_at = -math.inf
-        self._failures = 0
-        self._wanted = False
-        self._polls = 0
-        self._put_off = 0.0
-
-    def want_poll(self, *, history: bool = False) -> None:
-        self._wanted = True
-        if history:
-            self._history_at = -math.inf
-
-    def poll_due(self, now: float, *, busy: bool) -> bool:
-        waited = now - self._polled_at
-        if self._failures:
-            longest = max(_MAX_BACKOFF_SECONDS, self._interval)
-            pause = min(2.0 ** min(self._failures, 10), longest)
-        else:
-            pause = self._pause(busy)
-            # Early polls spread out as the reserve shrinks.
-            gap = _MIN_GAP_SECONDS * 1.3 ** max(0, self._spent_since(now - self._period) - 2)
-            if self._wanted and waited >= (gap if self._metered else 0) and self.can_spare(now):
-                return True
-        room = _COMMANDS_PER_PERIOD - self._spent_since(now - self._period)
-        return waited >= pause and room >= self._poll_cost
-
-    def history_due(self, now: float) -> bool:
-        """Return whether the next poll should read the history, to find jobs that polls missed."""
-        return not self._metered or now >= self._history_at + self._period
-
-    def can_spare(self, now: float, commands: int | None = None) -> bool:
-        """Return whether the rate limit allows this many commands besides regular polls.
-
-        By default, ask about as many commands as one poll takes.
-        """
-        # An early poll puts off the next one. Other commands do not.
-        next_poll = max(now, (now if commands is None else self._polled_at) + self._interval)
-        polls = (next_poll + ahead * self._interval for ahead in range(_INTERVALS_PER_PERIOD))
-        return all(
-            self._spent_since(at - self._period)
-            + (commands or self._poll_cost)
-            + before * self._poll_cost
-            <= _COMMANDS_PER_PERIOD
-            for before, at in enumerate((now, *polls))
-            if at < now + self._period - 1
-        )
-
-    def take_turn(self, now: float, *, busy: bool) -> bool:
-        """Let one other command run in place of the next regular poll. Return whether it may now.
-
-        That is when the poll is due, or after the very first one, or while polls come early anyway.
-        """
-        hurried = self._spent_since(now - self._period) > _INTERVALS_PER_PERIOD + 1
-        its_time = hurried or self._polls == 1 or now - self._polled_at >= self._pause(busy)
-        if self._failures or self._put_off or not (its_time and self.can_spare(now, 1)):
-            return False
-        self._put_off = self._interval
-        self.spend(now, 1)
-        return True
-
-    def spend(self, now: float, commands: int) -> None:
-        if self._metered and commands:
-            self._spent.append((now, commands))
-
-    def begin_poll(self) -> None:
-        self._wanted = False
-
-    def end_poll(self, now: float, commands: int, *, ok: bool, history: bool) -> None:
-        self.spend(now, commands)
-        self._poll_cost = min(max(_COMMANDS_PER_POLL, commands), _COMMANDS_PER_PERIOD // 3)
-        self._polled_at, self._put_off = now, 0.0
-        self._polls += 1
-        self._failures = 0 if ok else self._failures + 1
-        if history:
-            self._history_at = now
-
-    def _pause(self, busy: bool) -> float:
-        return self._interval * (1 if busy else _IDLE_FACTOR) + self._put_off
-
-    def _spent_since(self, start: float) -> int:
-        return sum(commands for at, commands in self._spent if at >= start)
+_LOOKS_PER_PAUSE = 5
 
 
 class Poller:
-    """Drives a `Tracker`: polls when the budget allows, and reads the jobs' files in between."""
+    """Drives a `Tracker`: polls when the budget allows, and reads the jobs' files in between.
+
+    The first process for which a poll is due asks the scheduler. The others replay its answers
+    through their own trackers, and so need nothing else from it.
+    """
 
     def __init__(self, context: ClusterContext, tracker: Tracker) -> None:
         self.error: JobdashError | None = None
@@ -125,9 +32,14 @@ class Poller:
         self.tracker = tracker
         self._queue = context.scheduler.queue
         self._budget = PollBudget(context.config.poll_seconds, metered=self._queue.metered)
+        self._shared = context.store.polls
+        self._patience = context.config.poll_seconds / 2
+        """How long to wait for another process's poll. It may have been killed or stopped."""
+        self._marks = MarkWatcher(context)
         self._wake = asyncio.Event()
         self._forced = False
         self._turn = asyncio.Lock()
+        self._ticking, self._ticks = asyncio.Lock(), 0
         self._scripts_seen: set[str] = set()
 
     def force(self) -> None:
@@ -137,10 +49,11 @@ class Poller:
         self._forced = True
         self._wake.set()
 
-    def nudge(self, *, history: bool = False) -> None:
+    def nudge(self, *, history: bool = False, wake: bool = True) -> None:
         """Ask for an early poll, if the rate limit allows. `history` adds a history query."""
-        self._budget.want_poll(history=history)
-        self._wake.set()
+        self._budget.want_poll(time.monotonic(), history=history)
+        if wake:
+            self._wake.set()
 
     def afford(self, commands: int) -> bool:
         """Reserve this many scheduler commands under the rate limit. Return whether they fit."""
@@ -158,7 +71,9 @@ class Poller:
         """Poll if due, or else update the jobs from their logs. A failure sets `self.error`."""
         async with self._turn:
             self._wake.clear()
-            if self._forced or self._budget.poll_due(time.monotonic(), busy=self.tracker.busy):
+            if self._queue.metered:
+                await self._step_with_others(on_change)
+            elif self._is_due():
                 await self._poll(on_change)
             elif self.tracker.confirmed:
                 await self._watch()
@@ -166,45 +81,133 @@ class Poller:
             await self.tracker.save()
 
     async def pause(self) -> None:
-        """Sleep for a second, or until a poll is asked for."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_WATCH_SECONDS):
-                await self._wake.wait()
+        """Sleep for a second, or until a poll is asked for, or another process has made one."""
+        looks = _LOOKS_PER_PAUSE if self._queue.metered else 1
+        for _ in range(looks):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_SECONDS / looks):
+                    await self._wake.wait()
+            if self._wake.is_set() or (self._queue.metered and self._shared.has_news()):
+                return
+
+    async def tick(self) -> None:
+        """Pause and then step. All who call this meanwhile share that one step."""
+        number = self._ticks
+        async with self._ticking:
+            if number == self._ticks:
+                await self.pause()
+                await self.step()
+                self._ticks += 1
+
+    def _is_due(self) -> bool:
+        return self._forced or self._budget.poll_due(
+            time.monotonic(), busy=self.tracker.busy, expects_news=self._follows_runs()
+        )
+
+    def _follows_runs(self) -> bool:
+        return self._queue.metered and self._marks.follow(self.tracker.active)
+
+    async def _step_with_others(self, on_change: Callable[[], None]) -> None:
+        if self.tracker.confirmed or not self.error:
+            self._shared.attend()
+        if requested_at := self._shared.take_request():
+            age = max(0, time.time() - requested_at)
+            self._budget.want_poll(time.monotonic() - age, Urgency.HIGH)
+        if await self._replay_new_poll(on_change):
+            return
+        # What the logs say during another's poll would be newer than its answers.
+        may_watch = self.tracker.confirmed and not self._shared.is_claimed(self._patience)
+        if may_watch and not self._is_due():
+            await self._watch()
+        if not self._is_due():
+            return
+        if self._forced or not self.tracker.confirmed:
+            # The user is waiting, or the login may be slow. Neither is to hold up the others.
+            await self._poll(on_change)
+        elif self._shared.claim(self._patience):
+            try:
+                if not await self._replay_new_poll(on_change):
+                    await self._poll(on_change)
+            finally:
+                self._shared.release()
+
+    async def _replay_new_poll(self, on_change: Callable[[], None]) -> bool:
+        """Take in another process's poll, if there is a new one. Return whether it was of use."""
+        data = self._shared.take_poll()
+        if not data or not (poll := await asyncio.to_thread(decode, data)):
+            return False
+        age = poll.transcript.age = time.time() - poll.began
+        if not 0 <= age < self.context.config.poll_seconds:
+            return False
+        self._budget.note_spent_by_other(time.monotonic(), poll.commands)
+        if self._forced or not self.tracker.knows_nothing_since(poll.began):
+            return False
+        await self._poll(on_change, poll)
+        return True
 
     async def _watch(self) -> None:
+        began = time.monotonic()
         try:
             if await self.tracker.watch():
-                self._budget.want_poll()
+                self._budget.want_poll(began)
+            if self._shared.is_lookout and self._follows_runs():
+                began = time.monotonic()
+                self._budget.want_poll(began, await self._marks.look())
         except JobdashError as error:
             self.error, self.tracker.confirmed = error, False
             self._budget.end_poll(time.monotonic(), 0, ok=False, history=False)
 
-    async def _poll(self, on_change: Callable[[], None]) -> None:
+    async def _poll(self, on_change: Callable[[], None], shared: SharedPoll | None = None) -> None:
+        """Ask the scheduler and pass its answers on, or else replay the `shared` poll."""
         forced, self._forced = self._forced, False
-        history = forced or self._budget.history_due(time.monotonic())
-        self.polling = forced or self._queue.metered
-        self._budget.begin_poll()
+        transcript = shared.transcript if shared else Transcript()
+        began = time.time()
+        history = forced or self._budget.history_due(time.monotonic(), replaying=bool(shared))
+        self.polling = not shared and (forced or self._queue.metered)
+        self._budget.begin_poll(time.monotonic() - transcript.age)
         on_change()
         before = self._queue.commands_run
-        try:
-            history = await self.tracker.poll(history=history, on_queue=on_change)
-            self.error = None
-        except UsageError:
-            raise
-        except JobdashError as error:
-            self.error = error
-        finally:
-            self.polling = False
-            # A poll that the user forced is not counted, or it would hold up the regular polls.
-            spent = 0 if forced else self._queue.commands_run - before
-            ok = self.tracker.confirmed
-            self._budget.end_poll(time.monotonic(), spent, ok=ok, history=history)
-        if not self.error and self._queue.metered:
+        with using(transcript):
+            try:
+                offered = shared.history_since if shared else None
+                await self.tracker.poll(history=history, on_queue=on_change, offered=offered)
+                self.error = None
+            except UsageError:
+                raise
+            except JobdashError as error:
+                self.error = error
+            finally:
+                self.polling = False
+                # A poll that the user forced is not counted, or it would hold up the regular polls.
+                spent = 0 if forced else self._queue.commands_run - before
+                ok, since = self.tracker.confirmed, self.tracker.history_asked_since
+                self._budget.end_poll(time.monotonic(), spent, ok=ok, history=since is not None)
+            if not (self._queue.metered and self.tracker.confirmed):
+                return
             on_change()
+            read_lines = not self.error and await self._read_command_lines(shared)
+        if shared:
+            return
+        poll = SharedPoll(
+            began=began,
+            commands=spent + read_lines,
+            history_since=since,
+            read_command_lines=read_lines,
+            transcript=transcript,
+        )
+        await asyncio.to_thread(self._shared.publish, poll)
+        if not self.error:
             with suppress(JobdashError):
                 await self._save_scripts()
-                if (jobs := self.tracker.lacking_command_line()) and self.afford(1):
-                    await self.tracker.read_command_lines(jobs)
+
+    async def _read_command_lines(self, shared: SharedPoll | None) -> bool:
+        """Read the command lines that tell jobs apart, if any are lacking and the budget allows."""
+        jobs = self.tracker.lacking_command_line()
+        if not (jobs and ((shared and shared.read_command_lines) or self.afford(1))):
+            return False
+        with suppress(JobdashError):
+            await self.tracker.read_command_lines(jobs)
+        return True
 
     async def _save_scripts(self) -> None:
         """Store failed jobs' scripts for a restart, as the scheduler forgets them in minutes."""

@@ -1,6 +1,7 @@
 """One cluster's jobs, kept up to date from its queue, its history and its files."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from jobdash.cluster.run_names import may_be_whole_run, with_run_names
 from jobdash.errors import JobdashError
 from jobdash.model.job import ACTIVE, ENDED, Job, State
 from jobdash.model.units import parse_duration
+from jobdash.schedulers.transcript import transcript_in_use
 from jobdash.store.cluster_store import Coverage
 
 # Accounting lags the queue, so each history query reaches back into the last.
@@ -46,7 +48,11 @@ class Tracker:
         self.jobs: tuple[Job, ...] = ()
         self.confirmed = False
         """Whether the last queue query succeeded. The history query may still have failed."""
+        self.active: tuple[Job, ...] = ()
+        """The active ones among `jobs`, without their `label` and `series`."""
         self.coverage = Coverage()
+        self.history_asked_since: float | None = None
+        """Where the last poll's history query began; None if it made none."""
         self.window_seconds = parse_duration(context.config.history)
         self.index = SeriesIndex(context.scheduler.queue.invocation)
         self._context = context
@@ -61,7 +67,7 @@ class Tracker:
         """The jobs that have left the queue, until the poll has looked for how they ended."""
         self._unsaved: set[str] = set()
         self._changed = False
-        self._active: tuple[Job, ...] = ()
+        self._informed_at: float | None = None
         self._pinned: set[str] = set()
         self._looked_up: set[str] = set()
         self._probe_again: list[str] = []
@@ -73,7 +79,7 @@ class Tracker:
 
     @property
     def busy(self) -> bool:
-        return bool(self._active)
+        return bool(self.active)
 
     @property
     def complete_until(self) -> float:
@@ -83,6 +89,14 @@ class Tracker:
         """
         read_at = self.coverage.history_until or self.coverage.polled_at or 0
         return min(read_at, self._context.shell.now())
+
+    def knows_nothing_since(self, moment: float) -> bool:
+        """Tell whether a poll that began then, on this machine's clock, would undo no news."""
+        return self._informed_at is not None and self._informed_at <= moment
+
+    def note_news(self, age: float = 0) -> None:
+        """Note that something was learned of the jobs, now or `age` seconds ago."""
+        self._informed_at = time.time() - age
 
     def records(self) -> list[Job]:
         """Return all known records, including the earlier attempts that `jobs` leaves out."""
@@ -118,6 +132,7 @@ class Tracker:
                 return
             stored, coverage = await self._context.store.snapshot(self._window_start())
             if not self._loaded_window:
+                self.note_news()
                 self.coverage = coverage
                 self._live = {job.id: job for job in stored if job.queued or job.active}
                 self._recorded = {id: job for id, job in self._live.items() if job.state in ENDED}
@@ -132,6 +147,7 @@ class Tracker:
         await self.load()
         async with self._lock:
             self._pinned.update(job.family for job in records)
+            self.note_news()
             self._take_updates(records)
             await self._publish()
 
@@ -154,7 +170,7 @@ class Tracker:
         """
         jobs = [
             job
-            for job in self._active[-_MOST_COMMAND_LINES:]
+            for job in self.active[-_MOST_COMMAND_LINES:]
             if not (job.group or job.command or job.id in self._command_line_asked)
             and not ((seen := self.index.described(job.id)) and seen.owner)
         ]
@@ -175,21 +191,35 @@ class Tracker:
             self._learn(*await self._context.scheduler.queue.with_commands(current))
             await self._publish()
 
-    async def poll(self, *, history: bool, on_queue: Callable[[], None] = lambda: None) -> bool:
-        """Read the queue, and the history if asked or needed. Return whether it read history."""
+    async def poll(
+        self,
+        *,
+        history: bool,
+        on_queue: Callable[[], None] = lambda: None,
+        offered: float | None = None,
+    ) -> None:
+        """Read the queue, and the history if asked or needed.
+
+        If another process's poll is being replayed, `offered` is where its history query began.
+        """
         await self.load()
         async with self._lock:
+            self.history_asked_since, transcript = None, transcript_in_use()
             try:
                 # Connect first, so that a dead link spends none of the budget.
                 await self._context.shell.account()
-                queue_asked_at = self._context.shell.now()
+                queue_asked_at = self._context.shell.now() - transcript.age
+                self.note_news(transcript.age)
                 queue = await self._context.scheduler.queue.current(self._known)
             except JobdashError:
                 self.confirmed = False
                 raise
             needs_history = await _in_thread(self._take_queue, queue)
             left = self._left
-            self.coverage = replace(self.coverage, polled_at=self._context.shell.now())
+            polled_at = queue_asked_at if transcript.is_replayed else self._context.shell.now()
+            self.coverage = replace(self.coverage, polled_at=polled_at)
+            offered = offered if offered is not None and self._would_do(offered) else None
+            history = history or offered is not None
             history = history or needs_history or self._history_failed or not self._covers_window()
             try:
                 if not left:
@@ -197,7 +227,7 @@ class Tracker:
                     self.confirmed = True
                     on_queue()
                 if history:
-                    await self._read_history(left, queue_asked_at)
+                    await self._read_history(left, queue_asked_at, offered)
             finally:
                 self._mark_gone(left)
                 self._left = []
@@ -207,15 +237,16 @@ class Tracker:
             self._probe_again = []
             await self._read_managers_files()
             await self._read_labels()
-            return history
 
     async def watch(self) -> bool:
         """Update active jobs from their logs, not the scheduler. Return whether to poll soon."""
         async with self._lock:
             await self._read_managers_files()
-            if not self._active:
+            if not self.active:
                 return False
-            news = await self._context.scheduler.queue.watch(self._active)
+            news = await self._context.scheduler.queue.watch(self.active)
+            if news.jobs:
+                self.note_news()
             self._take_updates(news.jobs)
             await self._publish()
             return news.worth_a_poll
@@ -311,15 +342,29 @@ class Tracker:
             self._recorded.pop(job.id, None)
         return failed or any(job.state not in ENDED for job in left)
 
-    async def _read_history(self, left: list[Job], queue_asked_at: float) -> None:
-        now, start = self._context.shell.now(), self._window_start()
-        until = self.coverage.history_until or 0
-        wide = not self._covers_window() or not start <= until <= now + _OVERLAP_SECONDS
+    def _history_read_until(self) -> float | None:
+        """Return up to when the history has been read; None if the whole window must be read."""
+        until, now = self.coverage.history_until or 0, self._context.shell.now()
+        is_sound = self._covers_window() and self._window_start() <= until <= now + _OVERLAP_SECONDS
+        return until if is_sound else None
+
+    def _would_do(self, since: float) -> bool:
+        """Tell whether a history query from then leaves no gap, and keeps to the window."""
+        until, start = self._history_read_until(), self._window_start()
+        latest = start if until is None else until - _LAG_SECONDS
+        return start - _OVERLAP_SECONDS <= since <= latest
+
+    async def _read_history(
+        self, left: list[Job], queue_asked_at: float, offered: float | None
+    ) -> None:
+        now = self._context.shell.now() if offered is None else queue_asked_at
+        start, until = self._window_start(), self._history_read_until()
+        wide = until is None
+        since = offered or (start if until is None else until - _OVERLAP_SECONDS)
+        self.history_asked_since = since
         # After an outage the database needs a while to catch up, so the span is read once more.
         recovering, self._history_failed = self._history_failed, True
-        records = await self._context.scheduler.queue.history(
-            start if wide else until - _OVERLAP_SECONDS
-        )
+        records = await self._context.scheduler.queue.history(since)
         if partial := self._groups_newer_than_queue(records, queue_asked_at):
             records = [*records, *await self._context.scheduler.queue.lookup(sorted(partial))]
         await _in_thread(self._take_history, records)
@@ -388,7 +433,7 @@ class Tracker:
         if self._context.shell.now() > self._pruned_at + _PRUNE_SECONDS:
             await _in_thread(self._prune)
         if self._changed:
-            self.jobs, self._active = await _in_thread(self._latest)
+            self.jobs, self.active = await _in_thread(self._latest)
             self._changed = False
 
     def _latest(self) -> tuple[tuple[Job, ...], tuple[Job, ...]]:

@@ -11,6 +11,7 @@ from jobdash.model.job import Job
 from jobdash.store.act_log import ActLog
 from jobdash.store.codec import decode_current, with_records
 from jobdash.store.database import Database
+from jobdash.store.shared_polls import SharedPolls
 
 KEEP_SECONDS = 90 * 86400
 WRONG_CLOCK_SECONDS = 300
@@ -49,6 +50,7 @@ class ClusterStore:
         self.act_log = ActLog(database, key)
         self.visits = VisitStore(database, key)
         self.spent_days = SpentDays(database, key)
+        self.polls = SharedPolls(database.folder, key)
         self._database = database
         self._key = key
         self._cluster = cluster

@@ -22,6 +22,7 @@ class Database:
     """The store's SQLite file. It is never deleted: it has the only copy of some job scripts."""
 
     def __init__(self, path: Path) -> None:
+        self.folder = path.parent
         self.claimant = Claimant(path.with_name("claimants"))
         self._path = path
         self._notices: list[str] = []

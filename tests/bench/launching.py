@@ -21,7 +21,7 @@ WAIT_SECONDS = 30
 
 _FOLDERS = 100
 ROUND_TRIP_SECONDS = 0.1
-_SBATCH = """#!/bin/bash
+SBATCH = """#!/bin/bash
 /usr/bin/sbatch "$@" || exit
 [[ $* == *--test-only* ]] || echo $EPOCHREALTIME >>~/queued.log
 """
@@ -36,7 +36,7 @@ _WAIT_OPTION = {
 def measure_queueing(results, repeats):
     """The three take turns, so that all meet the same machine."""
     account = clean_account("launcher")
-    account.write("bin/sbatch", _SBATCH)
+    account.write("bin/sbatch", SBATCH)
     with (
         distant_ssh_config(account, ROUND_TRIP_SECONDS) as ssh_config,
         tempfile.TemporaryDirectory() as folder,

@@ -1,9 +1,11 @@
 import itertools
+import time
 from types import SimpleNamespace
 
 import pytest
 
-from jobdash.cluster.poller import PollBudget, Poller
+from jobdash.cluster.budget import PollBudget, Urgency
+from jobdash.cluster.poller import Poller
 
 
 def drive(*, busy=True, cost=None, eager=False, ok=True, seconds=900, others=None, turns=()):
@@ -16,14 +18,14 @@ def drive(*, busy=True, cost=None, eager=False, ok=True, seconds=900, others=Non
     for tick in range(seconds):
         now = tick * 1.01
         if eager:
-            pace.want_poll()
+            pace.want_poll(now, Urgency(eager))
         if turns and tick >= turns[0] and pace.take_turn(now, busy=busy):
             commands.append(now)
             turns.pop(0)
         if pace.poll_due(now, busy=busy):
             history = pace.history_due(now)
             spent = cost or 1 + history
-            pace.begin_poll()
+            pace.begin_poll(now)
             pace.end_poll(now, spent, ok=ok, history=history)
             commands += [now] * spent
         while others is not None and pace.can_spare(now, 1):
@@ -57,9 +59,10 @@ def test_with_nothing_active_it_is_slower_still():
     assert min(gaps(drive(busy=False))) >= 40
 
 
+@pytest.mark.parametrize("urgency", [Urgency.LOW, Urgency.HIGH])
 @pytest.mark.parametrize("cost", [None, 2, 3])
-def test_churn_costs_at_most_twelve_and_leaves_no_long_silence(cost):
-    commands = drive(cost=cost, eager=True)
+def test_churn_costs_at_most_twelve_and_leaves_no_long_silence(cost, urgency):
+    commands = drive(cost=cost, eager=urgency)
     assert 4 < busiest_minute(commands) <= 12
     assert max(gaps(commands)) < 25
 
@@ -81,7 +84,8 @@ def test_failures_back_off_but_never_give_up():
 
 async def test_refreshing_by_hand_does_not_hold_up_the_regular_polls(here, scheduler, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("jobdash.cluster.poller.time", SimpleNamespace(monotonic=lambda: now[0]))
+    clock = SimpleNamespace(monotonic=lambda: now[0], time=time.time)
+    monkeypatch.setattr("jobdash.cluster.poller.time", clock)
     monkeypatch.setattr(scheduler, "metered", True)
     poller = Poller(here.context, here.tracker)
     for _ in range(20):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from jobdash.cluster import tracker
-from jobdash.cluster.poller import PollBudget
+from jobdash.cluster.budget import PollBudget
 from jobdash.errors import UnreachableError
 from jobdash.model.job import State
 from jobdash.schedulers.parts import News

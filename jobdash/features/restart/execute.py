@@ -42,10 +42,12 @@ async def carry_out(cluster: Cluster, plan: RestartPlan, *, trust: bool = False)
         await make_folders(context.shell, plan.folders)
     if not plan.is_rerun:
         restarted = await _restart_all(cluster, plan, steps)
-        return outcomes + await cluster.awaiting.after_restart(restarted)
-    # A rerun replaces no job, so it cannot conflict with a restart and needs no `Turn`.
-    for step in steps:
-        outcomes += await _run_step(step, context.shell, Tag())
+        outcomes += await cluster.awaiting.after_restart(restarted)
+    else:
+        # A rerun replaces no job, so it cannot conflict with a restart and needs no `Turn`.
+        for step in steps:
+            outcomes += await _run_step(step, context.shell, Tag())
+    context.store.polls.request()
     return outcomes
 
 

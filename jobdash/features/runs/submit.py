@@ -156,5 +156,6 @@ async def submit_and_record_ids(
     except JobdashError as error:
         await record_ids(error.batches if isinstance(error, RefusedError) else ())
         raise
+    context.store.polls.request()
     await record_ids(ids)
     return ids

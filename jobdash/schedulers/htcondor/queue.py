@@ -32,6 +32,7 @@ from jobdash.schedulers.htcondor.releases import Releases
 from jobdash.schedulers.htcondor.watcher import Watcher, is_same_status
 from jobdash.schedulers.parts import News, Queue
 from jobdash.schedulers.queue_cache import QueueCache
+from jobdash.schedulers.transcript import transcript_in_use
 
 _ID = re.compile(
     rf"([1-9]\d{{0,8}})(?:\.(0|[1-9]\d{{0,8}}|{ranges.REST}|{JOBLESS}\d{{1,8}}))?", re.ASCII
@@ -66,7 +67,7 @@ class HTCondorQueue(Queue):
 
     async def current(self, known: Mapping[str, Job] = NO_JOBS) -> list[Job]:
         await self._shell.account()  # This measures the cluster's clock.
-        asked_at = self._shell.now()
+        asked_at = self._shell.now() - transcript_in_use().age
         output = await self._commands.queue(await self.owned(), ATTRIBUTES)
         jobs, managers, factories = await asyncio.to_thread(self._read_queue, output, known)
         jobs = await self._releases.foresee(jobs, is_whole_queue=True)

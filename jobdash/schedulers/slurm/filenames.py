@@ -119,7 +119,9 @@ class LogWatcher:
     async def any_started(self, jobs: Sequence[Job]) -> bool:
         """Tell whether the log of one of these jobs has newly appeared."""
         if jobs is not self._watched:
-            self._waiting = {job.attempt: job for job in jobs if job.state is State.PENDING}
+            # The jobs of a run announce their own start.
+            waiting = (job for job in jobs if job.state is State.PENDING and not job.run)
+            self._waiting = {job.attempt: job for job in waiting}
             self._announced &= self._waiting.keys()
             self._watched = jobs
         elif time.monotonic() < self._next_look:

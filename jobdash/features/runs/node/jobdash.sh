@@ -30,6 +30,11 @@ jd_out=$jd_results jd_tally=$jd_run/_state/$jd_slot.tries
 
 jd_die() { echo "jobdash: $*" >&2; exit 1; }
 
+# A jobdash that is watching reads these lines, and then asks the scheduler at once.
+jd_mark() {
+  [ -n "$jd_away" ] || echo "$jd_slot $1 $(date +%s)" >>"$jd_run/_state/marks" || :
+} 2>/dev/null
+
 # Goes from the top of the work folder to where the job starts, and sets the run's variables.
 jd_prepare() {
   # shellcheck disable=SC2034 # enter.sh uses it.
@@ -287,6 +292,8 @@ jd_await_others() {
   done
 }
 
+jd_mark started
+trap 'jd_mark ended' EXIT
 mkdir -p "$jd_results" "$jd_run/_state" "$jd_work" && cd "$jd_work" || exit 1
 # This node may have cached these folders before a restart changed them. Opening them ends that.
 for jd_file in "$jd_run/_code" "$jd_run/_state" "$jd_results"; do true <"$jd_file"; done
@@ -303,7 +310,7 @@ else
 fi || exit 1
 exec 3<&0
 trap '[ -z "$jd_timer" ] || kill "$jd_timer" 2>/dev/null
-  rm -rf "$JOBDASH_TEMP" ${jd_mail:+"$jd_mail"} ${jd_scratch:+"$jd_scratch"}' EXIT
+  rm -rf "$JOBDASH_TEMP" ${jd_mail:+"$jd_mail"} ${jd_scratch:+"$jd_scratch"}; jd_mark ended' EXIT
 trap 'jd_ending=1; jd_pass_on TERM' TERM INT HUP
 trap 'jd_pass_on USR1' USR1
 trap 'jd_pass_on USR2' USR2
@@ -336,7 +343,7 @@ jd_leave_scratch
 if [ "$jd_exit" != 0 ]; then
   [ -z "$jd_stop_on_error" ] || [ -n "$jd_ending" ] || : >"$jd_run/_state/stop"
   # The scheduler should see a kill as one: a restart can answer it with more memory.
-  [ "$jd_exit" != 137 ] || { rm -rf "$JOBDASH_TEMP"; kill -s KILL $$; }
+  [ "$jd_exit" != 137 ] || { rm -rf "$JOBDASH_TEMP"; jd_mark ended; kill -s KILL $$; }
   [ -z "$jd_signal" ] || jd_exit=$(jd_exit_code "$jd_exit")
   exit "$jd_exit"
 fi
