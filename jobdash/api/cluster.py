@@ -74,7 +74,7 @@ class Cluster:
         """Submit one job: a function, a script or submit file, a command, or a line of shell."""
         check_setting_names(settings)
         if callable(work):
-            return self._start(self._pack(settings, work, [(args, {})]), settings)
+            return self._start(self._pack(settings, [work], [(args, {})]), settings)
         more = list(map(as_argument, args))
         if isinstance(work, os.PathLike) or (isinstance(work, str) and os.path.isfile(work)):
             return self._start(local_script(Path(work), more), settings)
@@ -98,7 +98,7 @@ class Cluster:
         calls: list[Call] = at_most(product(rows, combinations(grid or {})))
         if not calls:
             raise UsageError("There are no inputs to map over. Pass at least one.")
-        return self._start(self._pack(settings, function, calls), settings)
+        return self._start(self._pack(settings, [function], calls), settings)
 
     def run(self, name: str) -> Run:
         """Return an existing run by its name or ref, wherever it was submitted from."""
@@ -118,11 +118,11 @@ class Cluster:
         return self._loop.call(python_version(self._core))
 
     def _pack(
-        self, settings: Settings, function: Callable[..., Any], calls: Sequence[Call]
+        self, settings: Settings, functions: Sequence[Callable[..., Any]], calls: Sequence[Call]
     ) -> Work:
         if settings.get("project"):  # Its environment may bring another Python.
-            return LiveFunction(function, calls, None, in_project=True)
-        return LiveFunction(function, calls, self._python)
+            return LiveFunction(functions, calls, None, in_project=True)
+        return LiveFunction(functions, calls, self._python)
 
     def _start(self, work: Work, settings: Settings) -> Run:
         name = self._loop.call(submit_run(self._core, Request.of(work, **settings), WARNINGS))

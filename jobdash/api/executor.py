@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from queue import SimpleQueue
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, Literal, TypeVar
 
 from jobdash.api.loop import BackgroundThread, Loop
@@ -28,10 +29,11 @@ from jobdash.features.runs.request import Request
 from jobdash.features.runs.results import read_values
 from jobdash.features.runs.work.program import Call, Work
 from jobdash.model.actions import Action
+from jobdash.model.grouping import group_by
 from jobdash.model.job import Selection, State
 
 _T = TypeVar("_T")
-Pack = Callable[[Callable[..., Any], Sequence[Call]], Work]
+Pack = Callable[[Sequence[Callable[..., Any]], Sequence[Call]], Work]
 
 _GATHER_SECONDS = 0.2
 """Calls submitted within this time of each other are sent as one job array."""
@@ -41,6 +43,7 @@ _GATHER_SECONDS = 0.2
 class _Task:
     """One call, and the future that will hold its result."""
 
+    function: Callable[..., Any]
     call: Call
     future: Future[Any] = field(default_factory=Future)
     claimed: bool = False
@@ -54,12 +57,28 @@ class _Task:
 
 
 def _identity(fn: Callable[..., Any]) -> Hashable:
-    """Return the key by which calls of the same function are grouped into one run.
+    """Return a key that is the same for the same function.
 
     A bound method is a new object each time, so it is compared by equality. Other callables are
     compared by identity, because two may be equal and yet do different work.
     """
     return fn if isinstance(fn, MethodType | BuiltinMethodType) else id(fn)
+
+
+def _definition(fn: Callable[..., Any]) -> Hashable:
+    """Return a key that functions share if they differ only in the values that they hold.
+
+    The lambdas, closures and partials that a loop makes are like that, and can go in one run.
+    """
+    while isinstance(fn, partial):
+        fn = fn.func
+    if isinstance(fn, FunctionType):  # A decorator gives unrelated functions the same code.
+        return id(fn.__code__), fn.__module__, fn.__qualname__
+    return _identity(fn)
+
+
+def _by_function(tasks: Iterable[_Task]) -> list[list[_Task]]:
+    return list(group_by(tasks, lambda task: _identity(task.function)).values())
 
 
 class ClusterExecutor(Executor):
@@ -76,12 +95,13 @@ class ClusterExecutor(Executor):
         self._shut = False
 
     def submit(self, fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
-        task = _Task((args, kwargs))
+        task = _Task(fn, (args, kwargs))
         with self._lock:
             self._require_open()
-            if (key := _identity(fn)) not in self._gathering:
-                self._gathering[key] = []
-                self._launch(fn, self._gathering[key], self._settings, gather=True)
+            if (key := _definition(fn)) not in self._gathering:
+                tasks = self._gathering[key] = []
+                self._loop.announce_call()
+                self._launch(tasks, partial(self._gather, key, tasks))
             self._gathering[key].append(task)
         return task.future
 
@@ -95,10 +115,12 @@ class ClusterExecutor(Executor):
     ) -> Iterator[_T]:
         """Submit all the calls together. Unlike a pool's `map`, a timeout cancels nothing."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        tasks = [_Task((args, {})) for args in at_most(zip(*iterables, strict=False))]
+        tasks = [_Task(fn, (args, {})) for args in at_most(zip(*iterables, strict=False))]
         with self._lock:
             self._require_open()
-            self._launch(fn, tasks, {"per_job": chunksize, **self._settings}, gather=False)
+            self._loop.announce_call()
+            settings: Settings = {"per_job": chunksize, **self._settings}
+            self._launch(tasks, partial(self._carry_out, tasks, settings))
         return (task.future.result(deadline and deadline - time.monotonic()) for task in tasks)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -120,15 +142,13 @@ class ClusterExecutor(Executor):
         if self._shut:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
-    def _launch(
-        self, fn: Callable[..., Any], tasks: list[_Task], settings: Settings, *, gather: bool
-    ) -> None:
+    def _launch(self, tasks: list[_Task], work: Callable[[], None]) -> threading.Thread:
+        """Start a thread for the work. If that raises, the tasks' futures get the error."""
+
         # Callbacks run in this thread, not the event loop's, so that they may call jobdash.
-        def work() -> None:
+        def run() -> None:
             try:
-                if gather:
-                    self._gather(_identity(fn), tasks)
-                self._carry_out(fn, tasks, settings)
+                work()
             except Exception as error:
                 for task in filter(_Task.claim, tasks):
                     task.future.set_exception(error)
@@ -136,30 +156,50 @@ class ClusterExecutor(Executor):
                 with self._lock:
                     del self._batches[thread]
 
-        self._loop.announce_call()
-        thread = BackgroundThread(target=work, name="jobdash-executor", daemon=True)
+        thread = BackgroundThread(target=run, name="jobdash-executor", daemon=True)
         self._batches[thread] = tasks
         thread.start()
+        return thread
 
     def _gather(self, key: Hashable, tasks: list[_Task]) -> None:
-        """Wait until no more calls of this function arrive."""
+        """Wait until no more calls of this definition arrive, and then carry them out."""
         seen, deadline = -1, time.monotonic() + 25 * _GATHER_SECONDS
         while len(tasks) > seen and time.monotonic() < deadline:
             seen = len(tasks)
             time.sleep(_GATHER_SECONDS)
         with self._lock:
             del self._gathering[key]
+        # A function with several calls keeps a run to itself, or it would be sent with each call.
+        groups = _by_function(tasks)
+        once = [some[0] for some in groups if len(some) == 1]
+        self._carry_out_each([some for some in groups if some[1:]] + ([once] if once else []))
 
-    def _carry_out(self, fn: Callable[..., Any], tasks: list[_Task], settings: Settings) -> None:
+    def _carry_out_each(self, batches: Iterable[list[_Task]]) -> None:
+        with self._lock:
+            threads = [
+                self._launch(tasks, partial(self._carry_out, tasks, self._settings))
+                for tasks in batches
+            ]
+        for thread in threads:
+            thread.join()
+
+    def _carry_out(self, tasks: list[_Task], settings: Settings) -> None:
         tasks = [task for task in tasks if not task.future.cancelled() or task.claim()]
+        if not tasks:
+            return
         try:
-            work = self._pack(fn, [task.call for task in tasks])
+            work = self._work_of(tasks)
         except UsageError:
             # One call that cannot be sent should not fail the others.
-            self._pack(fn, [])
-            tasks = [task for task in tasks if self._can_send(fn, task)]
-            work = self._pack(fn, [task.call for task in tasks])
-        if not tasks:
+            if is_one_function := len(_by_function(tasks)) == 1:
+                self._pack([tasks[0].function], [])
+            sendable = list(filter(self._can_send, tasks))
+            if len(sendable) < len(tasks):
+                self._carry_out(sendable, settings)
+            elif is_one_function:
+                raise
+            else:  # The functions are too large for one run.
+                self._carry_out_each([tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]])
             return
         if stem := settings.get("name"):
             settings = {**settings, "name": f"{stem}-{secrets.token_hex(3)}"}
@@ -167,9 +207,13 @@ class ClusterExecutor(Executor):
         run = self._loop.call(require_run(self._cluster, name))
         _Follower(self._loop, self._cluster, run, tasks).follow()
 
-    def _can_send(self, fn: Callable[..., Any], task: _Task) -> bool:
+    def _work_of(self, tasks: Sequence[_Task]) -> Work:
+        functions = [some[0].function for some in _by_function(tasks)]
+        return self._pack(functions, [task.call for task in tasks])
+
+    def _can_send(self, task: _Task) -> bool:
         try:
-            self._pack(fn, [task.call])
+            self._work_of([task])
         except UsageError as error:
             if task.claim():
                 task.future.set_exception(error)

@@ -1,6 +1,8 @@
 import asyncio
 import concurrent.futures
+import functools
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -245,6 +247,34 @@ def test_the_executor_gathers_the_calls_of_a_bound_method(cluster, tmp_path):
         futures = [pool.submit(each.apply, x) for x in (1, 2) for each in (double, triple)]
     assert [future.result() for future in futures] == [2, 3, 4, 6]
     assert len(list((tmp_path / "cluster" / ".jobdash" / "runs").iterdir())) == 2
+
+
+def test_the_executor_gathers_the_functions_that_a_loop_makes(cluster, tmp_path):
+    table = [[os.urandom(50_000)] for _ in range(3)]
+
+    def closure(row):
+        return lambda: ([each is row for each in table], row)
+
+    runs = tmp_path / "cluster" / ".jobdash" / "runs"
+    with cluster.executor(delete_on_success=False, per_job=3) as pool:
+        rows = [pool.submit(closure(row)) for row in table]
+        halves = [pool.submit(lambda n=n: divide(n, 2)) for n in (2, threading.Lock(), 4)]
+        sixths = [pool.submit(functools.partial(divide, n), b=6) for n in (6, 12)]
+    assert [each.result() for each in rows] == [
+        ([each is row for each in table], row) for row in table
+    ]
+    assert isinstance(halves.pop(1).exception(), jobdash.UsageError)
+    assert [each.result() for each in (*halves, *sixths)] == [1, 2, 1, 2]
+    assert len(list(runs.iterdir())) == 3
+    sent = (path for path in runs.rglob("*") if path.is_file() and "results" not in path.parts)
+    assert [path.name for path in sent if path.stat().st_size > 150_000] == ["function.pkl"]
+
+
+def test_functions_that_are_too_large_together_go_in_several_runs(cluster, monkeypatch):
+    monkeypatch.setattr("jobdash.features.runs.inputs.MAX_BYTES", 30_000)
+    with cluster.executor() as pool:
+        sizes = [pool.submit(functools.partial(len, bytes(20_000 + n))) for n in range(2)]
+    assert [each.result() for each in sizes] == [20_000, 20_001]
 
 
 def test_only_the_users_own_calls_allow_a_new_login(local, monkeypatch):

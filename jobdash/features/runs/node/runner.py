@@ -103,6 +103,10 @@ def public_module(name: str) -> str:
     return "pathlib" if name == "pathlib._local" else name
 
 
+class Shared(list):  # type: ignore[type-arg]
+    """What function.pkl holds if each input brings its own function: the objects that all use."""
+
+
 class _Stopped(BaseException):
     """The job is near its time limit, and the current input is left to its next piece."""
 
@@ -113,6 +117,9 @@ class _Unpickler(pickle.Unpickler):
         if module == "jobdash.features.runs.node.runner":
             return globals()[name]
         return super().find_class(public_module(module), name)
+
+    def persistent_load(self, place: int) -> Any:
+        return _function("function.pkl")[place]
 
 
 class _Pickler(pickle.Pickler):
@@ -239,6 +246,8 @@ def _call(target: str, number: int, line: bytes, result: Path) -> None:
             args, kwargs = json.loads(line)
         else:
             args, kwargs = _load(base64.b64decode(line), number)
+        if isinstance(function, Shared):
+            function, *args = args
         try:
             value = function(*args, **kwargs)
             if inspect.iscoroutine(value):

@@ -22,7 +22,7 @@ import site
 import sys
 import sysconfig
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath
 from shlex import quote
 from types import CodeType, FunctionType, ModuleType
@@ -69,13 +69,17 @@ class LiveFunction:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        functions: Sequence[Callable[..., Any]],
         calls: Sequence[Call],
         there: Version | None,
         *,
         in_project: bool = False,
     ) -> None:
-        """`in_project` has a module's function imported on the node, so that edits can reach it."""
+        """`functions` has one for all calls, or else one for each, all from the same definition.
+
+        `in_project` has a module's function imported on the node, so that edits can reach it.
+        """
+        function = functions[0]
         if there and there < _OLDEST:
             raise UsageError(
                 f"The cluster's Python is {_dotted(there)}, and jobdash needs {_dotted(_OLDEST)}. "
@@ -96,8 +100,11 @@ class LiveFunction:
         is_global = getattr(module, self._name, None) is inner
         self._is_imported = in_project and is_global and inner.__module__ != "__main__"
         with _by_value(None if self._is_imported else module):
-            self._function = self._packer.dumps(function)
-            self._lines = within_limit(map(self._line, calls))
+            if functions[1:]:
+                self._pack_each(functions, calls)
+            else:
+                self._function = self._packer.dumps(function)
+                self._lines = within_limit(map(self._line, calls))
         self._arguments = [args or named for args, named in calls]
 
     def program(self, config: ClusterConfig) -> Program:
@@ -119,6 +126,26 @@ class LiveFunction:
                 **{f"modules/cloudpickle/{f.name}": f.read_bytes() for f in library.glob("*.py")},
             },
         )
+
+    def _pack_each(self, functions: Sequence[Callable[..., Any]], calls: Sequence[Call]) -> None:
+        """Put each function into its call's input, and what they all hold into function.pkl.
+
+        So a large object that they share is sent once, and no job loads another's own objects.
+        """
+        packer = self._packer
+        packer.module_globals = {}  # Else a function and its shared helpers would each have theirs.
+        of_first = packer.objects_in(functions[0])
+        common = set(of_first)
+        for function in functions[1:]:
+            held = _References(of_first)
+            packer.dumps(function, held)
+            common &= held.places.keys()
+        shared = _References(packer.objects_in([of_first[each] for each in common]))
+        self._lines = within_limit(
+            base64.b64encode(packer.dumps(((function, *args), named), shared))
+            for function, (args, named) in zip(functions, calls, strict=True)
+        )
+        self._function = packer.dumps(runner.Shared(shared.objects[id] for id in shared.places))
 
     def _line(self, call: Call) -> bytes:
         args, kwargs = call
@@ -149,6 +176,20 @@ def _path_on_windows(*parts: str) -> Path | PurePosixPath:
     return Path(path) if here.as_posix() == str(path) and not here.drive else path
 
 
+@dataclasses.dataclass(slots=True)
+class _References:
+    """Objects that a pickle only refers to, by a number. Both fields are keyed by their `id`."""
+
+    objects: Mapping[int, object]
+    places: dict[int, int] = dataclasses.field(default_factory=dict)
+    """The number of each object that has been referred to so far."""
+
+    def place_of(self, obj: object) -> int | None:
+        if id(obj) not in self.objects:
+            return None
+        return self.places.setdefault(id(obj), len(self.places))
+
+
 class _Packer:
     """Pickles values for the cluster's Python, and collects the sources that they need."""
 
@@ -156,19 +197,34 @@ class _Packer:
         self.there = there
         self.sources: dict[str, bytes] = {}
         self.modules: set[str] = set()
+        self.module_globals: dict[int, dict[str, Any]] | None = None
+        """If set, all pickles use the same stand-in for each module's globals, kept here."""
         self._reduced: dict[tuple[str, CodeType], tuple[Any, ...]] = {}
 
-    def dumps(self, value: object) -> bytes:
+    def dumps(self, value: object, references: _References | None = None) -> bytes:
         buffer = io.BytesIO()
+        self._dump(value, buffer, references)
+        return buffer.getvalue()
+
+    def objects_in(self, value: object) -> dict[int, object]:
+        """Return the objects that the value's pickle holds, by their `id`."""
+        return {id: obj for id, (_, obj) in self._dump(value, io.BytesIO()).memo.copy().items()}
+
+    def _dump(
+        self, value: object, buffer: io.BytesIO, references: _References | None = None
+    ) -> "_Pickler":
+        pickler = (
+            _ReferringPickler(buffer, self, references) if references else _Pickler(buffer, self)
+        )
         try:
-            _Pickler(buffer, self).dump(value)
+            pickler.dump(value)
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
             raise UsageError(
                 f"The function or an argument cannot be sent to the cluster: {error}. "
                 "Create such objects inside the function."
             ) from None
         check_size(buffer.tell())
-        return buffer.getvalue()
+        return pickler
 
     def reduce_code(self, code: CodeType) -> tuple[Any, ...]:
         """Return how to pickle a code object so that `runner.load_code` can load it."""
@@ -208,6 +264,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, packer: _Packer) -> None:
         super().__init__(file, protocol=4)
         self._packer = packer
+        if packer.module_globals is not None:
+            self.globals_ref = packer.module_globals
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
@@ -230,6 +288,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if issubclass(obj, tuple) and "_fields" in vars(obj):
                 return _reduce_named_tuple(obj)
         return reduced
+
+
+class _ReferringPickler(_Pickler):
+    def __init__(self, file: io.BytesIO, packer: _Packer, references: _References) -> None:
+        super().__init__(file, packer)
+        self._references = references
+
+    def persistent_id(self, obj: object) -> int | None:
+        return self._references.place_of(obj)
 
 
 def _reduce_windows_path(path: PureWindowsPath) -> tuple[Any, ...]:
