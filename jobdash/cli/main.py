@@ -5,9 +5,9 @@ import gc
 import signal
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import click
@@ -86,20 +86,35 @@ _SHARED_MODULES = {
     **dict.fromkeys(("submit", "map"), "submit"),
     **dict.fromkeys(("runs", "diff", "results", "clean"), "runs"),
 }
+_SUBMITTING = ("run", "dev", "submit", "map")
+_WITHOUT_HEAD_START = (*_SECTIONS["Get started"], "matlab-path", "matlab-call", "ssh-proxy")
 
 
-def _load(name: str) -> ModuleType:
-    """Import a command's module with the garbage collector off.
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Turn the garbage collector off while a command's modules are imported.
 
     Its scans during the imports and at the exit would add a fifth to `ls`, and find nothing.
     """
     gc.disable()
     try:
-        return import_module(name)
+        yield
     finally:
         gc.freeze()
         gc.enable()
         atexit.register(gc.freeze)
+
+
+def _start_shells(ctx: click.Context, name: str, words: list[str]) -> None:
+    """Let the clusters' shells start while the command loads, unless it will not want them."""
+    asks_for_help = not set(words).isdisjoint(ctx.help_option_names)
+    if name in _WITHOUT_HEAD_START or asks_for_help:
+        return
+    with _importing():
+        from jobdash.cluster.head_start import head_start
+
+        given = {key: value for key, value in ctx.params.items() if key != "debug_log"}
+        ctx.with_resource(head_start(Options(**given), words, submits=name in _SUBMITTING))
 
 
 class _Commands(click.Group):
@@ -110,7 +125,8 @@ class _Commands(click.Group):
         if cmd_name not in _ALL:
             return None
         shared = _SHARED_MODULES.get(cmd_name)
-        module = _load(f"jobdash.cli.{shared or cmd_name}")
+        with _importing():
+            module = import_module(f"jobdash.cli.{shared or cmd_name}")
         command: click.Command = getattr(
             module, cmd_name.replace("-", "_") if shared else "command"
         )
@@ -120,6 +136,8 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in _ALL and not ctx.resilient_parsing:
+            _start_shells(ctx, args[0], args[1:])
         if args[0] in _ALL or ctx.resilient_parsing:
             return super().resolve_command(ctx, args)
         return "", _filtered_dashboard, args

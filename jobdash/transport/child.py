@@ -6,7 +6,8 @@ import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, SubprocessStreamProtocol
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import IO
 
 from jobdash.transport.channel import Channel, Incoming
@@ -109,9 +110,7 @@ async def _on_terminal(
     assert sys.platform != "win32"
     import termios  # Windows has none.
 
-    loop = asyncio.get_running_loop()
     ours, theirs = os.openpty()
-    reader = asyncio.StreamReader()
     source, sink = os.fdopen(ours, "rb", 0), os.fdopen(os.dup(ours), "wb", 0)
 
     def resize(size: os.terminal_size) -> None:
@@ -125,8 +124,19 @@ async def _on_terminal(
         await children.start(words, stderr=theirs)
     finally:
         os.close(theirs)
-    reading, _ = await loop.connect_read_pipe(lambda: _HangUp(reader), source)
-    writing, flow = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, sink)
+    return replace(await over_files(source, sink), resize=resize)
+
+
+async def over_files(source: IO[bytes], sink: IO[bytes]) -> Channel:
+    """Return a channel that reads from one pipe or terminal and writes to another. It owns both."""
+    loop = asyncio.get_running_loop()
+    reader = asyncio.StreamReader(_BUFFER_BYTES)
+    with ExitStack() as unless_made:
+        unless_made.callback(sink.close)
+        reading, _ = await loop.connect_read_pipe(lambda: _HangUp(reader), source)
+        unless_made.callback(reading.close)
+        writing, flow = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, sink)
+        unless_made.pop_all()
     writer = asyncio.StreamWriter(writing, flow, None, loop)
 
     def close() -> None:
@@ -134,7 +144,7 @@ async def _on_terminal(
         if not writing.is_closing():
             writing.abort()
 
-    return Channel(Incoming(reader), Incoming(None), writer, close, resize)
+    return Channel(Incoming(reader), Incoming(None), writer, close, has_ended=reader.at_eof)
 
 
 class _HangUp(asyncio.StreamReaderProtocol):

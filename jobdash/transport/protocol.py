@@ -1,11 +1,15 @@
 """The interface that the SSH transport and the local one share."""
 
+from __future__ import annotations
+
 from os import terminal_size
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from jobdash.errors import UnreachableError
 from jobdash.model.prompter import Prompter
-from jobdash.transport.channel import Channel
+
+if TYPE_CHECKING:  # It loads asyncio, which ssh/head_start.py does without.
+    from jobdash.transport.channel import Channel
 
 
 class SessionRefusedError(Exception):

@@ -14,13 +14,15 @@ from pathlib import Path
 
 import pytest
 
+from jobdash.cluster.head_start import head_start
 from jobdash.config.models import ClusterConfig
 from jobdash.errors import LoginError, UnreachableError
 from jobdash.options import Options
 from jobdash.transport import lane
+from jobdash.transport.ssh import head_start as started
 from jobdash.transport.ssh import openssh, traffic
 from jobdash.transport.ssh.kept_login import KeptLogin, record_of
-from jobdash.transport.ssh.route import Target, _resolve
+from jobdash.transport.ssh.route import Target, route_to
 from tests.relay import Relay
 from tests.support import eventually, jobdash, until
 from tests.transport.rig import ANSWER, SshConfig, Sshd, User, local_processes_naming
@@ -35,7 +37,7 @@ def site(new_account, tmp_path, relay):
     """Its settings, and the place of its login, which is ended after the test."""
     ssh = SshConfig(tmp_path)
     settings = ssh.add("hpc", new_account(kind="prompted"), Port=relay.port)
-    kept = KeptLogin(_resolve(Target("hpc", ssh_config=str(ssh.path)), 1))
+    kept = KeptLogin(route_to(Target("hpc", ssh_config=str(ssh.path))))
     yield settings, kept
     kept.end()
 
@@ -62,6 +64,7 @@ def test_setup_and_later_commands_ask_once(site):
     listing = [sys.executable, "-X", "importtime", "-m", "jobdash", "ls", "--json"]
     listed = subprocess.run(listing, capture_output=True, text=True, check=True)
     assert json.loads(listed.stdout) == [] and "asyncssh" not in listed.stderr
+    assert listed.stderr.index("cluster.head_start") < listed.stderr.index("asyncio")
     assert jobdash("logout", "hpc-htcondor").stdout == "hpc: logged out.\n"
     assert "jobdash login" in jobdash("ls", status=3).stderr
 
@@ -150,6 +153,31 @@ async def logged_in(site, shell_for, monkeypatch):
     monkeypatch.setattr(openssh, "FROZEN_SECONDS", 2)
     await shell_for(ClusterConfig(**site[0], keep_login="1h"), User(ANSWER)).run(":")
     return ClusterConfig(**site[0])
+
+
+async def test_a_head_start_is_taken_up_or_else_dropped(
+    site, logged_in, shell_for, configure, monkeypatch
+):
+    def shells():
+        return local_processes_naming(f"-S {site[1].socket} -o BatchMode")
+
+    configure(hpc=site[0])
+    monkeypatch.setattr(started, "_KEEP_SECONDS", 600)
+    before = len(shells())
+    with head_start(Options(), ["local:1"], submits=False):
+        assert len(shells()) == before
+    with head_start(Options(), ["hpc:1"], submits=False):
+        assert len(shells()) == before + 1
+    assert len(shells()) == before
+
+    with head_start(Options(), ["1"], submits=False):
+        shell = shell_for(logged_in)
+        assert "PATH" in (await shell.account()).variables
+    assert (await shell.run("echo kept")).text == "kept\n" and len(shells()) == before + 1
+
+    monkeypatch.setattr(started, "_KEEP_SECONDS", 0)
+    with head_start(Options(), [], submits=False):
+        await eventually(lambda: len(shells()) == before + 1)
 
 
 @pytest.mark.parametrize("cause", ["network", "stopped"])

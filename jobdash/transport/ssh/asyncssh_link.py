@@ -17,9 +17,9 @@ from asyncssh.mac import get_mac_algs
 
 from jobdash.errors import UnreachableError
 from jobdash.transport.channel import BOOTSTRAP, Channel, Incoming
-from jobdash.transport.greeting import shell_command
 from jobdash.transport.child import end_group
 from jobdash.transport.console import term_name
+from jobdash.transport.greeting import shell_command
 from jobdash.transport.protocol import LinkEndedError, SessionRefusedError
 from jobdash.transport.ssh import failures
 from jobdash.transport.ssh.dialogue import Dialogue

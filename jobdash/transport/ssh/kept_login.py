@@ -19,7 +19,6 @@ from typing import NamedTuple
 
 from jobdash.atomic_file import write_atomically
 from jobdash.errors import LoginError
-from jobdash.file_lock import in_turn
 from jobdash.options import state_dir
 from jobdash.transport.ssh import openssh_commands as commands
 from jobdash.transport.ssh.route import Hop
@@ -94,8 +93,22 @@ class KeptLogin:
     def running(self) -> bool:
         return self._folder_is_private() and listens(self.socket)
 
+    def master_to_borrow(self) -> Path | None:
+        """Return the socket of this login if it runs, or else of the user's own master."""
+        if self.running:
+            return self.socket
+        users_own = self._route.get("controlpath")
+        return Path(users_own) if users_own and listens(Path(users_own)) else None
+
+    def asks_consent(self, master: Path) -> bool:
+        """Tell whether this is the user's own master, and asks them before each session."""
+        asks = self._route.get("controlmaster") in ("ask", "autoask")
+        return asks and master.parent != self.folder
+
     def turn_to_log_in(self) -> AbstractAsyncContextManager[None]:
         """Wait for any other process that is logging in, and make later ones wait for the block."""
+        from jobdash.file_lock import in_turn  # It loads asyncio, which head_start.py does without.
+
         try:
             state_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
             self.folder.mkdir(mode=0o700, exist_ok=True)

@@ -11,21 +11,21 @@ import tempfile
 import time
 from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 from jobdash.errors import LoginError
 from jobdash.transport.channel import BOOTSTRAP, Channel, Incoming
-from jobdash.transport.child import Child, Children, end_group
+from jobdash.transport.child import Child, Children, end_group, over_files
 from jobdash.transport.greeting import shell_command
 from jobdash.transport.protocol import FrozenError, LinkEndedError, SessionRefusedError
-from jobdash.transport.ssh import failures, traffic
+from jobdash.transport.ssh import failures, head_start, traffic
 from jobdash.transport.ssh import openssh_commands as commands
 from jobdash.transport.ssh.dialogue import Dialogue
 from jobdash.transport.ssh.kept_login import MAX_SOCKET_BYTES, KeptLogin, Record, listens, record_of
 from jobdash.transport.ssh.route import Hop
+from jobdash.transport.ssh.session import Session
 
 # Ends the master and removes its folder when stdin closes, so also when jobdash is killed.
 _WATCHDOG = 'exec 3<&0; { read -r _ <&3; rm -rf "$0"; kill 0; } >/dev/null 2>&1 & exec "$@" 3<&-'
@@ -36,22 +36,29 @@ _YES_OR_NO = re.compile(r" ?\(yes/no[^)]*\)\? *$")
 _ORIGIN = re.compile(r"\((\S+@\S+)\) |(\S+@\S+)'s (?=password)")
 
 
-class _LaneOutput:
-    """The stdout of a shell's `ssh`. At EOF it finds out whether the master has ended too."""
+class _Lane:
+    """The `ssh` of one lane. At EOF it finds out whether the master has ended too."""
 
-    def __init__(self, child: Child, link: "OpensshLink") -> None:
-        self._child, self._link, self._closed = child, link, False
+    def __init__(self, session: Session, pipes: Channel, link: "OpensshLink") -> None:
+        self._session, self._pipes, self._link = session, pipes, link
+        self.closed = False
+        self.channel = replace(
+            pipes,
+            output=Incoming(self),
+            close=self.close,
+            has_ended=lambda: session.has_ended or pipes.has_ended(),
+        )
 
-    async def read(self, size: int = -1, /) -> bytes:
-        assert self._child.process.stdout
-        data = await self._child.process.stdout.read(size)
-        if not data and not self._closed:
+    async def read(self, _: int = -1, /) -> bytes:
+        data = await self._pipes.output.read()
+        if not data and not self.closed:
             await self._link.check()
         return data
 
     def close(self) -> None:
-        self._closed = True
-        self._child.kill()
+        self.closed = True
+        self._pipes.close()
+        self._session.kill()
 
 
 class OpensshLink:
@@ -80,6 +87,7 @@ class OpensshLink:
         self._folder: Path | None = None
         self._master: Child | None = None
         self._children = Children()
+        self._lanes: list[_Lane] = []
         self._first_shell: Channel | None = None
         self._alive = False
 
@@ -110,19 +118,17 @@ class OpensshLink:
 
         Raises FrozenError if one runs but is silent. `open` may then log in in its place.
         """
-        if self._kept.running:
-            self.socket = self._kept.socket
-        elif self._users_own and listens(self._users_own):
-            self.socket = self._users_own
-        else:
+        if not (socket := self._kept.master_to_borrow()):
             return False
+        self.socket = socket
         self._alive = True
         # Where a new login costs the user nothing, it is better than a wait behind a transfer.
         patient = self.known_to_prompt or not self.is_kept
         try:
             # A full master is a live one, and the caller deals with that.
             with suppress(SessionRefusedError):
-                self._first_shell = await self._start_shell(greet=True, patient=patient)
+                session = head_start.take_shell(socket) or self._session(shell_command(greet=True))
+                self._first_shell = await self._once_granted(session, patient=patient)
         except FrozenError:
             if self.is_kept:
                 self.keep_seconds = self.keep_seconds or record_of(self.socket).keep_seconds
@@ -157,12 +163,12 @@ class OpensshLink:
 
     async def spawn(self, *, greet: bool = False) -> Channel:
         first, self._first_shell = self._first_shell, None
-        return first or await self._start_shell(greet=greet)
+        return first or await self._once_granted(self._session(shell_command(greet=greet)))
 
     async def probe(self) -> None:
         if self.is_shared:
             with suppress(SessionRefusedError):
-                (await self._start_session("exit")).kill()
+                (await self._once_granted(self._session("exit"))).close()
 
     async def attach(self, size: os.terminal_size | None) -> Channel:
         if not self.connected:
@@ -187,6 +193,8 @@ class OpensshLink:
         self._alive = False
         if self._master:
             end_group(self._master.process, signal.SIGTERM)
+        for lane in self._lanes:
+            lane.close()
         await self._children.close()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -197,33 +205,33 @@ class OpensshLink:
     def _watched(self, channel: Channel) -> Channel:
         return traffic.watched(channel, self.socket, FROZEN_SECONDS) if self.is_shared else channel
 
-    async def _start_shell(self, *, greet: bool, patient: bool = True) -> Channel:
-        child = await self._start_session(shell_command(greet=greet), patient=patient)
-        output = _LaneOutput(child, self)
-        return self._watched(replace(child.channel, output=Incoming(output), close=output.close))
-
-    async def _start_session(self, command: str, *, patient: bool = True) -> Child:
-        """Start a command through the master, and wait until the server has granted a session."""
+    def _session(self, command: str) -> Session:
         if not self.connected:
             raise LinkEndedError
-        with tempfile.TemporaryFile() as log:
-            child = await self._children.start(self._client("-vv", "host", command), stderr=log)
-            try:
-                await self._wait_for_session(child, log, patient=patient)
-            except BaseException:
-                child.kill()
-                raise
-        return child
+        return Session(self.socket, self._route, command)
 
-    async def _wait_for_session(self, child: Child, log: IO[bytes], *, patient: bool) -> None:
+    async def _once_granted(self, session: Session, *, patient: bool = True) -> Channel:
+        """Wait until the server has granted a session, and return its channel."""
+        source, sink = session.process.stdout, session.process.stdin
+        assert source and sink
+        with ExitStack() as unless_granted:
+            unless_granted.callback(session.kill)
+            lane = _Lane(session, await over_files(source, sink), self)
+            unless_granted.callback(lane.close)
+            self._lanes = [*(each for each in self._lanes if not each.closed), lane]
+            await self._wait_for_session(session, patient=patient)
+            unless_granted.pop_all()
+        return self._watched(lane.channel)
+
+    async def _wait_for_session(self, session: Session, *, patient: bool) -> None:
         """Watch ssh's log for the server's answer, which comes before any slow shell starts.
 
         If `patient`, wait on for as long as it may be queued behind the data of any process.
         """
-        asks = self._route.get("controlmaster") in ("ask", "autoask") and not self.is_kept
+        asks = self._kept.asks_consent(self.socket)
         deadline = time.monotonic() + (_CONSENT_SECONDS if asks else FROZEN_SECONDS)
         while True:
-            ended, said = child.process.returncode is not None, os.pread(log.fileno(), 2**16, 0)
+            ended, said = session.has_ended, session.logged()
             if b"master session id" in said:
                 return
             if ended:

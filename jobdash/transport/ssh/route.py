@@ -1,6 +1,5 @@
 """Reading ssh_config: the settings of a host and of its jump hosts, and the list of aliases."""
 
-import asyncio
 import getpass
 import glob
 import os
@@ -142,11 +141,16 @@ def _local_path(name: str) -> str:
 
 async def resolve(config: ClusterConfig) -> Hop:
     """Return the route to a cluster's host."""
+    import asyncio  # head_start.py does without it.
+
+    return await asyncio.to_thread(route_to, target_of(config))
+
+
+def target_of(config: ClusterConfig) -> Target:
     assert config.host
     ssh_config = _existing(config.ssh_config, "ssh_config")
     key_file = _existing(config.key_file, "key_file")
-    target = Target(config.host, config.user, config.port, key_file, ssh_config)
-    return await asyncio.to_thread(_resolve, target, _MAX_HOPS)
+    return Target(config.host, config.user, config.port, key_file, ssh_config)
 
 
 def _existing(name: str | None, key: str) -> str | None:
@@ -156,7 +160,8 @@ def _existing(name: str | None, key: str) -> str | None:
     return path
 
 
-def _resolve(target: Target, hops_left: int) -> Hop:
+def route_to(target: Target, hops_left: int = _MAX_HOPS) -> Hop:
+    """Read ssh_config for a host and its jump hosts. This blocks."""
     if not hops_left:
         raise LoginError(
             f"The jump hosts of {target.alias} go round in a circle. "
@@ -171,7 +176,7 @@ def _resolve(target: Target, hops_left: int) -> Hop:
     # `address.hostname` would be in lower case, and aliases are matched exactly.
     alias = re.sub(r"^.*@|:\d+$", "", address.netloc).strip("[]")
     jump = Target(alias, address.username, address.port, None, target.ssh_config, before)
-    return replace(hop, jump=_resolve(jump, hops_left - 1))
+    return replace(hop, jump=route_to(jump, hops_left - 1))
 
 
 def _find_ssh() -> str | None:

@@ -16,6 +16,7 @@ from jobdash.errors import LoginError, UnreachableError
 from jobdash.model.prompter import Prompter
 from jobdash.model.units import parse_duration
 from jobdash.transport.protocol import FrozenError, Link, LinkEndedError
+from jobdash.transport.ssh import head_start
 from jobdash.transport.ssh.dialogue import Dialogue
 from jobdash.transport.ssh.failures import NobodyToAskError, UnsupportedError, needs_user
 from jobdash.transport.ssh.kept_login import KeptLogin, has_openssh
@@ -120,7 +121,7 @@ class SshTransport:
         return bool(self._kept and self._kept.socket != self._kept_tried and self._kept.running)
 
     async def connect(self, prompter: Prompter | None, *, may_log_in: bool = True) -> None:
-        route = await resolve(self._config)
+        route = head_start.take_route(self._config) or await resolve(self._config)
         wanted = self._config.transport
         kept = self._kept = KeptLogin(route) if wanted != "asyncssh" and has_openssh() else None
         self._kept_tried = kept.socket if kept else None
