@@ -46,10 +46,12 @@ _PIECE: ContextVar[_Piece | None] = ContextVar("piece", default=None)
 class _Call:
     """One call of a function, for the items of all its callers."""
 
-    def __init__(self, group: "Group", work: Callable[[list[Any]], Awaitable[Any]]) -> None:
+    def __init__(
+        self, group: "Group", work: Callable[[list[Any]], Awaitable[Any]], *, is_last: bool
+    ) -> None:
         self.items: list[Any] = []
         self.answers: list[asyncio.Future[Any]] = []
-        self.is_last = False
+        self.is_last = is_last
         self.due: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._task = group.start(self._run(work))
         self._task.add_done_callback(self._answer)
@@ -137,6 +139,11 @@ def is_together() -> bool:
     return _PIECE.get() is not None
 
 
+async def wait_for_other(future: asyncio.Future[_T]) -> _T:
+    """Await what another piece has started, without holding up that piece's merged calls."""
+    return await _own_piece().wait(future)
+
+
 async def each_together(works: Iterable[Coroutine[Any, Any, _T]]) -> list[asyncio.Task[_T]]:
     """Run the pieces of work in step. Return their finished tasks, to tell which of them failed."""
     piece = _own_piece()
@@ -160,12 +167,21 @@ async def merged(
     They all get the same result or error, so the result is best a dict. A `last` call is held until
     no other is, as the others may lead to it.
     """
+    return await _shared((work, *map(id, before)), partial(work, *before), items, last=last)
+
+
+async def once(work: Callable[[], Awaitable[_T]]) -> _T:
+    """Return `work()`, which is called once for all the pieces that ask for it."""
+    return await _shared(work, lambda _: work(), (), last=False)
+
+
+async def _shared(
+    key: object, work: Callable[[list[Any]], Awaitable[_T]], items: Iterable[object], *, last: bool
+) -> _T:
     if not (piece := _PIECE.get()):
-        return await work(*before, list(items))
-    key = (work, *map(id, before))
+        return await work(list(items))
     call = piece.group.held.get(key)
     if not call or call.is_abandoned:
-        call = piece.group.held[key] = _Call(piece.group, partial(work, *before))
-    call.is_last = last
+        call = piece.group.held[key] = _Call(piece.group, work, is_last=last)
     result: _T = await piece.wait(call.add(items))
     return result

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from jobdash.cluster.attempts import AttemptFinder, latest_attempts, successors, task_order
 from jobdash.cluster.context import ClusterContext
@@ -16,9 +17,11 @@ from jobdash.cluster.tracker import Tracker
 from jobdash.errors import UnknownJobError, UnreachableError, UsageError
 from jobdash.model.job import Job, Selection
 from jobdash.model.names import manager_of
+from jobdash.together import Group, merged, together
 
 _MOST_PROBES = 5000
 _OLDEST_SERIES_SECONDS = 14 * 86400
+_NUMBER = re.compile(r"\d+", re.ASCII)
 _RUN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 # The characters that are safe to pass to a scheduler, which then says what is an id.
 _PLAIN_WORD = re.compile(r"\w[\w.+,:%\[\]-]*|@\w[\w.+\[\]-]*(/\S+)?", re.ASCII)
@@ -56,9 +59,14 @@ class RefResolver:
     ) -> None:
         self._context, self._tracker = context, tracker
         self._restart_log, self._attempts = restart_log, attempts
+        self._looking_again = Group()
 
     async def select(self, ids: Sequence[str]) -> tuple[dict[str, Selection], list[Job]]:
         """Return (the jobs that each id names, every job record read). Omit unknown ids."""
+        selections, records = await merged(self._select_with_series, ids)
+        return {id: selections[id] for id in ids if id in selections}, records
+
+    async def _select_with_series(self, ids: list[str]) -> tuple[dict[str, Selection], list[Job]]:
         # A series' id, `@ID` or `@ID/STAGE`, holds the id of one of its members.
         members = {id: id[1:].partition("/")[0] for id in ids if id.startswith("@")}
         plain_ids = list(dict.fromkeys(members.get(id, id) for id in ids))
@@ -67,12 +75,15 @@ class RefResolver:
         if members:
             named = [job for member in members.values() for job in selections[member].jobs]
             await self._tracker.poll_siblings(named, afresh=True)
+        families = {}
         for id, member in members.items():
             if whole := await self._whole_series(id, selections[member].jobs):
                 selections[id] = whole
             elif "/" not in id:  # Outside a pipeline or loop, `@ID` means the job's array or run.
-                selections[id] = (await self.require(selections[member].jobs[0].family))[0]
-        return {id: selections[id] for id in ids if id in selections}, records
+                families[id] = selections[member].jobs[0].family
+        wholes = await together(map(self.require, families.values()))
+        selections.update(zip(families, (whole for whole, _ in wholes), strict=True))
+        return selections, records
 
     async def with_series(self, selection: Selection) -> Selection:
         """Fill in each job's label, command line and series (pipeline or loop). This may poll."""
@@ -81,7 +92,7 @@ class RefResolver:
         if first.series or first.run or too_old:
             return selection
         with suppress(UnreachableError):
-            await self._tracker.poll_siblings(selection.jobs)
+            await merged(self._tracker.poll_siblings, selection.jobs)
         jobs = tuple(
             replace(job, series=seen.series, label=seen.label, extra={**seen.extra, **job.extra})
             if (seen := self._tracker.index.described(job.id))
@@ -121,18 +132,20 @@ class RefResolver:
 
     async def _select(self, ids: Sequence[str]) -> tuple[dict[str, Selection], list[Job]]:
         job_ids = [id for id in ids if self._context.scheduler.queue.is_id(id)]
-        found = await self._context.scheduler.queue.lookup(job_ids) if job_ids else []
-        records = await self._with_related(found, ids, asked=job_ids)
+        # Most jobs are their own family, or that of the number at the start of their id.
+        numbers = (match[0] for id in job_ids if (match := _NUMBER.match(id)))
+        found, records = await self._look_up(job_ids, ids, likely_families={*job_ids, *numbers})
         stray = any({job.id, job.batch, job.family}.isdisjoint(job_ids) for job in found)
-        selections = {}
-        for id in ids:
+
+        async def selection_named(id: str) -> Selection | None:
             named = [job for job in records if id in (job.id, job.batch, job.family)]
             if not named and id in job_ids and (stray or any(job.batch in id for job in found)):
                 # For a range or an alias, only the scheduler knows which records match it.
                 named = await self._context.scheduler.queue.lookup([id]) if job_ids[1:] else found
-            if named:
-                selections[id] = await self.narrow(id, named, records)
-        return selections, records
+            return await self.narrow(id, named, records) if named else None
+
+        selections = await together(map(selection_named, ids))
+        return {id: each for id, each in zip(ids, selections, strict=True) if each}, records
 
     async def require(self, id: str) -> tuple[Selection, list[Job]]:
         """Return (the jobs that the id names, every job record read). Raise if it is unknown."""
@@ -143,25 +156,49 @@ class RefResolver:
 
     async def current(self, jobs: Sequence[Job]) -> list[Job]:
         """Look up each job's latest attempt: its last restart, or else the job itself."""
-        records = await self._fresh_records(jobs)
+        records = await merged(self._fresh_records, jobs)
         part_of = self._context.scheduler.queue.part_of
         latest = successors(jobs, latest_attempts(records, part_of), part_of)
         return await self._described(latest, records)
 
     async def select_again(self, target: str | Selection) -> tuple[Selection, list[Job]]:
-        """Look up an id or an earlier selection afresh. Return (its jobs, every record read)."""
+        """Look up an id or an earlier selection afresh. Return (its jobs, every record read).
+
+        Calls that are made at about the same time share their round trips and their records.
+        """
+        return await self._looking_again.join(self._select_again(target))
+
+    async def _select_again(self, target: str | Selection) -> tuple[Selection, list[Job]]:
         if isinstance(target, str):
             return await self.require(target)
         if target.id.startswith("@"):
             return await self.require(target.id)
-        records = await self._fresh_records(target.jobs)
+        records = await merged(self._fresh_records, target.jobs)
         now = await self.narrow(target.id, target.jobs, records)
         return replace(target, jobs=now.jobs, earlier=now.earlier), records
 
     async def _fresh_records(self, jobs: Sequence[Job]) -> list[Job]:
         batches = list({job.batch for job in jobs if not job.run})
-        found = await self._context.scheduler.queue.lookup(batches) if batches else []
-        return await self._with_related(found, {job.family for job in jobs}, asked=batches)
+        likely = {job.family for job in jobs if not job.run}
+        return (await self._look_up(batches, {job.family for job in jobs}, likely))[1]
+
+    async def _look_up(
+        self, job_ids: Sequence[str], ids: Collection[str], likely_families: Collection[str]
+    ) -> tuple[list[Job], list[Job]]:
+        """Return (the scheduler's records for `job_ids`, those and all others related to `ids`)."""
+        found: list[Job] = []
+        never_restarted: set[str] = set()
+
+        async def ask_scheduler() -> None:
+            found.extend(await self._context.scheduler.queue.lookup(job_ids))
+
+        async def read_restarts() -> None:
+            never_restarted.update(await self._restart_log.never_restarted(likely_families))
+
+        # Guessing the families saves a round trip, which is a sixth of `why` over a slow link.
+        if job_ids:
+            await together([ask_scheduler(), read_restarts()])
+        return found, await self._with_related(found, ids, job_ids, never_restarted)
 
     async def narrow(self, id: str, named: Sequence[Job], records: Iterable[Job]) -> Selection:
         """Return a selection of the `named` jobs' latest attempts, picked from `records`.
@@ -198,7 +235,11 @@ class RefResolver:
         return [replace(job, series=None) if job.series else job for job in described]
 
     async def _with_related(
-        self, found: Sequence[Job], ids: Collection[str], asked: Collection[str]
+        self,
+        found: Sequence[Job],
+        ids: Collection[str],
+        asked: Collection[str],
+        never_restarted: set[str],
     ) -> list[Job]:
         """Return `found` and their other attempts, plus matching jobs from the local store.
 
@@ -206,22 +247,23 @@ class RefResolver:
         """
         is_id, lookup = self._context.scheduler.queue.is_id, self._context.scheduler.queue.lookup
         stored = await self._context.store.families({*ids, *(job.family for job in found)})
-        known = found or stored
-        families = {job.family for job in known if not job.run}
+        answered = {id for job in found for id in (job.id, job.batch, job.family)}
+        known = [*found, *(j for j in stored if answered.isdisjoint((j.id, j.batch, j.family)))]
+        families = {job.family for job in known if not job.run} - never_restarted
         more = await self._restart_log.batches(families)
         more |= {job.batch for job in stored if job.tag and job.tag.replaces}
         more |= {job.origin for job in found if job.tag and job.tag.replaces and is_id(job.origin)}
         more -= set(asked)
         fresh = [*found, *(await lookup(sorted(more)) if more else ())]
         runs = {job.run for job in known if job.run}
-        for name in runs | {id for id in ids if not is_id(id) and _RUN_NAME.fullmatch(id)}:
-            of_run = await self._jobs_of_run(name, named=name in ids)
-            # The job of a deleted run is still listed by the run's name, so that must find it.
-            listed = {job.batch for job in stored if job.shown_id == name} - {*asked, *more}
-            if listed and not of_run:
-                more |= listed
-                of_run = await lookup(sorted(listed))
-            fresh += of_run
+        names = sorted(runs | {id for id in ids if not is_id(id) and _RUN_NAME.fullmatch(id)})
+        of_runs = await together(self._jobs_of_run(name, named=name in ids) for name in names)
+        fresh += chain.from_iterable(of_runs)
+        # The job of a deleted run is still listed by the run's name, so that must find it.
+        deleted = {name for name, jobs in zip(names, of_runs, strict=True) if not jobs}
+        if listed := {job.batch for job in stored if job.shown_id in deleted} - {*asked, *more}:
+            more |= listed
+            fresh += await lookup(sorted(listed))
 
         remembered = {job.id: job for job in stored}
         records = {job.id: job.filled_from(remembered.get(job.id)) for job in fresh}

@@ -46,6 +46,7 @@ This only avoids interrupting it. Two restarts cannot both act, whatever the val
 _IN_FLIGHT_SECONDS = 90
 """How long after a submit command failed or was killed the scheduler may still create the job."""
 _WAIT_SECONDS = 60
+_GLANCE_SECONDS = 4
 _OVERTAKEN = "Another restart of these jobs came first."
 
 
@@ -158,6 +159,13 @@ class RestartLog:
     def __init__(self, context: ClusterContext) -> None:
         self._context = context
 
+    async def never_restarted(self, families: Collection[str]) -> set[str]:
+        """Return those with no record of a restart; none if the records are slow or unreadable."""
+        with suppress(UnreachableError):
+            records = await self._read(families, timeout=_GLANCE_SECONDS)
+            return {family for family, record in records.items() if record == _Record()}
+        return set()
+
     async def batches(self, families: Collection[str]) -> set[str]:
         """Return the new job ids that restarts of these jobs, arrays or runs (`families`) made.
 
@@ -229,14 +237,15 @@ class RestartLog:
         tag = Tag(token=entry.token, replaces=family)
         return await self._context.scheduler.submitter.find(tag, since)
 
-    async def _read(self, families: Collection[str]) -> dict[str, _Record]:
+    async def _read(self, families: Collection[str], timeout: int = 60) -> dict[str, _Record]:
         """Return the record of each job, array or run. Raise UnreachableError if unreadable."""
         if not families:
             return {}
         old, folder = await self._folder(1), await self._folder(FORMAT)
         read_old = _SCRIPT.call("jd_read_format_1", old, *families)
         read = command("jd_read", folder, *families)
-        done = await self._context.shell.run(f"{read_old}\n{read}", reads=[old, folder])
+        script = f"{read_old}\n{read}"
+        done = await self._context.shell.run(script, timeout=timeout, reads=[old, folder])
         if not done.ok:
             raise UnreachableError(
                 f"Cannot read the record of restarts in {_where(self._context)}, so a job's latest "

@@ -1,16 +1,23 @@
 """Running a scheduler's commands, counting them, and explaining their failures."""
 
 import copy
+import secrets
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from typing import Self
 
-from jobdash.errors import UnreachableError
+from jobdash.errors import TimedOutError, UnreachableError
 from jobdash.model.text import one_line
+from jobdash.schedulers.transcript import transcript_in_use
+from jobdash.transport.combined import COMBINED, split_answers
 from jobdash.transport.lane import Completed
 from jobdash.transport.shell import Shell
 
 NOT_FOUND = 127
 _FAILED = "{program} failed on {where}: {complaint}."
+_ASKED_AHEAD: ContextVar[dict[str, Completed] | None] = ContextVar("asked_ahead", default=None)
 
 
 async def path_searched(shell: Shell) -> str:
@@ -34,6 +41,8 @@ class Commands(ABC):
         self.where = where
         self.shell = shell
         self.count = 0
+        self.mark = f"~{secrets.token_hex(2)}"
+        """Random text for the delimiters in a query's output, as a job's name may hold anything."""
         self._searched = ""
         self._original = self
 
@@ -57,21 +66,49 @@ class Commands(ABC):
         count: int = 1,
         prelude: str | None = None,
         long: bool = False,
+        known_as: str | None = None,
     ) -> Completed:
         """Run a script that holds `count` scheduler commands.
 
         Set `changes` if it alters anything. Set `long` to compress a query's output in transit.
+        A query whose text depends on the moment needs a `known_as`, to be found in a `Transcript`.
         """
+        transcript, query = transcript_in_use(), known_as or script
+        if not changes and (recorded := transcript.replay(query, self.mark)):
+            return recorded
         await self.shell.account()  # A command that was never sent does not count.
-        self._original.count += count
-        script = f"{prelude or self.prelude}\n{script}"
-        if long and not changes:
-            done = await self.shell.run_compressed(script, timeout=timeout)
-        else:
-            done = await self.shell.run(script, changes=changes, timeout=timeout, urgent=True)
+        done = (_ASKED_AHEAD.get() or {}).pop(script, None)
+        if not done:
+            self._original.count += count
+            script = f"{prelude or self.prelude}\n{script}"
+            if long and not changes:
+                done = await self.shell.run_compressed(script, timeout=timeout)
+            else:
+                done = await self.shell.run(script, changes=changes, timeout=timeout, urgent=True)
         if done.status == NOT_FOUND:
             self._searched = await path_searched(self.shell)
+        elif not changes:
+            transcript.record(query, self.mark, done)
         return done
+
+    @asynccontextmanager
+    async def asked_ahead(self, queries: Sequence[str], script: str) -> AsyncIterator[None]:
+        """Get the answers to the queries that the block is likely to `run`, in one round trip.
+
+        The script passes them to `jd_answer` in turn, and stops at one that seems needless. A wrong
+        guess costs only time, as the block runs any query that has no answer yet.
+        """
+        mark, answers = secrets.token_hex(8), []
+        if not transcript_in_use().answers:  # A poll's queries are shared one by one.
+            with suppress(TimedOutError):
+                whole = f"{COMBINED.call('jd_use_mark', mark)}\n{script}"
+                answers = split_answers(await self.run(whole, long=True), mark)
+        self._original.count += max(0, len(answers) - 1)
+        token = _ASKED_AHEAD.set(dict(zip(queries, answers, strict=False)))
+        try:
+            yield
+        finally:
+            _ASKED_AHEAD.reset(token)
 
     async def read(self, script: str, *, long: bool = False, program: str = "") -> Completed:
         """Run a query, and raise if it fails. `program` defaults to the script's first word."""

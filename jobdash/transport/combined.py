@@ -75,7 +75,7 @@ async def _run_all(host: Host, exports: str, queries: Sequence[Query]) -> dict[Q
 
 def _combined(queries: Sequence[Query], mark: str) -> Query:
     # The scripts of many refs differ only at their ends, after some kilobytes of functions.
-    start = os.path.commonprefix([query.script for query in queries])
+    start = os.path.commonprefix([query.script for query in queries])  # noqa: RUF071
     lines = [COMBINED.call("jd_prepare", mark, start)]
     for query in queries:
         lines.append(command("jd_script", query.timeout, query.refresh, query.script[len(start) :]))

@@ -14,6 +14,7 @@ from jobdash.model.job import ENDED, Cause, Job, State, tally
 from jobdash.model.spans import indices_in
 from jobdash.model.words import CAUSES
 from jobdash.schedulers.submission import CLOCK_SLACK_SECONDS, JobPaths
+from jobdash.together import merged
 
 _IN_FLIGHT_SECONDS = 600
 """The longest delay between recording a submit in the run's folder and the scheduler getting it."""
@@ -256,7 +257,8 @@ async def jobs_of_run(context: ClusterContext, name: str, *, named: bool = False
         return []
     if named:
         run.require_sent(context.name)
-    [status] = await read_statuses(context, [run])
+    statuses = await merged(read_statuses, [run], context)
+    status = next(each for each in statuses if each.run is run)
     # In this queue, another queue's ids belong to unrelated jobs, so nothing may act on them.
     if status.other_queue_message:
         raise JobdashError(status.other_queue_message)

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -42,7 +41,7 @@ class Accounting:
 
     def __init__(self, commands: SlurmCommands) -> None:
         self._commands = commands
-        self._mark = f"~{secrets.token_hex(3)}"
+        self._mark = f"{commands.mark}0a"
         self._fields = sacct.FIELDS
         self._widest_window = math.inf
         self._to_jobs = partial(sacct.jobs, commands.cluster)
@@ -57,7 +56,7 @@ class Accounting:
             # Without --state, sacct's time window selects by eligible time, and so misses jobs.
             selection = ["-S", f"now-{window + 2}", "-E", "now", "-s", sacct.ENDED_STATES]
             try:
-                return await self._ask(self._commands.users + selection, self._to_jobs)
+                return await self._ask(self._commands.users + selection, self._to_jobs, since)
             except _TooWideError:
                 if window <= _SHORTEST_WINDOW:
                     raise
@@ -67,6 +66,12 @@ class Accounting:
         """Return the latest record of each job that these ids name."""
         # An older sacct does not count a job's requeues, so it is asked for all its runs.
         return await self.by_id(ids, self._to_jobs, "-D")
+
+    def query_of(self, ids: Sequence[str]) -> tuple[str, str] | None:
+        """Return (the script that `jobs` runs, the separator of its fields), if it runs just one."""
+        if self.enabled is False or len(ids) > _IDS_PER_COMMAND:
+            return None
+        return self._script(["-D", "-j", ",".join(ids)]), self._mark
 
     async def submit_lines(self, batches: Iterable[str]) -> dict[str, str]:
         """Return the sbatch command line of each recorded batch; empty where none is kept."""
@@ -83,12 +88,19 @@ class Accounting:
             found += await self._ask([*options.split(), "-j", named], read)
         return found
 
-    async def _ask(self, selection: list[str], read: _Reader[_T]) -> list[_T]:
+    def _script(self, selection: list[str]) -> str:
+        query = sacct.command(self._commands.scope + selection, self._fields, self._mark)
+        return f"{query} && {_PRINT_USER_ID}"
+
+    async def _ask(
+        self, selection: list[str], read: _Reader[_T], since: float | None = None
+    ) -> list[_T]:
         if self.enabled is False:
             return []
         fields = self._fields
-        script = sacct.command(self._commands.scope + selection, fields, self._mark)
-        done = await self._commands.run(f"{script} && {_PRINT_USER_ID}", long=True, timeout=120)
+        script = self._script(selection)
+        known_as = None if since is None else f"sacct {self._commands.scope} {fields} {since}"
+        done = await self._commands.run(script, long=True, timeout=120, known_as=known_as)
         done = _with_own_cancels(done, self._mark)
         # If sacct has answered before, it is missing only for now, as on an unmounted file system.
         missing = done.status == NOT_FOUND and not self.enabled
@@ -98,7 +110,7 @@ class Accounting:
         for at, newer in enumerate(sacct.NEWER_FIELDS):
             if newer in fields and f'Invalid field requested: "{newer}"' in done.stderr:
                 self._fields = tuple(name for name in fields if name not in sacct.NEWER_FIELDS[at:])
-                return await self._ask(selection, read)
+                return await self._ask(selection, read, since)
         if sacct.TOO_WIDE in done.stderr:
             raise _TooWideError(self._commands.failure("sacct", done))
         # Some versions report a lost database on stderr and still exit 0.
@@ -152,8 +164,12 @@ class ExitCodes:
             await self._ask(unknown[-_MOST_JSON_RECORDS:])
         return [self._with_whole_code(job) if _may_be_cut(job) else job for job in jobs]
 
+    def query_of(self, id: str) -> str | None:
+        """Return the script that `restore` runs for this job alone, unless it may need none."""
+        return None if self._whole else _json_query([id])
+
     async def _ask(self, jobs: Sequence[Job]) -> None:
-        script = QUERIES.call("json_records", ",".join(job.id for job in jobs))
+        script = _json_query(job.id for job in jobs)
         version, _, answer = (await self._commands.run(script, long=True)).text.partition("\n")
         self._version = tuple(map(int, re.findall(r"\d+", version)[:2]))
         try:
@@ -172,6 +188,10 @@ class ExitCodes:
             return job
         either = f"exit code {printed} or {printed + _LOST}"
         return replace(job, exit_code=None, summary=job.summary or either)
+
+
+def _json_query(ids: Iterable[str]) -> str:
+    return QUERIES.call("json_records", ",".join(ids))
 
 
 def _codes_in(records: Iterable[Mapping[str, object]]) -> Iterable[tuple[_RawKey, int]]:

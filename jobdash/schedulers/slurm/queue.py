@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
@@ -31,9 +31,11 @@ from jobdash.schedulers.slurm.ids import (
     without_tasks_of,
 )
 from jobdash.schedulers.slurm.squeue import MOST_NAMED, Controller, ids_or_batches
-from jobdash.schedulers.slurm.states import REQUEUED, REVOKED, was_refused
+from jobdash.schedulers.slurm.states import ENDED_WORDS, REQUEUED, REVOKED, was_refused
 from jobdash.schedulers.slurm.submit_line import STDIN, invocation_of, line_of
+from jobdash.transport.shell_file import ShellFile
 
+_LOOK_AHEAD = ShellFile(__file__, "look_ahead.sh")
 _LAG_SECONDS = 120
 """How long accounting may take to hear of a new job."""
 _RUN_FIELDS = "cause reason summary exit_code signal started nodes peak_memory_bytes stdout stderr"
@@ -122,6 +124,21 @@ class SlurmQueue(Queue):
         wanted = {job_id for text in ids if (job_id := parse_id(text))}
         if not wanted:
             return []
+        async with self._asked_ahead(wanted):
+            return await self._lookup(wanted)
+
+    def _asked_ahead(self, ids: Collection[JobId]) -> AbstractAsyncContextManager[None]:
+        """Make one round trip of the three that `_lookup` needs for a job that failed long ago."""
+        named = _for_sacct(ids)
+        if not (recorded := self.accounting.query_of(named)):
+            return nullcontext()
+        live, ended = self.controller.query_of(ids), f"^({'|'.join(ENDED_WORDS)})$"
+        code = None if named[1:] or self._known else self._exit_codes.query_of(named[0])
+        alone = (code, named[0]) if code else ("", "")
+        script = _LOOK_AHEAD.call("look_ahead", *live, ended, *recorded, *alone)
+        return self._commands.asked_ahead([live[0], recorded[0], alone[0]], script)
+
+    async def _lookup(self, wanted: Collection[JobId]) -> list[Job]:
         live = await self._restore_tags(await self.controller.named(wanted), thorough=True)
         # The queue alone answers only for an active job. It may lack some tasks of an array.
         active = {job.id for job in live if job.active}
@@ -223,10 +240,10 @@ class SlurmQueue(Queue):
 
     async def _recorded(self, ids: Collection[JobId], live: Sequence[Job]) -> list[Job]:
         """Return sacct's records for these ids, plus stand-ins for tasks Slurm has no record of."""
-        # A few tasks are asked for by name, as their array may be huge.
-        batches = {job_id.batch for job_id in ids if job_id.task is None or len(ids) > MOST_NAMED}
+        named = _for_sacct(ids)
+        batches = {id for id in named if "_" not in id}
         tasks = {str(job_id): job_id for job_id in ids if job_id.batch not in batches}
-        found = await self.accounting.jobs(sorted([*batches, *tasks]))
+        found = await self.accounting.jobs(named)
         # sacct does not find a task that is part of a range.
         seen = {job.id for job in (*found, *live)}
         if more := {job_id.batch for text, job_id in tasks.items() if text not in seen}:
@@ -301,6 +318,12 @@ class SlurmQueue(Queue):
             queued=False,
             ended=job.ended or int(self._commands.shell.now()),
         )
+
+
+def _for_sacct(ids: Collection[JobId]) -> list[str]:
+    """Return the ids to ask sacct for. A few tasks are named, as their array may be huge."""
+    batches = {job_id.batch for job_id in ids if job_id.task is None or len(ids) > MOST_NAMED}
+    return sorted(batches.union(str(job_id) for job_id in ids if job_id.batch not in batches))
 
 
 def _as_earlier(run: Job, job: Job) -> Job:

@@ -1,6 +1,5 @@
 """Running squeue, and parsing its output into jobs."""
 
-import secrets
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -150,7 +149,7 @@ class Controller:
 
     def __init__(self, commands: SlurmCommands) -> None:
         self._commands = commands
-        self._mark = f"~{secrets.token_hex(2)}"
+        self._mark = commands.mark
         self._cache = parser(commands.cluster, self._mark)
         self._changed: set[str] = set()
         self._folded: list[Job] = []
@@ -179,12 +178,17 @@ class Controller:
 
     async def named(self, ids: Collection[JobId]) -> list[Job]:
         """Return the jobs with these ids, and perhaps other tasks of the same arrays."""
-        if len(ids) <= MOST_NAMED and all(job_id.task is not None for job_id in ids):
-            return await self._list([*self._selection(set(map(str, ids))), "-r"])
+        jobs = await self._list(self._naming(ids))
+        if _are_few_tasks(ids):
+            return jobs
         batches = {job_id.batch for job_id in ids}
-        jobs = [job for job in await self._list(self._selection(batches)) if job.batch in batches]
+        jobs = [job for job in jobs if job.batch in batches]
         folded = self._ranges_to_unfold(jobs)
         return _with_unfolded(jobs, folded, await self._unfold(folded)) if folded else jobs
+
+    def query_of(self, ids: Collection[JobId]) -> tuple[str, str]:
+        """Return (the script that `named` runs first, the separator of its answer's fields)."""
+        return self._script(self._naming(ids)), f"{self._mark}f"
 
     async def gpu_jobs(self) -> list[Job]:
         """Return every user's active jobs that ask for GPUs, as far as the site shows them."""
@@ -195,6 +199,14 @@ class Controller:
         jobs = self._cache.jobs(output, known)
         has_singletons = dependencies.SINGLETON.encode() in output
         return dependencies.with_singletons(jobs, known) if has_singletons else jobs
+
+    def _naming(self, ids: Collection[JobId]) -> list[str]:
+        if _are_few_tasks(ids):
+            return [*self._selection(set(map(str, ids))), "-r"]
+        return self._selection({job_id.batch for job_id in ids})
+
+    def _script(self, selection: list[str]) -> str:
+        return join(command(self._commands.scope + selection, self._mark))
 
     def _selection(self, ids: Collection[str]) -> list[str]:
         """Return the options of squeue that select these jobs.
@@ -208,7 +220,7 @@ class Controller:
     async def _list(self, selection: list[str], parse: _Parser | None = None) -> list[Job]:
         """Run squeue. If a job has moved to another cluster, repeat it with --federation."""
         scope = self._commands.scope
-        jobs = await self._run(join(command(scope + selection, self._mark)), parse)
+        jobs = await self._run(self._script(selection), parse)
         if not scope and any(job.native_state == REVOKED for job in jobs):
             self._commands.scope = ["--federation"]
             return await self._list(selection, parse)
@@ -238,6 +250,10 @@ class Controller:
             for job in without_tasks_of(own, folded)
         ]
         return own + rest
+
+
+def _are_few_tasks(ids: Collection[JobId]) -> bool:
+    return len(ids) <= MOST_NAMED and all(job_id.task is not None for job_id in ids)
 
 
 def ids_or_batches(jobs: Collection[Job]) -> list[str]:

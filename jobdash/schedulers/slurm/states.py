@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jobdash.model.job import Cause, Job, State
+from jobdash.model.job import ENDED, Cause, Job, State
 from jobdash.schedulers.slurm import formats
 
 REVOKED = "REVOKED"
@@ -33,6 +33,7 @@ _STATES = {
     }.items()
     for word in words.split()
 }
+ENDED_WORDS = tuple(word for word, state in _STATES.items() if state in ENDED)
 _SUMMARIES = {
     REVOKED: "another cluster of the federation took it",
     "COMPLETING": "ending, its nodes are being cleared",
