@@ -1,5 +1,7 @@
 """The read-only commands `show`, `why`, `metrics`, `report` and `free`."""
 
+from collections.abc import Sequence
+
 import click
 from rich.text import Text
 
@@ -12,7 +14,7 @@ from jobdash.cli.common.runtime import (
     warn_unreachable,
     with_fleet,
 )
-from jobdash.cli.common.targets import choose_to_read, resource_options, takes_filter, takes_targets
+from jobdash.cli.common.targets import choose_to_read, resource_options, takes_targets
 from jobdash.cluster.cluster import Cluster, GpuUser
 from jobdash.cluster.fleet import Fleet
 from jobdash.cluster.starts import estimate_starts, read_maintenance
@@ -38,73 +40,90 @@ from jobdash.present.capacity import render_capacity, render_gpu_users
 from jobdash.present.columns import plain_columns, render_columns
 from jobdash.present.json_fields import partition_json
 from jobdash.present.starts import render_maintenance, render_starts, starts_json
+from jobdash.together import each_together
 
 _MOST_COLUMNS = 8
 
 
 @click.command(epilog="\b\nExample:\n  jobdash show hpc:4711_3 --json")
-@click.argument("ref")
+@click.argument("refs", nargs=-1, required=True, metavar="REF...")
 @click.option("--script", is_flag=True, help="Print its script or submit description instead.")
 @json_option
 @with_fleet
-async def show(fleet: Fleet, ref: str, script: bool, as_json: bool) -> None:
+async def show(fleet: Fleet, refs: tuple[str, ...], script: bool, as_json: bool) -> None:
     """Show a job's or group's details, usage and attempts."""
-    cluster, selection = await fleet.resolve(ref)
+    if script and refs[1:]:
+        raise UsageError("--script prints one script. Give one ref.")
+    chosen = await fleet.resolve_all(refs)
     if script:
+        [(cluster, selection)] = chosen
         found = await cluster.script(selection.jobs[0])
         doubt = "" if found.exact else ", which may have changed"
         err.print(one_line(f"From {found.source}{doubt}:"))
         click.echo(printable(found.text) if out.is_terminal else found.text, nl=False)
         return
-    details = await read_details(cluster, selection, with_trackers=not as_json)
-    if details.usage_error:
-        warn(f"The usage is not known. {details.usage_error}")
-    if as_json:
-        print_json(details_json(details))
-    else:
-        out.print(render_details(details, cluster.now()))
+    reads = await each_together(read_details(*each, with_trackers=not as_json) for each in chosen)
+    for (cluster, selection), read in zip(chosen, reads, strict=True):
+        if chosen[1:] and not as_json:
+            _print_heading(selection)
+        details = read.result()
+        if details.usage_error:
+            of = f" of {selection.ref}" if chosen[1:] else ""
+            warn(f"The usage{of} is not known. {details.usage_error}")
+        if as_json:
+            print_json(details_json(details))
+        else:
+            out.print(render_details(details, cluster.now()))
 
 
 @click.command(epilog="\b\nExample:\n  jobdash why hpc:4711")
-@click.argument("ref", required=False)
-@takes_filter
+@takes_targets
 @json_option
 @with_fleet
-async def why(fleet: Fleet, ref: str | None, filter_text: str | None, as_json: bool) -> int:
+async def why(fleet: Fleet, refs: tuple[str, ...], filter_text: str | None, as_json: bool) -> int:
     """Say why a job waits or failed, and what to do. Many failures are sorted by cause."""
-    chosen, status = await _subjects(fleet, ref, filter_text, "explain", as_json)
-    for cluster, selection in chosen:
-        diagnosis = await diagnose(cluster, selection)
+    chosen, status = await _subjects(fleet, refs, filter_text, "explain", as_json)
+    diagnoses = await each_together(diagnose(*each) for each in chosen)
+    for (_, selection), diagnosis in zip(chosen, diagnoses, strict=True):
         if as_json:
-            print_json(diagnosis_json(selection, diagnosis))
+            print_json(diagnosis_json(selection, diagnosis.result()))
             continue
         if chosen[1:]:
-            out.rule(cluster.name, align="left")
-        out.print(render_diagnosis(diagnosis))
+            _print_heading(selection)
+        out.print(render_diagnosis(diagnosis.result()))
     return status
 
 
 @click.command(epilog="\b\nExample:\n  jobdash report hpc:4711")
-@click.argument("ref", required=False)
-@takes_filter
+@takes_targets
 @json_option
 @with_fleet
-async def report(fleet: Fleet, ref: str | None, filter_text: str | None, as_json: bool) -> int:
+async def report(
+    fleet: Fleet, refs: tuple[str, ...], filter_text: str | None, as_json: bool
+) -> int:
     """Show what a job, group or series used, and what to ask for next time."""
-    chosen, status = await _subjects(fleet, ref, filter_text, "report on", as_json)
-    for cluster, selection in chosen:
-        used = await read_report(cluster, selection)
+    chosen, status = await _subjects(fleet, refs, filter_text, "report on", as_json)
+    reports = await each_together(read_report(*each) for each in chosen)
+    for (_, selection), used in zip(chosen, reports, strict=True):
         if as_json:
-            print_json(report_json(used))
-        else:
-            out.print(render_report(used))
+            print_json(report_json(used.result()))
+            continue
+        if chosen[1:]:
+            _print_heading(selection)
+        out.print(render_report(used.result()))
     return status
 
 
+def _print_heading(selection: Selection) -> None:
+    out.rule(Text(selection.ref if selection.id else selection.cluster), align="left")
+
+
 async def _subjects(
-    fleet: Fleet, ref: str | None, filter_text: str | None, verb: str, as_json: bool
+    fleet: Fleet, refs: Sequence[str], filter_text: str | None, verb: str, as_json: bool
 ) -> tuple[list[tuple[Cluster, Selection]], int]:
-    chosen, status = await choose_to_read(fleet, [ref] if ref else [], filter_text, verb)
+    if refs and filter_text is None:  # Their order is kept, even across clusters.
+        return await fleet.resolve_all(refs), 0
+    chosen, status = await choose_to_read(fleet, refs, filter_text, verb)
     if as_json and chosen[1:]:
         names = " and ".join(cluster.name for cluster, _ in chosen)
         raise UsageError(f"The filter matches jobs on {names}. For JSON, add cluster:NAME to it.")

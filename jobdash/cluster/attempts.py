@@ -14,6 +14,7 @@ from jobdash.model.spans import Spans, indices_in, to_spans
 from jobdash.model.text import plural
 from jobdash.model.units import format_duration
 from jobdash.model.words import CAUSES
+from jobdash.together import merged
 
 PartOf = Callable[[Job, Spans], Job]
 """A scheduler's function that narrows one record of many waiting tasks to the given indices."""
@@ -190,7 +191,9 @@ class AttemptFinder:
         runs = self._runs if key == self._runs_key else []
         if requeued and not runs and ask_scheduler:
             with suppress(UnreachableError):
-                runs = await self._context.scheduler.queue.earlier_runs(requeued)
+                found = await merged(self._context.scheduler.queue.earlier_runs, requeued)
+                ids = {job.id for job in requeued}
+                runs = [run for run in found if run.id in ids]
             if len(runs) >= sum(job.requeues for job in requeued):
                 self._runs_key, self._runs = key, runs
         return runs

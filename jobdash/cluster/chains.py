@@ -12,6 +12,7 @@ from jobdash.errors import UnreachableError
 from jobdash.model.chains import Chains, Fate, in_chain_order
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State
+from jobdash.together import merged, once
 
 _FRESH_SECONDS = 5
 _MOST_LOOKED_UP = 200
@@ -56,13 +57,13 @@ class ChainFinder:
             return Chains(())
         age = self._context.shell.now() - (tracker.coverage.polled_at or 0)
         is_fresh = tracker.confirmed and age < _FRESH_SECONDS
-        queue = tracker.jobs if is_fresh else await scheduler.queue.current()
+        queue = tracker.jobs if is_fresh else await once(scheduler.queue.current)
         own = {job.family for job in jobs}
         chains = Chains([*queue, *jobs])
         # A job that is waited for may have failed and left the queue, or be another user's.
         named = (id for job in chains.waiting if job.cause or job.family in own for id in job.after)
         if missing := sorted({id for id in named if not chains.named(id)}):
-            found = await scheduler.queue.lookup(missing[-_MOST_LOOKED_UP:])
+            found = await merged(scheduler.queue.lookup, missing[-_MOST_LOOKED_UP:])
             chains = Chains([*found, *chains.jobs])
         linked = {job.family for link in chains.links() for job in link}
         groups = sorted({job.group for job in jobs if job.group and job.group in linked})

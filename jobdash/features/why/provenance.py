@@ -13,6 +13,7 @@ from jobdash.cluster.run_folders.manifest import Code, Manifest, StoredRun, Work
 from jobdash.errors import JobdashError, UnreachableError
 from jobdash.model.job import Job, Selection
 from jobdash.model.tag import Tag
+from jobdash.together import wait_for_other
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -93,11 +94,12 @@ class RunCache:
         name = tag.run or ""
         attempts: set[object] = {(job.batch, job.requeues) for job in selection.jobs}
         attempts |= {job.attempt for job in selection.earlier}
-        if not attempts <= self._attempts[name]:
+        if is_due := not attempts <= self._attempts[name]:
             self._attempts[name] |= attempts
             self._reads[name] = self._shell.host.start(self._read(name))
         # The dashboard cancels its load whenever the row changes. The next load takes this over.
-        run = await asyncio.shield(self._reads[name])
+        read = asyncio.shield(self._reads[name])
+        run = await (read if is_due else wait_for_other(read))
         # Another user's run, or a deleted one, may have the same name.
         return run if run and run.manifest.created == tag.created else None
 

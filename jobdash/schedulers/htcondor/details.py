@@ -17,6 +17,7 @@ from jobdash.schedulers.htcondor.dag_nodes import is_jobless, manages_dag
 from jobdash.schedulers.htcondor.parse import dag_file, submit_file_paths
 from jobdash.schedulers.htcondor.queue import HTCondorQueue
 from jobdash.schedulers.parts import JobDetails, Script
+from jobdash.together import merged
 from jobdash.transport.shell import Shell
 
 _RESULT_ATTRIBUTES = (*ID_ATTRIBUTES, "Iwd", "TransferOutput", "TransferOutputRemaps")
@@ -43,7 +44,7 @@ class HTCondorDetails(JobDetails):
 
     async def usage(self, jobs: Sequence[Job]) -> dict[str, Usage]:
         started = [job for job in jobs if job.started and not manages_dag(job)]
-        ads, now = await self._queue.ads(started, _USAGE_ATTRIBUTES), self._shell.now()
+        ads, now = await merged(self._ads, started, _USAGE_ATTRIBUTES), self._shell.now()
         return {job.id: usage_of(ads[job.id], job, now) for job in started if job.id in ads}
 
     async def script(self, job: Job, saved: str | None) -> Script:
@@ -64,8 +65,12 @@ class HTCondorDetails(JobDetails):
     async def outputs(self, jobs: Sequence[Job]) -> list[str]:
         # A run lists its results itself.
         transferring = [job for job in jobs if not job.run and job.extra.get("transfer") != "NO"]
-        ads = await self._queue.ads(transferring, _RESULT_ATTRIBUTES)
-        return sorted({path for ad in ads.values() for path in declared_results(ad)})
+        ads = await merged(self._ads, transferring, _RESULT_ATTRIBUTES)
+        own = (ads[job.id] for job in transferring if job.id in ads)
+        return sorted({path for ad in own for path in declared_results(ad)})
+
+    async def _ads(self, attributes: Sequence[str], jobs: Sequence[Job]) -> dict[str, Ad]:
+        return await self._queue.ads(jobs, attributes)
 
 
 def log_source(job: Job, stream: Stream, now: float) -> LogSource:

@@ -20,6 +20,7 @@ from jobdash.schedulers.slurm.restart.original import first_attempt
 from jobdash.schedulers.slurm.squeue import ids_or_batches
 from jobdash.schedulers.slurm.submit import CONFIG_QUERY
 from jobdash.schedulers.slurm.submit_line import is_interactive, line_of
+from jobdash.together import merged
 
 # The file server's clock may differ a little from the controller's.
 _CLOCK_SLACK_SECONDS = 30
@@ -84,7 +85,12 @@ class SlurmDetails(JobDetails):
     async def _usage(self, jobs: Sequence[Job]) -> dict[str, Usage]:
         if len(jobs) == 1 and jobs[0].state is State.RUNNING:
             return {jobs[0].id: await self._live_usage(jobs[0])}
-        ended = {job.id: job for job in jobs if job.started and job.state in ENDED}
+        ended = [job for job in jobs if job.started and job.state in ENDED]
+        found = await merged(self._usage_of_ended, ended)
+        return {job.id: found[job.id] for job in ended if job.id in found}
+
+    async def _usage_of_ended(self, jobs: Sequence[Job]) -> dict[str, Usage]:
+        ended = {job.id: job for job in jobs}
 
         def read(records: Iterator[sacct.Record]) -> list[tuple[Job, Usage, steps.GpuSums | None]]:
             return [
@@ -97,10 +103,16 @@ class SlurmDetails(JobDetails):
         return {job.id: await self._with_gpus(job, used, sums, "peak") for job, used, sums in found}
 
     async def _live_usage(self, job: Job) -> Usage:
-        rows = (await live_steps(self._commands, [job], _LIVE_FIELDS))[0].get(job.id, [])
+        found, stuck_at = await merged(self._live_steps, [job])
+        if stuck_at and stuck_at.id != job.id and job.id not in found:
+            return await self._live_usage(job)  # sstat never got to it.
+        rows = found.get(job.id, [])
         elapsed = job.elapsed(self._commands.shell.now())
         used = steps.usage(rows, job.node_count or 1, steps.cpu_seconds(rows), elapsed)
         return await self._with_gpus(job, used, steps.gpu_latest(rows), "now")
+
+    async def _live_steps(self, jobs: list[Job]) -> tuple[dict[str, list[steps.Row]], Job | None]:
+        return await live_steps(self._commands, jobs, _LIVE_FIELDS)
 
     async def _with_gpus(
         self, job: Job, used: Usage, sums: steps.GpuSums | None, basis: GpuBasis
