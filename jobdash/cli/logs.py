@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from jobdash.cli.common.following import log_printer
+from jobdash.cli.common.log_printer import log_printer
 from jobdash.cli.common.runtime import err, warn, with_fleet
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
