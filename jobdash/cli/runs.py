@@ -34,7 +34,8 @@ from jobdash.features.runs.listing import (
     run_of,
     runs_table,
 )
-from jobdash.features.runs.results import Value, read_values, value_as_text, value_warnings
+from jobdash.features.runs.printing import ValuePrinter
+from jobdash.features.runs.results import Value, open_values, value_warnings
 from jobdash.model.text import plural, printable
 from jobdash.model.units import format_duration
 
@@ -116,17 +117,17 @@ async def print_values(cluster: Cluster, run: StoredRun, *, as_json: bool = Fals
 
     With `delete_on_success`, delete the run if all were printed intact.
     """
-    values, is_whole = await read_values(cluster, run), True
-    if as_json:
-        print_json([value.plain for value in values])
-    elif sys.stdout.isatty():
-        text = "\n".join(value_as_text(run, value) for value in values)
-        click.echo(shown := printable(text))
-        is_whole = shown == text.expandtabs()
-    else:
-        # Into a pipe the values go as they are, whatever bytes they hold.
-        lines = (v.binary or value_as_text(run, v).encode(errors="replace") for v in values)
-        click.echo(b"\n".join(line.rstrip(b"\n") for line in lines))
+    printer, is_terminal = ValuePrinter(), sys.stdout.isatty()
+    async with open_values(cluster, run) as unread:
+        if as_json:
+            printer.as_json(unread, sys.stdout.write, indent=is_terminal)
+        elif is_terminal:
+            printer.to_terminal(unread, sys.stdout.write)
+        else:
+            sys.stdout.flush()
+            printer.to_pipe(unread, sys.stdout.buffer.write)
+    sys.stdout.flush()
+    values, is_whole = printer.printed, printer.is_whole
     # Checking the reader can take a moment, so it is done only before a deletion.
     cut_short = run.manifest.delete_on_success and not (is_whole and reached_the_reader())
     await _warn_and_clean_up(cluster, run, values, cut_short=cut_short)

@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -107,40 +108,38 @@ def _size_of(members: list[_Member]) -> int:
     return sum(len(header) + _padded(size) for header, size, _ in members) + 2 * tarfile.BLOCKSIZE
 
 
-async def receive(shell: Shell, folder: str, listing: str) -> dict[str, bytes]:
-    """Return the content, by name, of the files that the shell script `listing` names.
+class Received:
+    """Downloaded files by name. They wait in a temporary file, as they may not fit in memory."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        spool.seek(0)
+        self._archive = tarfile.TarFile(fileobj=spool)
+        self._members = {each.name: each for each in self._archive if each.isreg() or each.islnk()}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def open(self, name: str) -> IO[bytes]:
+        file = self._archive.extractfile(self._members[name])
+        assert file
+        return file
+
+    def get(self, name: str) -> bytes | None:
+        return self.open(name).read() if name in self else None
+
+
+@asynccontextmanager
+async def receiving(shell: Shell, folder: str, listing: str) -> AsyncIterator[Received]:
+    """Download the files that the shell script `listing` names, and hold them for a while.
 
     The script runs in `folder` and prints one name on each line. Missing files are left out.
     """
-    files: dict[str, bytes] = {}
-    await _download(shell, folder, listing, lambda name, file: files.update({name: file.read()}))
-    return files
-
-
-async def receive_into(shell: Shell, folder: str, listing: str, here: Path) -> None:
-    """Like `receive`, but save the files in a local folder, as they may not fit in memory."""
-
-    def save(name: str, file: IO[bytes]) -> None:
-        with (here / Path(name).name).open("wb") as copy:
-            shutil.copyfileobj(file, copy)
-
-    await _download(shell, folder, listing, save)
-
-
-async def _download(
-    shell: Shell, folder: str, listing: str, take: Callable[[str, IO[bytes]], None]
-) -> None:
-    """Download an archive, and call `take` in a thread with each file's name and content."""
 
     async def keep(data: bytes) -> None:
         spool.write(data)
-
-    def unpack() -> None:
-        spool.seek(0)
-        with tarfile.open(fileobj=spool, mode="r:") as archive:
-            for member in archive:
-                if file := archive.extractfile(member):
-                    take(member.name, file)
 
     with tempfile.SpooledTemporaryFile(64 * _CHUNK) as spool:
         script = _SCRIPT.call("pack_listed", folder, listing)
@@ -151,7 +150,25 @@ async def _download(
                 f"Cannot read {folder} on {shell.host.name}: {done.stderr.strip()}. "
                 "Check that it is still there."
             )
-        await asyncio.to_thread(unpack)
+        yield await asyncio.to_thread(Received, spool)
+
+
+async def receive(shell: Shell, folder: str, listing: str) -> dict[str, bytes]:
+    """Like `receiving`, but return the files' content by name."""
+    async with receiving(shell, folder, listing) as files:
+        return await asyncio.to_thread(lambda: {name: files.open(name).read() for name in files})
+
+
+async def receive_into(shell: Shell, folder: str, listing: str, here: Path) -> None:
+    """Like `receiving`, but save the files in a local folder."""
+
+    def save(files: Received) -> None:
+        for name in files:
+            with (here / Path(name).name).open("wb") as copy:
+                shutil.copyfileobj(files.open(name), copy)
+
+    async with receiving(shell, folder, listing) as files:
+        await asyncio.to_thread(save, files)
 
 
 def is_program(path: Path) -> bool:

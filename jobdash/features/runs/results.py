@@ -1,10 +1,13 @@
-"""Reading the values that a run's jobs returned, and formatting them. Nothing is unpickled here."""
+"""Reading the values that a run's jobs returned. Nothing is unpickled here."""
 
+import asyncio
+import io
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
@@ -32,24 +35,52 @@ class Value:
     """
     inexact: bool = False
     """Whether converting the value to JSON for `plain` lost information."""
-    binary: bytes | None = None
-    """A command's exact output, if that is not UTF-8 text."""
+    is_binary: bool = False
+    """Whether the value is a command's output that is not UTF-8 text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """What the command of one input printed, which is its value. It may not fit in memory."""
+
+    number: int
+    file: IO[bytes]
+
+    def read(self) -> Value:
+        data = self.file.read()
+        try:
+            return Value(self.number, True, data.decode().rstrip("\n"))
+        except UnicodeDecodeError:
+            return Value(self.number, True, _text(data), inexact=True, is_binary=True)
 
 
 async def read_values(
     cluster: Cluster, run: StoredRun, numbers: Sequence[int] | None = None, *, pickles: bool = False
 ) -> list[Value]:
     """Return the values of these inputs, or of all, in input order and in one round trip."""
+    async with open_values(cluster, run, numbers, pickles=pickles) as values:
+        loaded = (each.read() if isinstance(each, Output) else each for each in values)
+        return await asyncio.to_thread(list, loaded)
+
+
+@asynccontextmanager
+async def open_values(
+    cluster: Cluster, run: StoredRun, numbers: Sequence[int] | None = None, *, pickles: bool = False
+) -> AsyncIterator[Iterator[Value | Output]]:
+    """Like `read_values`, but load each value from a temporary file only when its turn comes."""
     run.require_sent(cluster.name)
     if is_dag(run):
         ref = f"{cluster.name}:{run.name}"
         raise UsageError(
             f"{ref} is a DAG, which has no values. `jobdash fetch {ref}` brings its files."
         )
-    context = cluster.context
-    kind = run.manifest.kind
+    shell, kind = cluster.context.shell, run.manifest.kind
     if kind is WorkKind.JOB:
-        return await _job_outputs(context, run)
+        logs = await _logs_by_slot(cluster.context, run)
+        listing = f"printf '%s\\n' {shlex.join(log for log in logs.values() if log is not None)}"
+        async with archive.receiving(shell, run.path, listing) as files:
+            yield (_job_output(slot, log, files) for slot, log in logs.items())
+        return
     suffixes = [kind.suffix, "err", *(("pkl", "exc") if pickles else ())]
     suffixes += ["inexact"] if kind is WorkKind.MATLAB else []
     if numbers is None:
@@ -57,21 +88,14 @@ async def read_values(
         listing = rf"ls | grep -E '^[0-9]+\.({'|'.join(suffixes)})$'"
     else:
         listing = "printf '%s\\n' " + " ".join(f"{n}.{end}" for n in numbers for end in suffixes)
-    files = await archive.receive(context.shell, f"{run.path}/results", listing)
-    return [_value(kind, number, files) for number in numbers]
-
-
-def value_as_text(run: StoredRun, value: Value) -> str:
-    """Return a command's output as it is, and any other value as JSON."""
-    if run.manifest.kind in (WorkKind.COMMAND, WorkKind.JOB) and value.succeeded:
-        return str(value.plain)
-    return json.dumps(value.plain, ensure_ascii=False)
+    async with archive.receiving(shell, f"{run.path}/results", listing) as files:
+        yield (_value(kind, number, files) for number in numbers)
 
 
 def value_warnings(ref: str, run: StoredRun, values: Sequence[Value]) -> Iterator[str]:
     """Yield the command line's warnings about inexact and missing values."""
     stays = " The run was not deleted." if run.manifest.delete_on_success else ""
-    if binary := sum(value.binary is not None for value in values):
+    if binary := sum(value.is_binary for value in values):
         yield (
             f"The output of {plural(binary, 'input')} is not UTF-8 text. "
             f"`jobdash fetch {ref}` brings the exact files.{stays}"
@@ -89,18 +113,18 @@ def value_warnings(ref: str, run: StoredRun, values: Sequence[Value]) -> Iterato
         yield f"No value for {missing:,} of {inputs}. {lost_log or f'See `jobdash why {ref}`.'}"
 
 
-def _value(kind: WorkKind, number: int, files: dict[str, bytes]) -> Value:
-    data = files.get(f"{number}.{kind.suffix}")
-    if data is None:
-        error = files.get(f"{number}.err", b"")
+def _value(kind: WorkKind, number: int, files: archive.Received) -> Value | Output:
+    name = f"{number}.{kind.suffix}"
+    if name not in files:
+        error = files.get(f"{number}.err") or b""
         return Value(number, error=_text(error) or None, pickled=files.get(f"{number}.exc"))
     if kind is WorkKind.COMMAND:
-        return _output(number, data)
+        return Output(number, files.open(name))
     try:
         return Value(
             number,
             True,
-            json.loads(_text(data)),
+            json.loads(_text(files.open(name).read())),
             pickled=files.get(f"{number}.pkl"),
             inexact=f"{number}.inexact" in files,
         )
@@ -108,8 +132,8 @@ def _value(kind: WorkKind, number: int, files: dict[str, bytes]) -> Value:
         return Value(number, error=f"results/{number}.json in the run's folder is damaged.")
 
 
-async def _job_outputs(context: ClusterContext, run: StoredRun) -> list[Value]:
-    """Return the output of each job of a `submit` run, read from its log, as its value."""
+async def _logs_by_slot(context: ClusterContext, run: StoredRun) -> dict[int, str | None]:
+    """Return the path of each job's stdout in a `submit` run; None unless the job completed."""
     (status,) = await read_statuses(context, [run])
     jobs = sorted(status.latest().items())
     completed = [job for _, job in jobs if job.state is State.COMPLETED]
@@ -118,24 +142,17 @@ async def _job_outputs(context: ClusterContext, run: StoredRun) -> list[Value]:
         job.id: job.stdout or next(iter(source.paths), "")
         for job, source in zip(completed, sources, strict=True)
     }
-    listing = f"printf '%s\\n' {shlex.join(log_of.values())}"
-    files = {"/dev/null": b"", **await archive.receive(context.shell, run.path, listing)}
-
-    def value_of(slot: int, log: str | None) -> Value:
-        if log is None:
-            return Value(slot)
-        if log not in files:
-            return Value(slot, error=f"The job completed, but {log or 'its log'} is missing.")
-        return _output(slot, files[log])
-
-    return [value_of(slot, log_of.get(job.id)) for slot, job in jobs]
+    return {slot: log_of.get(job.id) for slot, job in jobs}
 
 
-def _output(number: int, data: bytes) -> Value:
-    try:
-        return Value(number, True, data.decode().rstrip("\n"))
-    except UnicodeDecodeError:
-        return Value(number, True, _text(data), inexact=True, binary=data)
+def _job_output(slot: int, log: str | None, files: archive.Received) -> Value | Output:
+    if log is None:
+        return Value(slot)
+    if log == "/dev/null":
+        return Output(slot, io.BytesIO())
+    if log not in files:
+        return Value(slot, error=f"The job completed, but {log or 'its log'} is missing.")
+    return Output(slot, files.open(log))
 
 
 def _text(data: bytes) -> str:
