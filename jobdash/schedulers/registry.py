@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from importlib import import_module
+from itertools import chain
 from typing import NamedTuple, cast
 
 from jobdash import this_machine
@@ -12,7 +13,7 @@ from jobdash.errors import UnreachableError
 from jobdash.schedulers.commands import path_searched
 from jobdash.schedulers.parts import Scheduler
 from jobdash.transport.shell import Shell
-from jobdash.transport.shell_file import ShellFile, command
+from jobdash.transport.shell_file import ShellFile
 
 _SCRIPT = ShellFile(__file__, "registry.sh")
 
@@ -55,26 +56,23 @@ def installed_here() -> list[str]:
     found = [name for name, program in _PROGRAMS.items() if shutil.which(program)]
     if len(found) < 2:
         return found
-    done = subprocess.run(["/bin/sh", "-c", _check_script(found)], capture_output=True, text=True)
+    done = subprocess.run(["/bin/sh", "-c", _detection_script()], capture_output=True, text=True)
     return done.stdout.split()
 
 
 async def detect(shell: Shell) -> list[str]:
     """Return the names of the schedulers on a host. Raise if it has none."""
-    probes = (command("report", name, "command", "-v", it) for name, it in _PROGRAMS.items())
-    found = (await shell.run(_SCRIPT.text + "\n".join(probes))).text.split()
+    found = (await shell.run(_detection_script())).text.split()
     if not found:
         raise UnreachableError(
             f"No scheduler on {shell.host.name}: neither {' nor '.join(_PROGRAMS.values())} is on "
             'the PATH there. If it needs a module, put setup = "module load slurm" in the config.'
             + await path_searched(shell)
         )
-    return found if len(found) < 2 else (await shell.run(_check_script(found))).text.split()
+    return found
 
 
-def _check_script(names: list[str]) -> str:
-    """Return a script that prints which of these installed schedulers are set up for use.
-
-    It is not run if just one is installed: that scheduler's own errors say better what is wrong.
-    """
-    return _SCRIPT.text + "\n".join(command("report", name, KINDS[name].check) for name in names)
+def _detection_script() -> str:
+    """Return a script that prints which schedulers are installed and set up for use."""
+    rows = [(name, program, KINDS[name].check) for name, program in _PROGRAMS.items()]
+    return _SCRIPT.call("detect", *chain.from_iterable(rows))
