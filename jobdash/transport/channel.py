@@ -42,7 +42,7 @@ class Incoming:
 
     def __init__(self, reader: Reader | None, faults: tuple[type[Exception], ...] = ()) -> None:
         self._reader, self._faults = reader, faults
-        self._buffer = bytearray()
+        self._buffer = b""  # Unlike a bytearray, it can be passed on whole with no copy.
 
     async def read(self) -> bytes:
         """Return the next bytes that arrive, or no bytes at the end of the stream."""
@@ -62,7 +62,7 @@ class Incoming:
         If the stream ends first, raise EOFError with that output.
         """
         while marker not in self._buffer:
-            del self._buffer[:-_KEPT_BYTES]
+            self._buffer = self._buffer[-_KEPT_BYTES:]
             if not await self._fill():
                 raise EOFError(self._buffer.decode(errors="replace").strip())
         return self._take(self._buffer.index(marker) + len(marker)).removesuffix(marker)
@@ -81,8 +81,7 @@ class Incoming:
         return self._take(end)
 
     def _take(self, size: int) -> bytes:
-        data = bytes(self._buffer[:size])
-        del self._buffer[:size]
+        data, self._buffer = self._buffer[:size], self._buffer[size:]
         return data
 
     async def _fill(self) -> bool:
