@@ -18,6 +18,7 @@ from pathlib import Path
 import click
 
 from jobdash.cluster.fleet import Fleet
+from jobdash.cluster.poller import Poller
 from jobdash.config.models import Config
 from jobdash.errors import UnreachableError
 from jobdash.features.logs.follower import MultiFollower
@@ -30,6 +31,7 @@ from tests.faults.trouble import Wrappers, as_root
 from tests.relay import Relay
 from tests.soak import records
 from tests.soak.churn import Churn
+from tests.soak.company import Company
 from tests.soak.mischief import Mischief
 from tests.soak.watch import MISHAP, Watch
 from tests.support import Account, eventually
@@ -83,6 +85,18 @@ class Witness:
         say(problem)
 
 
+def count_polls():
+    """Return a counter of the monitor's polls: its own, and those of others that it replayed."""
+    counts, poll = Counter(), Poller._poll
+
+    def counted(self, on_change, shared=None):
+        counts["replayed" if shared else "own"] += 1
+        return poll(self, on_change, shared)
+
+    Poller._poll = counted
+    return counts
+
+
 async def follow(cluster, id, received):
     feed = None
     while True:
@@ -134,7 +148,7 @@ def differences(view, truth, restarted):
     return found + [f"{view.name} is stale"] * view.stale
 
 
-async def settle(account, monitor, watch, restarted):
+async def settle(account, monitor, watch, company, restarted):
     """Until the jobs are over and all is right, with no refresh: it has to come right by itself."""
     deadline = time.monotonic() + SETTLE_SECONDS
     for turn in count(1):
@@ -145,7 +159,7 @@ async def settle(account, monitor, watch, restarted):
             if time.monotonic() > deadline:
                 raise
             continue
-        found = watch.problems(truths, restarted)
+        found = watch.problems(truths, restarted) + company.problems(truths, restarted)
         for name, truth in truths.items():
             found += differences(monitor.views[name], truth, restarted)
             found += [f"{name}:{id} is {r.state}" for id, r in truth.items() if r.state not in OVER]
@@ -183,11 +197,12 @@ def audit(account, truths, churns, witness):
     return found
 
 
-async def soak(account, clusters, watch, mischief, folder, minutes, seed):
+async def soak(account, clusters, watch, company, mischief, folder, minutes, seed):
     await eventually(lambda: watch.log.read_text().count(": connected") >= len(clusters))
     log = account.path("work/slurm-counter/counter.log")
     counter = account.sbatch(COUNTER, "--output=counter.log", "--chdir=work/slurm-counter")
     await eventually(log.exists)
+    polls = count_polls()
     witness, stop, received, samples = Witness(), asyncio.Event(), bytearray(), defaultdict(list)
     async with Fleet(Config(clusters=clusters)) as fleet, asyncio.TaskGroup() as tasks:
         monitor = Monitor(fleet, witness.see)
@@ -202,10 +217,14 @@ async def soak(account, clusters, watch, mischief, folder, minutes, seed):
         ]
         await eventually(lambda: not any(view.stale for view in monitor.views.values()))
         asyncio.get_running_loop().call_later(minutes * 60, stop.set)
-        await asyncio.gather(mischief.run(stop, say), *(each.run(stop) for each in churns.values()))
+        await asyncio.gather(
+            mischief.run(stop, say),
+            company.run(monitor, counter, stop),
+            *(each.run(stop) for each in churns.values()),
+        )
         log.with_name("stop").touch()
         restarted = {id for each in churns.values() for id in each.restarted}
-        truths, problems = await settle(account, monitor, watch, restarted)
+        truths, problems = await settle(account, monitor, watch, company, restarted)
         try:
             await eventually(lambda: received == log.read_bytes())
         except AssertionError:
@@ -213,6 +232,8 @@ async def soak(account, clusters, watch, mischief, folder, minutes, seed):
         for task in endless:
             task.cancel()
     problems += audit(account, truths, churns, witness) + witness.problems
+    say(f"the monitor's polls: {dict(polls)}")
+    problems += ["the processes shared no polls"] * (not polls["replayed"])
     say(f"log: {received.count(b'line')} lines followed of {log.read_text().count('line')} written")
     say(f"watch: { {channel: len(lines) for channel, lines in watch.told.items()} } lines")
     say(f"faults: {dict(mischief.done)}; {witness.failed_views} views showed an error")
@@ -255,9 +276,14 @@ def main(minutes, seed):
         }
         mischief = Mischief(relay, server, Wrappers(account), random.Random(seed))
         watch = Watch(clusters, webhook, folder)
+        company = Company(clusters, folder, random.Random(f"{seed} company"))
         try:
-            problems = asyncio.run(soak(account, clusters, watch, mischief, folder, minutes, seed))
+            problems = asyncio.run(
+                soak(account, clusters, watch, company, mischief, folder, minutes, seed)
+            )
         finally:
+            company.stop()
+            say(f"other processes: {dict(company.done)}")
             status = watch.stop()
             account.clear_queues()
         problems += [f"watch ended with status {status}"] * bool(status)
