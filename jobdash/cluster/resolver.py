@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from jobdash.cluster.attempts import AttemptFinder, latest_attempts, successors, task_order
 from jobdash.cluster.context import ClusterContext
@@ -18,6 +19,9 @@ from jobdash.errors import UnknownJobError, UnreachableError, UsageError
 from jobdash.model.job import Job, Selection
 from jobdash.model.names import manager_of
 from jobdash.together import Group, merged, together
+
+if TYPE_CHECKING:
+    from jobdash.cluster.run_folders.manifest import StoredRun
 
 _MOST_PROBES = 5000
 _OLDEST_SERIES_SECONDS = 14 * 86400
@@ -60,6 +64,15 @@ class RefResolver:
         self._context, self._tracker = context, tracker
         self._restart_log, self._attempts = restart_log, attempts
         self._looking_again = Group()
+        self._runs_read: dict[str, tuple[StoredRun, set[object]]] = {}
+
+    def run_read_with(self, name: str, jobs: Iterable[Job]) -> "StoredRun | None":
+        """Return the run as the last lookup read it, unless these attempts began after that.
+
+        Reading it again would add a quarter to `why` over a slow link.
+        """
+        run, attempts = self._runs_read.get(name, (None, set()))
+        return run if all((job.batch, job.requeues) in attempts for job in jobs) else None
 
     async def select(self, ids: Sequence[str]) -> tuple[dict[str, Selection], list[Job]]:
         """Return (the jobs that each id names, every job record read). Omit unknown ids."""
@@ -282,9 +295,13 @@ class RefResolver:
     async def _jobs_of_run(self, name: str, *, named: bool) -> list[Job]:
         """Return every attempt of a run's jobs, marked if they are all attempts of one job."""
         # `ls` loads only what it needs: see the rule on speed in docs/architecture.md.
-        from jobdash.cluster.run_folders.status import jobs_of_run
+        from jobdash.cluster.run_folders.status import status_of_run
 
-        jobs = await jobs_of_run(self._context, name, named=named)
+        self._runs_read.pop(name, None)
+        if not (status := await status_of_run(self._context, name, named=named)):
+            return []
+        jobs = status.jobs
+        self._runs_read[name] = status.run, {(job.batch, job.requeues) for job in jobs}
         if len({job.index for job in jobs}) == 1 and jobs[0].index is not None:
             return [replace(job, is_whole_run=True) for job in jobs]
         return jobs

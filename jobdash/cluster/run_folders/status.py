@@ -247,14 +247,16 @@ async def find_id(
     return next(iter(await context.scheduler.submitter.find(run.tag_of(batch), since)), None)
 
 
-async def jobs_of_run(context: ClusterContext, name: str, *, named: bool = False) -> list[Job]:
-    """Return every attempt of a run's jobs; an empty list if there is no such run.
+async def status_of_run(
+    context: ClusterContext, name: str, *, named: bool = False
+) -> RunStatus | None:
+    """Return a run with every attempt of its jobs; None if there is no such run.
 
     With `named` (the user asked for this run by name), raise if it was never submitted.
     """
     run = await RunFolders(context).find(name)
     if run is None:
-        return []
+        return None
     if named:
         run.require_sent(context.name)
     statuses = await merged(read_statuses, [run], context)
@@ -262,4 +264,4 @@ async def jobs_of_run(context: ClusterContext, name: str, *, named: bool = False
     # In this queue, another queue's ids belong to unrelated jobs, so nothing may act on them.
     if status.other_queue_message:
         raise JobdashError(status.other_queue_message)
-    return status.jobs
+    return status

@@ -85,6 +85,7 @@ class RunCache:
 
     def __init__(self, cluster: Cluster) -> None:
         self._folders, self._shell = RunFolders(cluster.context), cluster.context.shell
+        self._resolver = cluster.resolver
         self._reads: dict[str, asyncio.Task[StoredRun | None]] = {}
         self._attempts: dict[str, set[object]] = defaultdict(set)
         """The attempts that were known when each run was last read."""
@@ -92,6 +93,12 @@ class RunCache:
     async def run_of(self, tag: Tag, selection: Selection) -> StoredRun | None:
         """Return the tag's run, or None if it cannot be read. A new attempt has it read again."""
         name = tag.run or ""
+        run = self._resolver.run_read_with(name, selection.jobs)
+        run = run or await self._cached(name, selection)
+        # Another user's run, or a deleted one, may have the same name.
+        return run if run and run.manifest.created == tag.created else None
+
+    async def _cached(self, name: str, selection: Selection) -> StoredRun | None:
         attempts: set[object] = {(job.batch, job.requeues) for job in selection.jobs}
         attempts |= {job.attempt for job in selection.earlier}
         if is_due := not attempts <= self._attempts[name]:
@@ -99,9 +106,7 @@ class RunCache:
             self._reads[name] = self._shell.host.start(self._read(name))
         # The dashboard cancels its load whenever the row changes. The next load takes this over.
         read = asyncio.shield(self._reads[name])
-        run = await (read if is_due else wait_for_other(read))
-        # Another user's run, or a deleted one, may have the same name.
-        return run if run and run.manifest.created == tag.created else None
+        return await (read if is_due else wait_for_other(read))
 
     async def _read(self, name: str) -> StoredRun | None:
         try:

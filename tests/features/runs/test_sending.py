@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from jobdash.cluster.fleet import Fleet
-from jobdash.cluster.run_folders.status import jobs_of_run
+from jobdash.cluster.run_folders.status import status_of_run
 from jobdash.config.load import load_config
 from jobdash.errors import OutcomeUnknownError
 from jobdash.features.restart.execute import carry_out
@@ -90,7 +90,8 @@ async def test_a_submit_that_never_arrived_keeps_its_folder_and_can_be_restarted
         cluster = await fleet.cluster("c")
         with pytest.raises(OutcomeUnknownError, match="Do not submit it again"):
             await submit_run(cluster, Request.of(Command(["echo", "hello"]), name="r"))
-        assert [job.state for job in await jobs_of_run(cluster.context, "r")] == [State.UNKNOWN]
+        status = await status_of_run(cluster.context, "r")
+        assert [job.state for job in status.jobs] == [State.UNKNOWN]
         place.path("up").touch()
         monkeypatch.setattr("jobdash.cluster.run_folders.status._IN_FLIGHT_SECONDS", 0)
         await carry_out(cluster, await plan_restart(cluster, [await cluster.select("r")]))
