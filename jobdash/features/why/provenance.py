@@ -93,7 +93,8 @@ class RunCache:
     async def run_of(self, tag: Tag, selection: Selection) -> StoredRun | None:
         """Return the tag's run, or None if it cannot be read. A new attempt has it read again."""
         name = tag.run or ""
-        run = self._resolver.run_read_with(name, selection.jobs)
+        # A held job that is released with edits shows the new attempt only in `earlier`.
+        run = None if selection.earlier else self._resolver.run_read_with(name, selection.jobs)
         run = run or await self._cached(name, selection)
         # Another user's run, or a deleted one, may have the same name.
         return run if run and run.manifest.created == tag.created else None
