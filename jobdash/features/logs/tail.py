@@ -18,6 +18,7 @@ from jobdash.model.grouping import group_by
 from jobdash.model.job import Attempt, Job, Selection, State, Stream
 from jobdash.model.text import one_line, plural
 from jobdash.model.words import describe_counts
+from jobdash.together import together
 
 _PAUSE_SECONDS = 0.4
 _LARGE_BYTES = 2**20
@@ -246,11 +247,13 @@ class Tail:
     async def _print_updates(
         self, printer: Printer, on_output: Callable[[], None] = lambda: None
     ) -> None:
-        for feed in filter(None, (self._feed, self._stderr_feed)):
+        async def print_from(feed: MultiFollower) -> None:
             async for job, update in feed.updates():
                 if update.data:
                     on_output()
                 printer.take(job, update, to_stderr=feed is self._stderr_feed)
+
+        await together(map(print_from, filter(None, (self._feed, self._stderr_feed))))
 
     async def _track(self, latest: Selection) -> None:
         origins = self._origins

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.folders import RunFolders
-from jobdash.cluster.run_folders.manifest import StoredRun, WorkKind
+from jobdash.cluster.run_folders.manifest import WorkKind
 from jobdash.errors import JobdashError
 from jobdash.features.live.waiting import explain_wait
 from jobdash.features.logs.tail import Printer, Tail
@@ -53,9 +53,7 @@ async def follow_to_the_end(
         ended = await tail.follow_both(printer, wait, known, on_output=stages.saw_output)
     finally:
         await stages.close()
-    run = await RunFolders(cluster.context).find(name) if name else None
-    for sentence in await _outcome(cluster, ref, ended, run):
-        say(sentence)
+    await _tell_outcome(cluster, ref, ended, say)
     return overall_state(ended.jobs) is State.COMPLETED
 
 
@@ -111,11 +109,34 @@ class _Stages:
             self._explaining.cancel()
 
 
-async def _outcome(
-    cluster: Cluster, ref: str, ended: Selection, run: StoredRun | None
-) -> list[str]:
-    """Return the closing lines: how the jobs ended, with the error line, and what to do next."""
-    jobs, failed = ended.jobs, failures(ended.jobs)
+async def _tell_outcome(
+    cluster: Cluster, ref: str, ended: Selection, say: Callable[[str], None]
+) -> None:
+    """Say how the jobs ended, with the error line, and then what to do next."""
+    jobs = ended.jobs
+    # A job that is held, or can never start, is better described by its diagnosis.
+    is_stuck = count_tasks(jobs) == 1 and any(job.active for job in jobs)
+    ending = await _describe_end(cluster, ref, jobs)
+    for line in () if is_stuck else ending:
+        say(line)
+    if overall_state(jobs) is State.COMPLETED:
+        run = await RunFolders(cluster.context).find(name) if (name := jobs[0].run) else None
+        is_map = run and run.manifest.kind is not WorkKind.JOB
+        values = f"`jobdash results {ref}` prints the values. " if is_map else ""
+        say(f"{values}`jobdash fetch {ref}` brings what it wrote.")
+        return
+    advice = []
+    with suppress(JobdashError):
+        diagnosis = await diagnose(cluster, ended)
+        ending = [f"{ref}: {diagnosis.headline}", *diagnosis.evidence]
+        remedies = [f"{each.label}: {each.command}" for each in diagnosis.remedies[:1]]
+        advice = [*filter(None, [diagnosis.advice]), *remedies]
+    for line in (*(ending if is_stuck else ()), *(advice or [f"See `jobdash why {ref}`."])):
+        say(line)
+
+
+async def _describe_end(cluster: Cluster, ref: str, jobs: tuple[Job, ...]) -> list[str]:
+    failed = failures(jobs)
     job = min(failed, key=failure_order) if failed else jobs[0]
     finding = (await read_findings(cluster, [job])).get(job.id)
     if count_tasks(jobs) == 1:
@@ -123,16 +144,4 @@ async def _outcome(
     else:
         lines = [f"{ref}: {describe_counts(jobs)}"]
         lines += [describe_failure(job, finding)] if failed else []
-    lines = [line if line.endswith(".") or finding else f"{line}." for line in lines]
-    if overall_state(jobs) is State.COMPLETED:
-        is_map = run and run.manifest.kind is not WorkKind.JOB
-        values = f"`jobdash results {ref}` prints the values. " if is_map else ""
-        return [*lines, f"{values}`jobdash fetch {ref}` brings what it wrote."]
-    with suppress(JobdashError):
-        diagnosis = await diagnose(cluster, ended)
-        remedies = [f"{each.label}: {each.command}" for each in diagnosis.remedies[:1]]
-        if job.active and count_tasks(jobs) == 1:  # It is held, or can never start.
-            lines = [f"{ref}: {diagnosis.headline}", *diagnosis.evidence]
-        if advice := [*filter(None, [diagnosis.advice]), *remedies]:
-            return [*lines, *advice]
-    return [*lines, f"See `jobdash why {ref}`."]
+    return [line if line.endswith(".") or finding else f"{line}." for line in lines]
