@@ -1,6 +1,9 @@
 """The `fetch` command."""
 
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 from rich.progress import BarColumn, TextColumn
@@ -10,12 +13,14 @@ from jobdash.cli.common.runtime import changing, confirm, err, out, warn, with_f
 from jobdash.cli.common.targets import choose_to_read, takes_targets
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
+from jobdash.features.fetch.ahead import FilesAhead, with_files_ahead
 from jobdash.features.fetch.fetcher import fetch
 from jobdash.features.fetch.plan import FetchPlan, FetchProgress
 from jobdash.features.fetch.planner import plan_fetch
 from jobdash.model.job import Selection
 from jobdash.model.text import one_line, plural
 from jobdash.model.units import format_size
+from jobdash.together import each_together
 
 
 @click.command(epilog="\b\nExample:\n  jobdash fetch hpc:4711 --to results --exclude '*.ckpt'")
@@ -54,22 +59,35 @@ async def command(
     That is the logs, the declared outputs, and the files in the work folder that were written while
     the job ran. A second fetch moves only what changed, and no file of yours is overwritten.
     """
-    ok = True
     chosen, status = await choose_to_read(fleet, refs, filter_text, "fetch")
-    for cluster, selection in chosen:
-        plan = await plan_fetch(
-            cluster, selection, to=to, include=include, exclude=exclude, only=only
-        )
-        if dry_run:
-            _show(plan)
-        else:
-            ok &= await _fetch(cluster, plan, yes=yes)
+    planner = partial(plan_fetch, to=to, include=include, exclude=exclude, only=only)
+    ok = await fetch_all(chosen, planner, yes=yes, dry_run=dry_run)
     return status or (0 if ok else 1)
 
 
-async def fetch_selection(cluster: Cluster, selection: Selection) -> bool:
-    """Fetch with the default options. Return whether every file could be fetched."""
-    return await _fetch(cluster, await plan_fetch(cluster, selection), yes=False)
+async def fetch_all(
+    chosen: Sequence[tuple[Cluster, Selection]],
+    planner: Callable[[Cluster, Selection], Coroutine[Any, Any, FetchPlan]] = plan_fetch,
+    *,
+    yes: bool = False,
+    dry_run: bool = False,
+) -> bool:
+    """Fetch each selection in turn, up to one that fails. Return whether every file came."""
+    ok, plans = True, []
+    planned = await each_together(planner(*each) for each in chosen)
+    for (cluster, _), task in zip(chosen, planned, strict=True):
+        if task.exception():
+            break
+        plans.append((cluster, task.result()))
+    if dry_run:
+        for _, plan in plans:
+            _show(plan)
+    else:
+        async for cluster, plan, ahead in with_files_ahead(plans):
+            ok &= await _fetch(cluster, plan, ahead, yes=yes)
+    for task in planned:
+        task.result()
+    return ok
 
 
 def _describe(plan: FetchPlan) -> str:
@@ -84,7 +102,7 @@ def _show(plan: FetchPlan) -> None:
     err.print(one_line(f"{plan.ref}: {_describe(plan)} would go to {plan.destination}."))
 
 
-async def _fetch(cluster: Cluster, plan: FetchPlan, *, yes: bool) -> bool:
+async def _fetch(cluster: Cluster, plan: FetchPlan, ahead: FilesAhead, *, yes: bool) -> bool:
     for note in plan.notes:
         warn(note)
     if plan.doubtful:
@@ -102,7 +120,7 @@ async def _fetch(cluster: Cluster, plan: FetchPlan, *, yes: bool) -> bool:
         bars.update(bar, completed=done, total=total, description=str(progress), refresh=True)
 
     with bars:
-        result = await fetch(cluster, plan, show)
+        result = await fetch(cluster, plan, show, ahead)
     for path, local in result.renamed:
         err.print(one_line(f"renamed {path} to {local}"))
     for path, why in result.skipped:

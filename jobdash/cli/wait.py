@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsed
 from jobdash.cli.common.progress import progress_bar
 from jobdash.cli.common.runtime import err, with_fleet
 from jobdash.cli.common.targets import choose_to_read, takes_targets
-from jobdash.cli.fetch import fetch_selection
+from jobdash.cli.fetch import fetch_all
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.fleet import Fleet
 from jobdash.features.notify.wording import summarize_ending
@@ -63,8 +63,8 @@ async def command(
         return _TIMED_OUT
     ok = all(overall_state(selection.jobs) is State.COMPLETED for selection in ended)
     if fetch:
-        for (cluster, _), selection in zip(targets, ended, strict=True):
-            ok &= await fetch_selection(cluster, selection)
+        clusters = (cluster for cluster, _ in targets)
+        ok &= await fetch_all(list(zip(clusters, ended, strict=True)))
     return status or (0 if ok else 1)
 
 

@@ -13,6 +13,7 @@ from typing import IO, TypeVar, cast
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.errors import UnreachableError
+from jobdash.features.fetch.ahead import FilesAhead
 from jobdash.features.fetch.destination import Destination
 from jobdash.features.fetch.plan import FetchPlan, FetchProgress, FetchResult, PlannedFile
 from jobdash.model.text import plural
@@ -41,7 +42,10 @@ _CONTROL_CODES = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 
 
 async def fetch(
-    cluster: Cluster, plan: FetchPlan, on_progress: Callable[[FetchProgress], None] | None = None
+    cluster: Cluster,
+    plan: FetchPlan,
+    on_progress: Callable[[FetchProgress], None] | None = None,
+    ahead: FilesAhead | None = None,
 ) -> FetchResult:
     """Download a plan's files. Even after a failure or a cancel, no partial file is left."""
     folder = await asyncio.to_thread(Destination, plan)
@@ -49,7 +53,7 @@ async def fetch(
     transfer = _Transfer(cluster.context.shell, folder)
     total = sum(file.size for file in needed)
     samples = deque([(time.monotonic(), 0)], maxlen=_RATE_SAMPLES)
-    moving = asyncio.create_task(transfer.move(needed))
+    moving = asyncio.create_task(transfer.move(needed, ahead))
     try:
         while not moving.done():
             await asyncio.wait([moving], timeout=_REPORT_SECONDS)
@@ -82,8 +86,10 @@ class _Transfer:
         self._shell = shell
         self._folder = folder
 
-    async def move(self, files: Sequence[PlannedFile]) -> None:
+    async def move(self, files: Sequence[PlannedFile], ahead: FilesAhead | None) -> None:
         """Download the files in batches, starting with the logs and outputs that the job names."""
+        if ahead:
+            files = ahead.write(self._folder, files)
         if sum(file.size for file in files) > _LONG_BYTES:
             # Find out whether the server allows a second session, by trying to use one.
             await asyncio.gather(self._shell.run(":"), self._shell.run(":"))

@@ -31,6 +31,7 @@ from jobdash.model.job import Job, LogSource, Selection, Stream
 from jobdash.model.patterns import check_patterns, matcher
 from jobdash.model.text import one_line, plural
 from jobdash.remote.file_stats import Entry, current_log
+from jobdash.together import together
 
 _DOUBTFUL_BYTES = 5 * 2**30
 _DOUBTFUL_FILES = 50_000
@@ -126,7 +127,7 @@ async def _scope_in_runs(
     `siblings` are the other jobs that share those folders. Their files are left out.
     """
     folders = RunFolders(cluster.context)
-    found = [await folders.find(name) for name in {job.run for job in jobs if job.run}]
+    found = await together(map(folders.find, {job.run for job in jobs if job.run}))
     some_slots: dict[str, set[int]] = {job.run: set() for job in siblings if job.run}
     for job in jobs:
         if job.run in some_slots:
