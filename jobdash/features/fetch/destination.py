@@ -127,7 +127,9 @@ class Destination:
         planned = (file.path for file in self._plan.files)
         self._names = LegalNames(self._system, planned, () if is_new else earlier)
         needed = [file for file in self._plan.files if is_new or not self._is_here(file)]
-        size = sum(file.size for file in needed if not os.path.lexists(self._place_of(file)))
+        size = sum(file.size for file in needed)
+        if size > free:  # A file that replaces another needs no more room.
+            size = sum(file.size for file in needed if not os.path.lexists(self._place_of(file)))
         if size > free:
             raise JobdashError(
                 f"The files need {format_size(size)}, and {self._plan.destination} has "
@@ -275,12 +277,13 @@ class Destination:
 
     def _publish(self, file: PlannedFile) -> None:
         """Move a download into place, or to a name like `a.cluster.txt` to spare a user's file."""
-        folder = os.path.dirname(self._place_of(file))
-        if folder not in self._checked_folders:
+        planned_folder = file.path.rpartition("/")[0]
+        if planned_folder not in self._checked_folders:
+            folder = os.path.dirname(self._place_of(file))
             if not self._contains(folder):
                 raise OSError(errno.EXDEV, "its folder is a link that leaves the destination")
             os.makedirs(folder, exist_ok=True)
-            self._checked_folders.add(folder)
+            self._checked_folders.add(planned_folder)
         for name, local in self._possible_names(file):
             if local is None or self._own_copy(file, name, local):
                 local = os.lstat(self._draft)
@@ -314,15 +317,15 @@ class Destination:
 
     def _possible_names(self, file: PlannedFile) -> Iterator[tuple[str, os.stat_result | None]]:
         """Yield `a.txt`, `a.cluster.txt`, `a.cluster2.txt`..., each with its stat if it exists."""
-        legal = self._names.of(file.path)
-        stem, suffix = posixpath.splitext(legal)
-        numbered = (f"{stem}.cluster{number}{suffix}" for number in itertools.count(2))
-        for name in itertools.chain([legal, f"{stem}.cluster{suffix}"], numbered):
+        legal = name = self._names.of(file.path)
+        for number in itertools.count(1):
             try:
                 local = os.lstat(self._local(name))
             except OSError:
                 local = None
             yield name, local
+            stem, suffix = posixpath.splitext(legal)
+            name = f"{stem}.cluster{number if number > 1 else ''}{suffix}"
 
     def _own_copy(self, file: PlannedFile, name: str, local: os.stat_result) -> Copy | None:
         """Return the record of local file `name`, if it is an unedited earlier fetch of `file`."""
@@ -349,7 +352,7 @@ class Destination:
         return f"{self._plan.owner} {file.remote.path}"
 
     def _local(self, name: str) -> str:
-        return os.path.join(self._root, name.replace("/", os.sep))
+        return self._root.rstrip(os.sep) + os.sep + name.replace("/", os.sep)
 
     def _place_of(self, file: PlannedFile) -> str:
         return self._local(self._names.of(file.path))
