@@ -15,6 +15,7 @@ from jobdash.model.resources import Limit, Limited, Resources
 from jobdash.model.text import plural
 from jobdash.model.units import format_duration, format_size
 from jobdash.model.words import describe_memory
+from jobdash.together import merged
 
 
 def memory_factor(jobs: Sequence[Job]) -> int:
@@ -50,9 +51,7 @@ class SiteLimits:
         moved = _changed(job, Resources(partition=resources.partition, qos=resources.qos))
         kind = (moved.partition, moved.qos, job.account, job.user, job.node_count)
         if kind not in self._known:
-            self._known[kind] = []
-            with suppress(UnreachableError):
-                self._known[kind] = await self._scheduler.site.limits(moved)
+            await merged(self._learn, [(kind, moved)])
         # A job that has run with more shows that the limit is not for it.
         has_run = job.started and moved == job
         return {
@@ -60,6 +59,13 @@ class SiteLimits:
             for each in self._known[kind]
             if not (has_run and (getattr(job, each.field) or 0) > each.most)
         }
+
+    async def _learn(self, wanted: list[tuple[tuple[object, ...], Job]]) -> None:
+        for kind, job in dict(wanted).items():
+            try:
+                self._known[kind] = await self._scheduler.site.limits(job)
+            except UnreachableError:
+                self._known[kind] = []
 
     async def excess(self, job: Job, resources: Resources) -> str | None:
         """Return a sentence about the limit that the change exceeds, if there is one."""

@@ -35,6 +35,8 @@ class Outcome:
     """Why the change was not made, or a warning about one that was."""
     new_id: str | None = None
     """After a restart, the new job's id; for a range of tasks, the new array's or run's id."""
+    new_batch: str | None = None
+    """The id of the submission that the new job is in, if the scheduler's answer gave it."""
 
     def with_warning(self, warning: str | None) -> Self:
         """Return a copy with the warning added, if the change was made."""

@@ -76,7 +76,7 @@ class RestartStep:
         )
 
     async def run(self, shell: Shell, tag: Tag) -> list[Outcome]:
-        """Start the new attempts, and make dependent jobs wait for them instead of the old ones.
+        """Start the new attempts.
 
         `action` must send every change through `shell`, with `changes=True`: that shell stops two
         restarts from both acting. A new submission must carry `tag.token`. If `tag.replaces` is
@@ -134,3 +134,10 @@ class Restarter:
         job or array id, which jobdash saved when the jobs failed, before the scheduler forgot them.
         """
         return [RestartStep.refused(jobs, "This scheduler cannot run a job again.")]
+
+    async def repoint(self, shell: Shell, restarted: Sequence[Job]) -> str:
+        """Make the jobs that depend on these wait for their new attempts. Return any warning.
+
+        None is a job of a jobdash run: there the submitter does it, for `Submission.replaces`.
+        """
+        return ""

@@ -12,6 +12,7 @@ from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.context import ClusterContext
 from jobdash.cluster.restart_log import OvertakenError, Turn
 from jobdash.errors import JobdashError, OutcomeUnknownError, UnreachableError
+from jobdash.features.restart.dependants import Dependants
 from jobdash.features.restart.kept_files import KeptLogs, logs_to_keep, make_folders
 from jobdash.features.restart.planner import RestartPlan, StepPlanner
 from jobdash.model.actions import Outcome, Result
@@ -41,7 +42,8 @@ async def carry_out(cluster: Cluster, plan: RestartPlan, *, trust: bool = False)
     if steps:
         await make_folders(context.shell, plan.folders)
     if not plan.is_rerun:
-        restarted = await _restart_all(cluster, plan, steps)
+        dependants = Dependants(context, plan.dependants, steps)
+        restarted = await dependants.finish(await _restart_all(cluster, plan, steps, dependants))
         outcomes += await cluster.awaiting.after_restart(restarted)
     else:
         # A rerun replaces no job, so it cannot conflict with a restart and needs no `Turn`.
@@ -57,7 +59,7 @@ def new_ids(outcomes: Sequence[Outcome]) -> list[str | None]:
 
 
 async def _restart_all(
-    cluster: Cluster, plan: RestartPlan, steps: Sequence[RestartStep]
+    cluster: Cluster, plan: RestartPlan, steps: Sequence[RestartStep], dependants: Dependants
 ) -> list[Outcome]:
     """Run each step. If a concurrent restart gets there first, reread the jobs and try again."""
     outcomes: list[Outcome] = []
@@ -79,7 +81,7 @@ async def _restart_all(
             outcomes += passed_over
             for step in remaining:
                 turn = turns[step.jobs[0].family]
-                results = await _restart(cluster, turn, step)
+                results = await _restart(cluster, turn, step, dependants)
                 if turn.lost and all(each.result is Result.REFUSED for each in results):
                     overtaken.append(step)
                 else:
@@ -122,7 +124,9 @@ async def _recheck(
     return steps, outcomes
 
 
-async def _restart(cluster: Cluster, turn: Turn, step: RestartStep) -> list[Outcome]:
+async def _restart(
+    cluster: Cluster, turn: Turn, step: RestartStep, dependants: Dependants
+) -> list[Outcome]:
     """Copy the old logs aside, run the step, and note the result in the cluster's `RestartLog`."""
     if turn.obstacle or turn.lost:
         return step.outcomes(Result.REFUSED, turn.obstacle or "")
@@ -138,6 +142,7 @@ async def _restart(cluster: Cluster, turn: Turn, step: RestartStep) -> list[Outc
         outcomes = step.outcomes(Result.REFUSED, str(error))
     else:
         outcomes = await _run_step(step, shell, tag)
+        await dependants.after_step(shell, outcomes)
     replaced = {each.job.id for each in outcomes if each.result in (Result.DONE, Result.UNKNOWN)}
     if not replaced and not turn.obstacle:
         with suppress(JobdashError):
@@ -190,5 +195,7 @@ async def _new_batches(context: ClusterContext, tag: Tag, outcomes: Sequence[Out
     moved = [each for each in outcomes if each.new_id not in (None, each.job.id)]
     if not moved or moved[0].job.run:
         return []
+    if all(each.new_batch for each in moved):
+        return sorted({each.new_batch for each in moved if each.new_batch})
     found = await context.scheduler.submitter.find(tag, context.shell.now() - 3600)
     return found or sorted({each.new_id for each in moved if each.new_id})

@@ -4,10 +4,11 @@ Nothing here changes the cluster. `execute.carry_out` runs the plan.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Flag
+from itertools import chain, groupby, starmap
 
 from jobdash.cluster.chains import Fates
 from jobdash.cluster.cluster import Cluster
@@ -31,6 +32,7 @@ from jobdash.model.resources import Limit, Limited, Resources
 from jobdash.model.units import format_duration, format_size
 from jobdash.model.words import CAUSES
 from jobdash.schedulers.restart import Amendment, RestartStep
+from jobdash.together import together
 
 _NO_CHANGE = Change()
 _CURED_BY = {Cause.OUT_OF_MEMORY: "mem", Cause.TIMEOUT: "time"}
@@ -140,10 +142,10 @@ async def plan_restart(
     requests, notes = await _choose_resources(
         jobs, cause_of, change, planner.limits, propose=propose
     )
-    steps = []
-    for (_, resources), alike in requests.items():
-        amendment = Amendment(resources=resources, env=change.env, wants_edits=edited)
-        steps += await planner.steps_within_limits(alike, amendment)
+    steps = await planner.steps_for_each(
+        (alike, Amendment(resources=resources, env=change.env, wants_edits=edited))
+        for (_, resources), alike in requests.items()
+    )
 
     lost = {job.nodes for job in jobs if job.nodes and cause_of[job.id] is Cause.NODE_FAILURE}
     suspects = "" if "avoid" in change.typed else ",".join(sorted(lost))
@@ -210,6 +212,22 @@ class StepPlanner:
         elif jobs[0].owner:
             restarter = self._owned
         return await restarter.plan_steps(jobs, await self._context.store.scripts(jobs), amendment)
+
+    async def steps_for_each(
+        self, requests: Iterable[tuple[Sequence[Job], Amendment]]
+    ) -> list[RestartStep]:
+        """Return `steps_within_limits` for each request, in their order.
+
+        The jobs of a loop share their queries. Those of runs and workflow managers are planned in
+        turn, as such a plan may ask the user, or use what the one before it has read.
+        """
+        planned = []
+        for in_turn, some in groupby(
+            requests, lambda each: bool(each[0][0].run or each[0][0].owner)
+        ):
+            works = starmap(self.steps_within_limits, some)
+            planned += [await work for work in works] if in_turn else await together(works)
+        return list(chain.from_iterable(planned))
 
     async def steps_within_limits(
         self, jobs: Sequence[Job], amendment: Amendment

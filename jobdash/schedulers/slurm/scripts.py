@@ -1,7 +1,6 @@
 """Finding a job's script: in the controller, in accounting, or on disk."""
 
 import posixpath
-import re
 from collections.abc import Mapping
 from shlex import quote
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from jobdash.schedulers.parts import Script
 from jobdash.schedulers.slurm import submit_line
 from jobdash.schedulers.slurm.commands import SlurmCommands, never_sent
 from jobdash.schedulers.slurm.options import directives
+from jobdash.schedulers.slurm.stored import SCRIPT, stored_texts
 from jobdash.schedulers.slurm.submit_line import line_of
 
 
@@ -34,10 +34,12 @@ async def from_controller(commands: SlurmCommands, job: Job) -> str | None:
     return done.text if done.text.startswith("#!") else None  # A failure exits 0 too.
 
 
-def stored_script(output: str) -> str | None:
-    """Return the first script in the output of `sacct -B`, which has a heading for each."""
-    parts = re.split(r"Batch Script for [\d_+\[\],:%-]+\n-{20,}\n", output)
-    return next((part for part in parts if part.startswith("#!")), None)
+async def from_accounting(commands: SlurmCommands, job: Job) -> Script | None:
+    """Return accounting's copy of a job's script, if the site has it store scripts."""
+    for text in await stored_texts(commands, SCRIPT, job):
+        if text.startswith(b"#!"):
+            return Script(text.decode(errors="replace"), "the script stored in accounting")
+    return None
 
 
 async def as_submitted(commands: SlurmCommands, job: Job, saved: str | None) -> Script | None:
@@ -46,12 +48,7 @@ async def as_submitted(commands: SlurmCommands, job: Job, saved: str | None) -> 
         return Script(saved, "the saved script")
     if text := await from_controller(commands, job):
         return Script(text, "the controller's copy of the script")
-    # Accounting has it only with AccountingStoreFlags=job_script.
-    named = job.id if job.started else job.batch
-    done = await commands.run(f"sacct -B -j {quote(named)} | head -c {LARGEST_SCRIPT}")
-    if text := stored_script(done.text):
-        return Script(text, "the script stored in accounting")
-    return None
+    return await from_accounting(commands, job)
 
 
 async def on_disk(

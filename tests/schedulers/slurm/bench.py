@@ -104,7 +104,10 @@ class Bench:
     async def run(self, step, resources=UNCHANGED, shell=None):
         """Run a planned step with these resources, and return its outcomes."""
         step = replace(step, amendment=replace(step.amendment, resources=resources))
-        return await step.run(shell or self.shell, Tag(replaces=step.jobs[0].family))
+        outcomes = await step.run(shell or self.shell, Tag(replaces=step.jobs[0].family))
+        restarted = [each.job for each in outcomes if each.new_id]
+        warning = restarted and await self.slurm.restarter.repoint(shell or self.shell, restarted)
+        return [each.with_warning(warning) for each in outcomes]
 
     async def take(self, step, resources=UNCHANGED):
         """Returns the new attempts' ids."""

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from jobdash.model.job import Cause, Job, State
 from jobdash.model.spans import indices_in
 from jobdash.model.tag import Tag
-from jobdash.schedulers.slurm import control, filenames, formats, ids, scripts, states, steps
+from jobdash.schedulers.slurm import control, filenames, formats, ids, states, steps
 from jobdash.schedulers.slurm.details import SlurmDetails
 from jobdash.schedulers.slurm.restart.dependants import Attempts, parse_terms, rewritten
 from jobdash.schedulers.slurm.sbatch import batch_id
@@ -43,7 +43,7 @@ def test_no_text_breaks_a_small_parser(text):
     assert (batch_id(text) or "0").isdecimal()
     for read in (formats.duration, formats.size, formats.number, formats.gpus_by_model):
         assert (read(text) or 0) >= 0
-    for read in (formats.request, formats.first_node, control.complaints, scripts.stored_script):
+    for read in (formats.request, formats.first_node, control.complaints):
         read(text)
     with suppress(formats.MalformedError):
         rows = [defaultdict(lambda: text)]

@@ -205,7 +205,10 @@ def rewritten(
         ids, rest_succeeded = attempts.awaited(term.target)
         # Slurm refuses a dependency on a job that it has forgotten.
         has_ended = not (either or ids) and attempts.work_of(term.target)
-        is_stale = term.kind in ("afterok", "afterany") and (term in affected or has_ended)
+        # An earlier restart left its job's term as it was, if others still blocked the dependant.
+        has_moved = any(id.partition("_")[0] != term.batch for id in ids)
+        is_outdated = term in affected or has_ended or has_moved
+        is_stale = term.kind in ("afterok", "afterany") and is_outdated
         if not (term.failed or is_stale):
             parts.append(str(term))
             continue

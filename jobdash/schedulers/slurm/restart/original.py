@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from shlex import quote
 
 from jobdash.errors import UnreachableError
 from jobdash.model.job import Job
@@ -19,12 +18,12 @@ from jobdash.schedulers.slurm.options import directives
 from jobdash.schedulers.slurm.request import Options, node_count
 from jobdash.schedulers.slurm.restart.script_text import normalized
 from jobdash.schedulers.slurm.restart.variables import options_in
+from jobdash.schedulers.slurm.stored import ENVIRONMENT, stored_texts
 from jobdash.schedulers.slurm.submit_line import SubmitLine
+from jobdash.together import merged
 
 _RECORDED_WITHIN_SECONDS = 30
 _ASK_AGAIN_SECONDS = 3
-_LARGEST_ENVIRONMENT = 2**21
-_HEADING = re.compile(r"(?m)^Environment used for .*\n-{20,}\n")
 # Values are printed bare, so a line that does not look like a new variable goes on the last one.
 _NAME = re.compile(r"(?m)^([A-Za-z_]\w*|BASH_FUNC_[^\s=]+)=", re.ASCII)
 # What sbatch sets from its options, and what belonged to one login session.
@@ -186,7 +185,12 @@ class OriginalReader:
         """Return the script as it was submitted, if Slurm or jobdash has kept it."""
         if job.batch not in self._copies:
             saved = self._saved.get(job.batch)
-            self._copies[job.batch] = await scripts.as_submitted(self._commands, job, saved)
+            # The controller may still have an array's script for another of its tasks.
+            if saved or job.queued or job.id != job.batch:
+                copy = await scripts.as_submitted(self._commands, job, saved)
+            else:
+                copy = await scripts.from_accounting(self._commands, job)
+            self._copies[job.batch] = copy
         return self._copies[job.batch]
 
     async def _locate(
@@ -220,14 +224,28 @@ async def first_attempt(commands: SlurmCommands, accounting: Accounting, job: Jo
     return first or job
 
 
+@dataclass(frozen=True, slots=True)
+class _RecordsQuery:
+    """Asks for every accounting record of some jobs, tasks or arrays, and returns them by id."""
+
+    accounting: Accounting
+    cluster: str
+
+    async def __call__(self, ids: list[str]) -> dict[str, list[Job]]:
+        def read(records: Iterator[sacct.Record]) -> list[Job]:
+            return [sacct.to_job(self.cluster, record) for record in records]
+
+        found: dict[str, list[Job]] = {id: [] for id in ids}
+        for job in await self.accounting.by_id(list(found), read, "-X -D"):
+            for id in found.keys() & {job.id, job.batch} if len(found) > 1 else found:
+                found[id].append(job)
+        return found
+
+
 async def _first_record(accounting: Accounting, job: Job, ids: Sequence[str]) -> Job | None:
     """Return the job's oldest accounting record, trying each of `ids` until one has records."""
-
-    def read(records: Iterator[sacct.Record]) -> list[Job]:
-        return [sacct.to_job(job.cluster, record) for record in records]
-
     for id in dict.fromkeys(ids):
-        found = await accounting.by_id([id], read, "-X -D")
+        found = (await merged(_RecordsQuery(accounting, job.cluster), [id]))[id]
         # Ids come round again, so the same id may also be someone's much older job.
         if own := [each for each in found if (each.user, each.name) == (job.user, job.name)]:
             return min(own, key=lambda each: each.submitted or 0)
@@ -265,11 +283,8 @@ async def _stored_environment(commands: SlurmCommands, job: Job) -> StoredEnviro
 
     slurmctld has the environment too, but no Slurm command prints it from there.
     """
-    named = job.id if job.started else job.batch
-    done = await commands.run(
-        f"sacct --env-vars -j {quote(named)} | head -c {_LARGEST_ENVIRONMENT}"
-    )
-    for text in _HEADING.split(done.stdout.decode(errors="surrogateescape"))[1:]:
+    for stored in await stored_texts(commands, ENVIRONMENT, job):
+        text = stored.decode(errors="surrogateescape")
         _, *parts = _NAME.split(text.rstrip("\n") + "\n")
         found = {name: value[:-1] for name, value in zip(parts[::2], parts[1::2], strict=True)}
         if not found:
@@ -288,13 +303,16 @@ async def _stored_environment(commands: SlurmCommands, job: Job) -> StoredEnviro
     return None
 
 
-async def site_defaults(commands: SlurmCommands, partition: str | None) -> SiteDefaults:
-    """Ask the controller for a partition's defaults."""
-    done = await commands.run(
-        "scontrol -a -o show partition; scontrol show config | grep ^Def", count=2
-    )
-    own = re.search(rf"(?m)^PartitionName={re.escape(partition or '')} .*", done.text)
-    text = (own[0] if own else "") + "\n" + "\n".join(re.findall(r"(?m)^Def.*", done.text))
+async def show_site(commands: SlurmCommands) -> str:
+    """Ask the controller for the text from which `site_defaults` reads."""
+    script = "scontrol -a -o show partition; scontrol show config | grep ^Def"
+    return (await commands.run(script, count=2)).text
+
+
+def site_defaults(shown: str, partition: str | None) -> SiteDefaults:
+    """Return a partition's defaults."""
+    own = re.search(rf"(?m)^PartitionName={re.escape(partition or '')} .*", shown)
+    text = (own[0] if own else "") + "\n" + "\n".join(re.findall(r"(?m)^Def.*", shown))
     memory = re.search(r"DefMemPer(CPU|Node) *= *([1-9]\d*)", text)
     return SiteDefaults(
         " Default=YES" in own[0] if own else None,

@@ -29,12 +29,14 @@ from jobdash.schedulers.slurm.restart.original import (
     Original,
     OriginalReader,
     SiteDefaults,
+    show_site,
     site_defaults,
 )
 from jobdash.schedulers.slurm.restart.resubmission import Resubmission
 from jobdash.schedulers.slurm.restart.script_text import normalized, plain_command
 from jobdash.schedulers.slurm.states import was_refused
 from jobdash.schedulers.slurm.submit_line import is_interactive
+from jobdash.together import merged
 from jobdash.transport.shell import Shell
 
 _RUNS_OLD_SCRIPT = "The script's file has changed since; this runs the script as it was submitted."
@@ -73,10 +75,17 @@ class SlurmRestarter(Restarter):
             steps += [step.with_jobs(part) for part in _submissions(alike)]
         return steps
 
+    async def repoint(self, shell: Shell, restarted: Sequence[Job]) -> str:
+        return await dependants.repoint(self._commands.using(shell), restarted)
+
     async def _site(self, job: Job) -> SiteDefaults:
         if job.partition not in self._sites:
-            self._sites[job.partition] = await site_defaults(self._commands, job.partition)
+            await merged(self._read_sites, [job.partition])
         return self._sites[job.partition]
+
+    async def _read_sites(self, partitions: list[str | None]) -> None:
+        shown = await show_site(self._commands)
+        self._sites |= {name: site_defaults(shown, name) for name in set(partitions)}
 
     async def _plan_requeue(
         self, job: Job, saved: Mapping[str, str], amendment: Amendment
@@ -207,11 +216,9 @@ class SlurmRestarter(Restarter):
     async def _resubmit(
         self, submission: Resubmission, step: RestartStep, shell: Shell, tag: Tag
     ) -> list[Outcome]:
-        """Submit the jobs again, and point their dependants at the new attempts."""
         self._queue.controller.note_change(step.jobs)
         commands = self._commands.using(shell)
-        outcomes = await submission.submit(commands, step.jobs, step.amendment.resources, tag)
-        return await _repoint(commands, outcomes, tag)
+        return await submission.submit(commands, step.jobs, step.amendment.resources, tag)
 
     async def _requeue(
         self, saved: Mapping[str, str], step: RestartStep, shell: Shell, tag: Tag
@@ -234,7 +241,7 @@ class SlurmRestarter(Restarter):
         if forgotten := [each.job for each in outcomes if each.result is Result.SKIPPED]:
             resubmitted = await self._resubmit_instead(step.with_jobs(forgotten), saved, shell, tag)
         requeued = [each for each in outcomes if each.result is not Result.SKIPPED]
-        return await _repoint(commands, requeued, tag) + resubmitted
+        return requeued + resubmitted
 
     async def _resubmit_instead(
         self, planned: RestartStep, saved: Mapping[str, str], shell: Shell, tag: Tag
@@ -256,14 +263,6 @@ class SlurmRestarter(Restarter):
             return planned.outcomes(Result.REFUSED, str(error))
         warning = " ".join(["Slurm had just forgotten it.", *step.caveats])
         return [replace(each, message=warning) for each in outcomes] if step.caveats else outcomes
-
-
-async def _repoint(commands: SlurmCommands, outcomes: list[Outcome], tag: Tag) -> list[Outcome]:
-    """Make dependent jobs wait for the new attempts. On failure, warn in the outcomes."""
-    restarted = [each.job for each in outcomes if each.new_id]
-    if restarted and tag.replaces and (warning := await dependants.repoint(commands, restarted)):
-        return [replace(each, message=each.message or warning) for each in outcomes]
-    return outcomes
 
 
 def _alike(jobs: Sequence[Job]) -> list[Sequence[Job]]:

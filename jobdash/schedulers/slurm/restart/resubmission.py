@@ -70,7 +70,10 @@ class Resubmission:
                 call = replace(call, options=options)
         if self.is_rerun and len(jobs) > 1:
             return [Outcome(job, Result.DONE, new_id=batch) for job in jobs]
-        return [Outcome(j, Result.DONE, new_id=str(JobId(batch, id_of(j).task))) for j in jobs]
+        return [
+            Outcome(job, Result.DONE, new_id=str(JobId(batch, id_of(job).task)), new_batch=batch)
+            for job in jobs
+        ]
 
     def _set_by_the_site(self, job: Job, resources: Resources, refusal: str) -> tuple[str, ...]:
         """Return the options that a refusal names, and that only the job's record had asked for.
