@@ -25,7 +25,7 @@ class Terminal:
 
     def __init__(self, command, environment, launcher=()):
         self._master, slave = pty.openpty()
-        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", LINES, COLUMNS, 0, 0))
+        self.resize(COLUMNS, LINES)
         variables = {"TERM": "xterm-256color", "COLORTERM": "truecolor", "LANG": "C.UTF-8"}
         settings = [f"{name}={value}" for name, value in (variables | environment).items()]
         self._child = subprocess.Popen(
@@ -74,6 +74,18 @@ class Terminal:
         sent = time.perf_counter()
         os.write(self._master, key.encode())
         return sent
+
+    def resize(self, columns, lines):
+        """`screen` keeps its size."""
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", lines, columns, 0, 0))
+
+    def take_output(self):
+        """Return what has arrived since the last call, and neither keep nor emulate it."""
+        count = len(self._chunks)
+        output = b"".join(data for _, data in self._chunks[self._emulated : count])
+        del self._chunks[:count]
+        self._emulated = 0
+        return output
 
     def wait_for_output(self):
         assert self._arrived.wait(PATIENCE), "no answer to a key"
