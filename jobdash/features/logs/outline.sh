@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 
-# seek STARTS STEPS NOTES: set the patterns, for lines in lower case, of the lines that `outline`
+# seek STARTS STEPS NOTES: set the patterns, for lines in lower case, of the lines that `outlines`
 # puts first: those that state a run's length, give its step, or say something else about totals.
 seek() {
   # As literals, because some awks compile a pattern in a variable at each use.
@@ -9,27 +9,53 @@ seek() {
     function note_at(text) { return match(text, /$3/) }"
 }
 
-# outline PATH OFFSET REACH: scan REACH bytes before OFFSET, and print sample lines as
-# `OFFSET TEXT`, in no order and within 40,000 bytes.
-#
-# If REACH falls short of the file's start, a quarter of it is spent there, on sought lines alone.
-# The text in between is not scanned, and an OFFSET with no text marks its end.
-outline() {
-  top=$(($2 > $3 ? $3 / 4 : 0))
-  from=$(($2 > $3 ? $2 - $3 + top : 0))
-  # shellcheck disable=SC2020 # Two characters become newlines.
-  { if [ "$top" != 0 ]; then head -c "$top" <"$1"; printf '\n\001\n'; fi
-    tail -c "+$((from + 1))" <"$1" | head -c "$(($2 - from + 300))"
-  } | tr '\r\b\t\0' '\n\n  ' | samples "$from" | sort -k 1,1n -k 2,2nr |
-  awk '++count[$1] <= ($1 == 2 ? 100 : 50) && (bytes += length($0)) <= 40000 { print substr($0, 3) }'
+# plan_outline PATH OFFSET REACH: have `outlines` scan REACH bytes before OFFSET. Sets `outline` to
+# the number that it will give this log.
+plans='' planned=0
+plan_outline() {
+  planned=$((planned + 1))
+  outline=$planned
+  eval "scanned$outline=\$1"
+  plans="$plans
+    text_to_scan $outline \"\$scanned$outline\" $2 $3"
 }
 
-# samples FROM: print `RANK OFFSET TEXT` for the last two lines of each shape. Lines have the same
-# shape if they differ only in their numbers, and rows of numbers if their headings do. Rank 0 is
-# for the last runs' lengths and the last run's first step. Rank 1 is for other sought lines, and
-# for headings with a step counter, each with its first row.
+# outlines MARK: print sample lines of each planned log as `NUMBER OFFSET TEXT`, in no order and
+# within 40,000 bytes for each. One pipeline for all is three times as quick as one for each.
+outlines() {
+  [ -n "$plans" ] || return 0
+  mark=$1
+  # shellcheck disable=SC2020 # Two characters become newlines.
+  eval "$plans" | tr '\r\b\t\0' '\n\n  ' | samples | sort -k 1,1n -k 2,2n -k 3,3nr | awk '
+    { sample = substr($0, length($1) + 4) }
+    ++count[$1, $2] <= ($2 == 2 ? 100 : 50) && (bytes[$1] += length(sample) + 2) <= 40000 {
+      print $1, sample
+    }'
+}
+
+# text_to_scan NUMBER PATH OFFSET REACH: print the line `MARK NUMBER FROM`, and the text.
+#
+# If REACH falls short of the file's start, a quarter of it is spent there, on sought lines alone.
+# The text in between is not scanned, and a sample with no text marks its end.
+text_to_scan() {
+  top=$(($4 / 4))
+  from=$(($3 > $4 ? $3 - $4 + top : 0))
+  printf '\n%s %s %s\n' "$mark" "$1" "$from"
+  if [ "$from" = 0 ]; then
+    head -c "$(($3 + 300))" <"$2"
+  else
+    head -c "$top" <"$2"
+    printf '\n\001\n'
+    tail -c "+$((from + 1))" <"$2" | head -c "$(($3 - from + 300))"
+  fi
+}
+
+# samples: print `NUMBER RANK OFFSET TEXT` for the last two lines of each shape in each log. Lines
+# have the same shape if they differ only in their numbers, and rows of numbers if their headings
+# do. Rank 0 is for the last runs' lengths and the last run's first step. Rank 1 is for other sought
+# lines, and for headings with a step counter, each with its first row.
 samples() {
-  awk -v from="$1" "$sought"'
+  awk -v mark="$mark" "$sought"'
     function shape_of(line,   shape) {
       shape = substr(line, 1, 90); gsub(/[^A-Za-z]+/, "", shape)
       if (is_row = shape ~ /^(e|E|nan)*$/) return "row " above
@@ -58,31 +84,36 @@ samples() {
       sample = sprintf("%.0f %s\n", place, substr(line, 1, 400))
       if (!is_row) above = shape
       if (kind == "note" && !(shape in last)) firsts[shape] = sample
-      if (kind == "start") { starts[runs++ % 12] = sample; first = heading = ""; awaited = 1 }
+      if (kind == "start") {
+        starts[runs++ % 12] = sample; first = first_heading = heading = ""; awaited = 1
+      }
       if (kind == "heading") { heading = sample; heading_shape = shape }
       if (awaited && (kind == "step" || (is_row && heading != ""))) {
-        first = (is_row ? "0 " heading : "") "0 " sample; awaited = 0
+        first_heading = is_row ? heading : ""; first = sample; awaited = 0
       }
       if (is_row && heading != "") { firsts[heading_shape] = sample; heading = "" }
       if (kind != "" || !at_top) { earlier[shape] = last[shape]; last[shape] = sample }
     }
-    BEGIN { at_top = from > 0 }
+    function show(rank, sample) { if (sample != "") printf "%d %d %s", number, rank, sample }
+    function finish_log(   run, shape) {
+      show(0, first_heading); show(0, first)
+      for (run in starts) show(0, starts[run])
+      for (shape in firsts) if (firsts[shape] != last[shape]) show(1, firsts[shape])
+      for (shape in last) {
+        show(kinds[shape] == "" ? 2 : 1, last[shape])
+        show(kinds[shape] == "" ? 2 : 1, earlier[shape])
+      }
+      split("", starts); split("", firsts); split("", last); split("", earlier); split("", kinds)
+      first = first_heading = heading = above = held = ""; runs = awaited = cut = at = 0
+    }
+    index($0, mark) == 1 { finish_log(); number = $2; from = $3 + 0; at_top = from > 0; next }
     at_top && $0 == "\001" {
       at_top = awaited = 0; held = heading = ""; at = from; cut = 1
-      printf "0 %.0f \n", from; next
+      show(0, sprintf("%.0f \n", from)); next
     }
     # The last line, and the first after the gap, may be cut.
     { if (held != "") take(held)
       held = cut ? "" : $0; cut = 0; place = at; at += length($0) + 1 }
-    END {
-      printf "%s", first
-      for (run in starts) printf "0 %s", starts[run]
-      for (shape in firsts) if (firsts[shape] != last[shape]) printf "1 %s", firsts[shape]
-      for (shape in last) {
-        rank = kinds[shape] == "" ? 2 : 1
-        printf "%d %s", rank, last[shape]
-        if (earlier[shape] != "") printf "%d %s", rank, earlier[shape]
-      }
-    }
+    END { finish_log() }
   '
 }

@@ -2,8 +2,9 @@
 export LC_ALL=C
 
 # read_log OFFSET LIMIT SINCE REACH PATH...: read the first PATH that was written since SINCE.
-# Prints `missing`, `denied N`, or `file N INODE SIZE TIME OFFSET`, any outline, a blank line and
-# the data. N counts the paths from 0. `--lost PATTERN` may come before a path.
+# Prints `missing`, `denied N`, or the line `file N INODE SIZE TIME OFFSET OUTLINE` and the data.
+# N counts the paths from 0. `--lost PATTERN` may come before a path. OUTLINE is the log's number
+# in what `outlines` will print, or 0.
 read_log() {
   at=$1 limit=$2 since=$3 reach=$4
   shift 4
@@ -40,9 +41,9 @@ print_part() {
   [ "$3" -ge "$since" ] || return 1
   [ "$at" -ge 0 ] || at=$(($2 + at > 0 ? $2 + at : 0))
   count=$(($2 - at < limit ? $2 - at : limit))
-  echo file "$n" "$1" "$2" "$3" "$at"
-  if [ "$reach" -gt 0 ] && [ "$at" -gt 0 ]; then outline "$f" "$at" "$reach"; fi
-  echo
+  outline=0
+  if [ "$reach" -gt 0 ] && [ "$at" -gt 0 ]; then plan_outline "$f" "$at" "$reach"; fi
+  echo file "$n" "$1" "$2" "$3" "$at" "$outline"
   if [ "$count" -le 0 ]; then :
   elif [ "$at" -eq 0 ]; then head -c "$count"
   else tail -c "+$((at + 1))" | head -c "$count"

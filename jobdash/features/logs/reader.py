@@ -43,9 +43,13 @@ _READS_PER_TRIP = 1000
 # Fewer logs are quickly read one by one, which never needs a second round trip.
 _LEAST_IN_GROUP = 16
 _LINE = re.compile(rb"[^\r\n\x08]+")
+_SAMPLE = re.compile(r"^(\d+) (\d+) (.*)$", re.MULTILINE | re.ASCII)
 _LONGEST_LINE = 2000
 _BUFFER_BYTES = 4096
 _NOT_LETTERS = bytes(code for code in range(256) if not bytes([code]).isalpha())
+
+_Outlines = dict[int, dict[int, str]]
+"""Sample lines, by the number of their log and then by their offset."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,38 +185,39 @@ class LogReader:
             calls += [_call_for(read, is_alone=False) for read in group]
             tool = "tail" if group[0].offset else "head"
             calls.append(Call(("read_chosen", mark, tool, group[0].limit), ()))
-        printed = iter((await read_each(self.shell, script, calls, per_trip=len(calls)))[setup:])
-        answers = {read: self._parse(read, next(printed)) for read in alone}
+        if script is _SCRIPT_WITH_OUTLINE:
+            calls.append(Call(("outlines", mark), ()))
+        everything = await read_each(self.shell, script, calls, per_trip=len(calls))
+        outlines = _parse_outlines(everything[-1]) if script is _SCRIPT_WITH_OUTLINE else {}
+        printed = iter(everything[setup:])
+        answers = {read: self._parse(read, next(printed), outlines) for read in alone}
         for group in groups:
             outputs = [next(printed) for _ in group]
             ends = parse_ends(next(printed) or b"", mark, group[0].limit)
             for read, output in zip(group, outputs, strict=True):
                 if not (output and output.startswith(b"chosen ")):
-                    answers[read] = self._parse(read, output)
+                    answers[read] = self._parse(read, output, outlines)
                 elif chunk := _chosen_chunk(read, output, ends):
                     answers[read] = chunk
         return answers
 
-    def _parse(self, read: Read, output: bytes | None) -> Chunk | Absent:
+    def _parse(self, read: Read, output: bytes | None, outlines: _Outlines) -> Chunk | Absent:
         """Parse what `read_log` in read.sh printed. `output` is None if the file system hangs."""
         paths = read.source.paths
         if output is None:
             hung = self.shell.hung.among(paths) or paths[0]
             return Absent(self.shell.hung.explain(hung), unreadable=True, hung=hung)
-        head, _, data = output.partition(b"\n\n")
-        header, *outline = head.decode(errors="replace").split("\n")
-        match header.split():
+        header, _, data = output.partition(b"\n")
+        match header.decode(errors="replace").split():
             case ["same"] if read.unless:
                 return Chunk(read.unless, read.unless.size, b"")
             case ["denied", number]:
                 denied = f"Cannot read {paths[int(number)]}: permission denied."
                 return Absent(f"{denied} Its owner can allow it with chmod.", unreadable=True)
             case ["file", *numbers]:
-                candidate, inode, size, modified, start = map(int, numbers)
-                placed = (line.partition(" ") for line in outline)
-                lines = {int(at): one_line(line) for at, _, line in placed if at.isdecimal()}
+                candidate, inode, size, modified, start, outline = map(int, numbers)
                 file = LogFile(paths[candidate], inode, size, modified)
-                return Chunk(file, start, data, tuple(sorted(lines.items())))
+                return Chunk(file, start, data, tuple(sorted(outlines.get(outline, {}).items())))
         return Absent(read.source.absent)
 
     async def stream(self, file: LogFile, offset: int, sink: Sink) -> None:
@@ -272,6 +277,14 @@ def logs_of(cluster: Cluster) -> LogReader:
 
 def source_at(path: str) -> LogSource:
     return LogSource(paths=(path,))
+
+
+def _parse_outlines(output: bytes | None) -> _Outlines:
+    """Parse what `outlines` in outline.sh printed."""
+    outlines: _Outlines = {}
+    for number, offset, line in _SAMPLE.findall((output or b"").decode(errors="replace")):
+        outlines.setdefault(int(number), {})[int(offset)] = one_line(line)
+    return outlines
 
 
 def _read_together(reads: Sequence[Read]) -> list[list[Read]]:

@@ -57,8 +57,7 @@ async def read_metrics(logs: LogReader, jobs: Sequence[Job]) -> list[JobMetrics]
     """Read each log's end, which gives its size, and then evenly spaced samples of the rest."""
     wanted = [(at, each) for at, both in enumerate(await logs.outputs(jobs)) for each in both]
     share = max(_LEAST_BYTES, min(_MOST_BYTES, _TOTAL_BYTES // max(1, len(wanted)))) // 2
-    reach = min(OUTLINE_REACH, 32 * share)
-    answers = await logs.read([Read(source, -share, share, outline=reach) for _, source in wanted])
+    answers = await logs.read([Read(source, -share, share) for _, source in wanted])
     ends = [
         (at, end) for (at, _), end in zip(wanted, answers, strict=True) if isinstance(end, Chunk)
     ]
@@ -75,19 +74,22 @@ async def read_metrics(logs: LogReader, jobs: Sequence[Job]) -> list[JobMetrics]
 def _samples(end: Chunk, share: int, count: int) -> list[Read]:
     """Return reads for the part of a log before the chunk `end`.
 
-    A part of up to `share` bytes is read in full, a longer one in `count` evenly spaced samples.
+    A part of up to `share` bytes is read in full. A longer one is read in `count` evenly spaced
+    samples, and scanned for an outline.
     """
     source = source_at(end.file.path)
     if end.start <= share:
         # This read overlaps `end`, so that the line across the join is whole.
         return [Read(source, 0, end.start + _SAMPLE_BYTES)] if end.start else []
-    return [Read(source, end.start * n // count, _SAMPLE_BYTES) for n in range(count)]
+    scan = Read(source, end.start, 0, outline=min(OUTLINE_REACH, 32 * share))
+    return [*(Read(source, end.start * n // count, _SAMPLE_BYTES) for n in range(count)), scan]
 
 
 def _parse_metrics(job: Job, streams: Sequence[Sequence[Chunk]]) -> JobMetrics:
     series: dict[str, list[Point]] = {}
     for chunks in reversed(streams):
-        lines = dict(chunks[-1].outline) | {at: line for c in chunks for at, line in c.lines()}
+        lines = {at: line for chunk in chunks for at, line in chunk.outline}
+        lines |= {at: line for chunk in chunks for at, line in chunk.lines()}
         metrics, columns = MetricRecorder(keep=_MOST_BYTES), Columns()
         for offset in sorted(lines):
             metrics.take(offset, columns.spell_out(offset, lines[offset]))
