@@ -23,7 +23,7 @@ from tests.support import until
 TITLE = "Everyday commands over 100 ms"
 
 _TARGETS = {"ls": 0.7, "why": 0.8, "logs -n 20": 0.8}
-_CONDOR, _LOGGING_IN = "HTCondor", "no kept login"
+_CONDOR, _LOGGING_IN, _RUN = "HTCondor", "no kept login", "a run"
 _SURVEYED = ("show", "files", "cat", "runs", "news", "usage", "free", "run --detach", "cancel")
 _TAKING_A_REF = ("why", "logs", "show", "files", "cat", "cancel")
 _FAILING = "seq -f 'step %g' 2000; echo 'ValueError: no such column' >&2; exit 1"
@@ -75,6 +75,8 @@ def measure(results, repeats):
             refs = [f"hpc:{job}"] if figure.startswith(_TAKING_A_REF) else []
             run(figure, side, (JOBDASH_COMMAND, *figure.split(), *refs, *more), environment)
 
+        launch = (JOBDASH_COMMAND, "run", "--name", "fit", "--", "bash", "-c", _FAILING)
+        subprocess.run(launch, cwd=project, env=kept, capture_output=True)
         for _ in range(2 * repeats):
             for figure, habit in habits.items():
                 ask(figure, id)
@@ -84,6 +86,8 @@ def measure(results, repeats):
             for figure in habits:
                 ask(figure, condor_id, _CONDOR, kept_on_condor)
                 ask(figure, id, _LOGGING_IN, fresh)
+                if figure != "ls":
+                    ask(figure, "fit", _RUN)
             more = {"cat": ["job.sh"], "run --detach": ["--", "true"], "cancel": ["--yes"]}
             for figure in _SURVEYED:
                 job = account.sbatch("true", "--hold") if figure == "cancel" else id
@@ -113,6 +117,7 @@ def comparisons():
         yield row(f"`{figure}`, against `ssh` on {KEPT}", figure, JOBDASH, KEPT)
         title = f"`{figure}` with {_LOGGING_IN}, against a fresh `ssh`"
         yield row(title, figure, _LOGGING_IN, FRESH)
+        yield row(f"`{figure}` of {_RUN}, against a fresh `ssh`", figure, _RUN, FRESH)
         yield row(f"`{figure}` on {_CONDOR}", figure, _CONDOR)
     for figure in _SURVEYED:
         yield row(f"`{figure}`", figure, JOBDASH)
