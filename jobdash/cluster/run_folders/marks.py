@@ -13,6 +13,7 @@ from jobdash.cluster.context import ClusterContext
 from jobdash.model.grouping import group_by
 from jobdash.model.job import Job, State
 from jobdash.remote.batch import Call, read_each
+from jobdash.remote.file_stats import stat_paths
 from jobdash.transport.shell_file import ShellFile
 
 FILE = "_state/marks"
@@ -89,16 +90,15 @@ class MarkWatcher:
         return bool(self._jobs)
 
     async def look(self) -> Urgency:
-        """Read the new marks in one round trip, and return how soon they call for a poll."""
-        root = await self._context.shell.absolute(f"{self._context.config.remote_dir}/runs")
-        jobs, runs = self._jobs, self._marks
-        paths = {run: f"{root}/{run[0]}/{FILE}" for run in runs}
-        calls = [
-            Call(("read_marks", path, runs[run].offset), (path,)) for run, path in paths.items()
-        ]
-        outputs = await read_each(self._context.shell, _SCRIPT, calls)
-        for marks, output in zip(runs.values(), outputs, strict=True):
-            marks.add(output or b"")
+        """Read the new marks, and return how soon they call for a poll."""
+        shell, jobs, runs = self._context.shell, self._jobs, self._marks
+        root = await shell.absolute(f"{self._context.config.remote_dir}/runs")
+        files = {f"{root}/{name}/{FILE}": marks for (name, _), marks in runs.items()}
+        entries = await stat_paths(shell, files)
+        grown = [path for path, entry in entries.items() if entry.size > files[path].offset]
+        calls = [Call(("read_marks", path, files[path].offset), (path,)) for path in grown]
+        for path, output in zip(grown, await read_each(shell, _SCRIPT, calls), strict=True):
+            files[path].add(output or b"")
         return max((marks.urgency(jobs[run]) for run, marks in runs.items()), default=Urgency.NONE)
 
 
