@@ -240,12 +240,18 @@ class RefResolver:
         """
         unread = [job for job in jobs if needs_notes(job) or len(jobs) == 1]
         noted, _ = await take_notes(self._context, unread[:_MOST_PROBES])
-        records = {job.id: job for job in (*jobs, *noted, *await with_labels(self._context, jobs))}
+        labelled = await with_labels(self._context, filter(self._may_have_label, jobs))
+        records = {job.id: job for job in (*jobs, *noted, *labelled)}
         records |= {job.id: job for job in await with_pieces(self._context, records.values())}
         index = SeriesIndex(self._context.scheduler.queue.invocation)
         index.describe(records.values(), {job.id: job for job in related})
         described = (index.described(id) or job for id, job in records.items())
         return [replace(job, series=None) if job.series else job for job in described]
+
+    def _may_have_label(self, job: Job) -> bool:
+        # Looking for labels that cannot be there would add a sixth to `why` over a slow link.
+        run = self.run_read_with(job.run or "", [job])
+        return not run or run.manifest.may_have_labels
 
     async def _with_related(
         self,

@@ -9,6 +9,8 @@ from jobdash.transport.shell import Shell
 from jobdash.transport.shell_file import ShellFile, command
 
 _CALLS_PER_TRIP = 1000
+# It is the same for every script, so that those which travel together can share their start.
+_SEPARATOR = secrets.token_hex(8)
 
 
 class Call(NamedTuple):
@@ -30,8 +32,7 @@ async def read_each(
 
     The calls run in one shell, so a function must not `exit` or change its folder.
     """
-    separator = secrets.token_hex(8)
-    start = f'{script.text}jd() {{ "$@"; printf {separator}; }}\n'
+    start = f'{script.text}jd() {{ "$@"; printf {_SEPARATOR}; }}\n'
 
     def script_of(some: Sequence[Call]) -> str:
         return start + "".join(f"jd {command(*call.words)}\n" for call in some)
@@ -40,7 +41,7 @@ async def read_each(
     for first in range(0, len(calls), per_trip):
         some = calls[first : first + per_trip]
         sent, done = await shell.hung.read(some, lambda call: call.paths, script_of)
-        *answers, _ = done.stdout.split(separator.encode())
+        *answers, _ = done.stdout.split(_SEPARATOR.encode())
         if len(answers) != len(sent):
             said = done.stderr.strip().rpartition("\n")[2] or "the answer was cut short"
             raise UnreachableError(f"Cannot read files on {shell.host.name}: {said}. Try again.")

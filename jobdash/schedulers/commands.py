@@ -92,11 +92,14 @@ class Commands(ABC):
         return done
 
     @asynccontextmanager
-    async def asked_ahead(self, queries: Sequence[str], script: str) -> AsyncIterator[None]:
+    async def asked_ahead(
+        self, queries: Sequence[str], script: str
+    ) -> AsyncIterator[list[Completed]]:
         """Get the answers to the queries that the block is likely to `run`, in one round trip.
 
         The script passes them to `jd_answer` in turn, and stops at one that seems needless. A wrong
-        guess costs only time, as the block runs any query that has no answer yet.
+        guess costs only time, as the block runs any query that has no answer yet. Yield any
+        further answers that the script gave.
         """
         mark, answers = secrets.token_hex(8), []
         if not transcript_in_use().answers:  # A poll's queries are shared one by one.
@@ -106,7 +109,7 @@ class Commands(ABC):
         self._original.count += max(0, len(answers) - 1)
         token = _ASKED_AHEAD.set(dict(zip(queries, answers, strict=False)))
         try:
-            yield
+            yield answers[len(queries) :]
         finally:
             _ASKED_AHEAD.reset(token)
 

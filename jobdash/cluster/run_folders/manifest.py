@@ -248,6 +248,11 @@ class Manifest(_JsonFile):
         return math.ceil(self.count / self.per_job)
 
     @property
+    def may_have_labels(self) -> bool:
+        """Whether its jobs were given inputs, of which labels are made."""
+        return self.kind is not WorkKind.JOB
+
+    @property
     def inputs(self) -> Sequence[int]:
         """The numbers of the inputs that the run works on."""
         if self.only is None:

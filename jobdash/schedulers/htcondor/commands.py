@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from shlex import join
+from contextlib import AbstractAsyncContextManager
 
 from jobdash.model.grouping import group_by
 from jobdash.model.spans import to_spans
 from jobdash.model.text import one_line
 from jobdash.schedulers.commands import Commands
 from jobdash.transport.lane import Completed
+from jobdash.transport.shell_file import command
 
 # By default the history files hold about 20,000 jobs, of all users.
 _SCAN_LIMIT = 200_000
@@ -79,8 +80,16 @@ class HTCondorCommands(Commands):
 
     async def queue(self, constraint: str, attributes: Sequence[str], *flags: str) -> bytes:
         """Run condor_q. With the flag `-factory`, it lists lazily materializing clusters."""
-        words = ["condor_q", "-allusers", *flags, "-constraint", constraint]
-        return await self.ask(join([*words, *_format(attributes)]))
+        return await self.ask(_queue_query(constraint, attributes, *flags))
+
+    def history_ahead(
+        self, constraint: str, ids: Sequence[str], attributes: Sequence[str]
+    ) -> AbstractAsyncContextManager[object]:
+        """Have `queue`, and then `history_of` if that found no job, share one round trip."""
+        live, ended = _queue_query(constraint, attributes), _history_query(ids, attributes)
+        lists_none = command("awk", '{ print } /"ClusterId"/ { found = 1 } END { exit found }')
+        script = f"{command('jd_answer', live)} | {lists_none} && {command('jd_answer', ended)}"
+        return self.asked_ahead([live, ended], script)
 
     async def history(
         self, constraint: str, attributes: Sequence[str], *, since: float | None = None
@@ -101,13 +110,20 @@ class HTCondorCommands(Commands):
 
         Ids are quickest: condor_history skips other ads unparsed, and stops once it has them all.
         """
-        words = ["condor_history", *words, "-scanlimit", str(_SCAN_LIMIT), *_format(attributes)]
-        done = await self.run(join(words), long=True, timeout=120)
+        done = await self.run(_history_query(words, attributes), long=True, timeout=120)
         if done.ok:
             return done.stdout
         if _NO_HISTORY.search(done.stderr):
             return b""
         raise self.failure("condor_history", done)
+
+
+def _queue_query(constraint: str, attributes: Sequence[str], *flags: str) -> str:
+    return command("condor_q", "-allusers", *flags, "-constraint", constraint, *_format(attributes))
+
+
+def _history_query(words: Sequence[str], attributes: Sequence[str]) -> str:
+    return command("condor_history", *words, "-scanlimit", _SCAN_LIMIT, *_format(attributes))
 
 
 def _format(attributes: Sequence[str]) -> list[str]:

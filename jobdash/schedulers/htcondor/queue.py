@@ -107,7 +107,8 @@ class HTCondorQueue(Queue):
         found = await self._lookup_few(named)
         missing = {match[1] for match in named if match[0] not in found}
         for clusters in in_portions(sorted(missing)):
-            found |= {job.id: job for job in await self._lookup_clusters(clusters)}
+            async with self._commands.history_ahead(in_clusters(clusters), clusters, ATTRIBUTES):
+                found |= {job.id: job for job in await self._lookup_clusters(clusters)}
         if managers := list(filter(manages_dag, found.values())):
             live = await self._queued(in_dags(set(map(first_dagman, managers))))
             found |= {job.id: job for job in (*live, *await self._ended_nodes(managers))}
@@ -192,9 +193,10 @@ class HTCondorQueue(Queue):
         if not 0 < len(named) <= _FEW_IDS or not all((match[2] or "").isdigit() for match in named):
             return {}
         ids = {match[0] for match in named}
-        jobs = await self._queued(exactly(ids))
-        if ended := ids - {job.id for job in jobs}:
-            jobs += await self._read(await self._commands.history_of(sorted(ended), ATTRIBUTES))
+        async with self._commands.history_ahead(exactly(ids), sorted(ids), ATTRIBUTES):
+            jobs = await self._queued(exactly(ids))
+            if ended := sorted(ids - {job.id for job in jobs}):
+                jobs += await self._read(await self._commands.history_of(ended, ATTRIBUTES))
         return {job.id: job for job in jobs}
 
     async def _lookup_clusters(self, clusters: Sequence[str]) -> list[Job]:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -68,7 +69,7 @@ class Accounting:
         return await self.by_id(ids, self._to_jobs, "-D")
 
     def query_of(self, ids: Sequence[str]) -> tuple[str, str] | None:
-        """Return (the script that `jobs` runs, the separator of its fields), if it runs just one."""
+        """Return (the script that `jobs` runs, the separator of its fields), if it is just one."""
         if self.enabled is False or len(ids) > _IDS_PER_COMMAND:
             return None
         return self._script(["-D", "-j", ",".join(ids)]), self._mark
@@ -164,19 +165,23 @@ class ExitCodes:
             await self._ask(unknown[-_MOST_JSON_RECORDS:])
         return [self._with_whole_code(job) if _may_be_cut(job) else job for job in jobs]
 
-    def query_of(self, id: str) -> str | None:
-        """Return the script that `restore` runs for this job alone, unless it may need none."""
-        return None if self._whole else _json_query([id])
+    @property
+    def most_to_ask_ahead(self) -> int:
+        """How many jobs' JSON a lookup may get unasked. Once some is known, it may be needless."""
+        return 0 if self._whole or self._version is not None else _MOST_JSON_RECORDS
+
+    def learn(self, done: Completed) -> None:
+        """Note the codes in what `json_records` printed."""
+        version, _, answer = done.text.partition("\n")
+        self._version = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        # This Slurm may have been built without JSON.
+        with suppress(ValueError, LookupError, TypeError):
+            self._whole |= dict(_codes_in(json.loads(answer)["jobs"]))
 
     async def _ask(self, jobs: Sequence[Job]) -> None:
-        script = _json_query(job.id for job in jobs)
-        version, _, answer = (await self._commands.run(script, long=True)).text.partition("\n")
-        self._version = tuple(map(int, re.findall(r"\d+", version)[:2]))
-        try:
-            found = dict(_codes_in(json.loads(answer)["jobs"]))
-        except (ValueError, LookupError, TypeError):
-            found = {}  # This Slurm was built without JSON.
-        self._whole |= {key: found.get(key) for key in map(_raw_key, jobs)}
+        script = QUERIES.call("json_records", ",".join(job.id for job in jobs))
+        self.learn(await self._commands.run(script, long=True))
+        self._whole = dict.fromkeys(map(_raw_key, jobs)) | self._whole
 
     def _with_whole_code(self, job: Job) -> Job:
         """Return the job with its true exit code; the code is None if it may be N or N+128."""
@@ -188,10 +193,6 @@ class ExitCodes:
             return job
         either = f"exit code {printed} or {printed + _LOST}"
         return replace(job, exit_code=None, summary=job.summary or either)
-
-
-def _json_query(ids: Iterable[str]) -> str:
-    return QUERIES.call("json_records", ",".join(ids))
 
 
 def _codes_in(records: Iterable[Mapping[str, object]]) -> Iterable[tuple[_RawKey, int]]:

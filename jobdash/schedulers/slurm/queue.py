@@ -18,7 +18,7 @@ from jobdash.model.tag import Tag, find_tag
 from jobdash.schedulers.parts import News, Queue
 from jobdash.schedulers.slurm import dependencies, sacct
 from jobdash.schedulers.slurm.accounting import Accounting, ExitCodes
-from jobdash.schedulers.slurm.commands import SlurmCommands
+from jobdash.schedulers.slurm.commands import QUERIES, SlurmCommands
 from jobdash.schedulers.slurm.filenames import LogWatcher
 from jobdash.schedulers.slurm.ids import (
     JobId,
@@ -33,9 +33,10 @@ from jobdash.schedulers.slurm.ids import (
 from jobdash.schedulers.slurm.squeue import MOST_NAMED, Controller, ids_or_batches
 from jobdash.schedulers.slurm.states import ENDED_WORDS, REQUEUED, REVOKED, was_refused
 from jobdash.schedulers.slurm.submit_line import STDIN, invocation_of, line_of
+from jobdash.transport.lane import Completed
 from jobdash.transport.shell_file import ShellFile
 
-_LOOK_AHEAD = ShellFile(__file__, "look_ahead.sh")
+_LOOK_AHEAD = ShellFile(__file__, "look_ahead.sh", uses=[QUERIES])
 _LAG_SECONDS = 120
 """How long accounting may take to hear of a new job."""
 _RUN_FIELDS = "cause reason summary exit_code signal started nodes peak_memory_bytes stdout stderr"
@@ -124,19 +125,19 @@ class SlurmQueue(Queue):
         wanted = {job_id for text in ids if (job_id := parse_id(text))}
         if not wanted:
             return []
-        async with self._asked_ahead(wanted):
+        async with self._asked_ahead(wanted) as json_records:
+            for answer in json_records:
+                self._exit_codes.learn(answer)
             return await self._lookup(wanted)
 
-    def _asked_ahead(self, ids: Collection[JobId]) -> AbstractAsyncContextManager[None]:
+    def _asked_ahead(self, ids: Collection[JobId]) -> AbstractAsyncContextManager[list[Completed]]:
         """Make one round trip of the three that `_lookup` needs for a job that failed long ago."""
-        named = _for_sacct(ids)
-        if not (recorded := self.accounting.query_of(named)):
-            return nullcontext()
+        if not (recorded := self.accounting.query_of(_for_sacct(ids))):
+            return nullcontext([])
         live, ended = self.controller.query_of(ids), f"^({'|'.join(ENDED_WORDS)})$"
-        code = None if named[1:] or self._known else self._exit_codes.query_of(named[0])
-        alone = (code, named[0]) if code else ("", "")
-        script = _LOOK_AHEAD.call("look_ahead", *live, ended, *recorded, *alone)
-        return self._commands.asked_ahead([live[0], recorded[0], alone[0]], script)
+        most = 0 if self._known else self._exit_codes.most_to_ask_ahead
+        script = _LOOK_AHEAD.call("look_ahead", *live, ended, *recorded, most)
+        return self._commands.asked_ahead([live[0], recorded[0]], script)
 
     async def _lookup(self, wanted: Collection[JobId]) -> list[Job]:
         live = await self._restore_tags(await self.controller.named(wanted), thorough=True)
