@@ -32,7 +32,6 @@ from jobdash.model.event_kind import ENDINGS, EventKind
 from jobdash.model.text import one_line
 from jobdash.monitor.monitor import Monitor
 from jobdash.tui.actions.dispatch import KeyDispatcher
-from jobdash.tui.closed_widgets import free_closed_widgets
 from jobdash.tui.dialogs.login import DialogPrompter
 from jobdash.tui.dialogs.question import Dialog
 from jobdash.tui.first_screen import FirstScreen, FirstScreenCache
@@ -207,7 +206,6 @@ class Dashboard(Screen[None], inherit_bindings=False):
         self._first_screens.save(FirstScreen(self._config.ui.theme, quit_keys, seen, lines))
 
     def _tick(self) -> None:
-        free_closed_widgets()
         if self.is_active:
             for part in (self.header, self.table, self.footer):
                 part.redraw()

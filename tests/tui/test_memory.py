@@ -23,17 +23,14 @@ async def test_closed_dialogs_and_logs_are_freed(account, configure):
     account.sbatch("echo loss=0.5", "-J", "train", "--mem=20")
     configure(hpc=account.settings("slurm"))
     async with dashboard() as user:
-        app, closed = user.app, []
-
-        def note(widgets):
-            closed.extend(weakref.ref(each) for w in widgets for each in (w, w._styles_cache))
-
+        app, closed, rendered = user.app, [], []
         await user.sees("train")
         for key in ("?", ":", "M", "O", "ctrl+f", "f"):
             await user.press(key)
             await eventually(lambda: isinstance(app.screen, Dialog) and app.screen.size)
             await user.pilot.pause()
-            note(app.screen.walk_children(with_self=True))
+            closed += map(weakref.ref, app.screen.walk_children(with_self=True))
+            rendered += (each._styles_cache for each in app.screen.walk_children(with_self=True))
             await user.press("escape")
 
         views = user.dashboard.panes.log_pane._canvas.views
@@ -48,3 +45,4 @@ async def test_closed_dialogs_and_logs_are_freed(account, configure):
         with suppress(AssertionError):
             await eventually(all_are_freed, timeout=30, every=0.5)
         assert await survivors(closed) == []
+        assert not any(each._cache for each in rendered)  # Textual keeps these objects alive.

@@ -85,6 +85,12 @@ class Dialog(ModalScreen[Answer | None], inherit_bindings=False):
         self.set_focus(self.first_focus or next(iter(self.focus_chain), None))
         self._opened.set()
 
+    def on_screen_suspend(self) -> None:
+        # A cache in Textual keeps the rendered lines of the last 1,024 widgets, even closed ones.
+        # That can double the dashboard's memory, and a refresh drops them.
+        for widget in self.walk_children(Widget, with_self=True):
+            widget.refresh()
+
     def answer(self, answer: Answer | None) -> None:
         """Close the dialog with this answer, unless it is closed or another dialog covers it."""
         if self.is_active:
