@@ -249,8 +249,27 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     )
 
 
-def _watches(_: Cluster) -> dict[tuple[Attempt, bool, bool], tuple[StreamWatch, StreamWatch]]:
-    """Create a cluster's cache of (stdout watch, stderr watch), least recently used first."""
+@dataclass(frozen=True, slots=True)
+class _Watches:
+    """The watches of one job's logs."""
+
+    out: StreamWatch = field(default_factory=StreamWatch)
+    err: StreamWatch = field(default_factory=StreamWatch)
+    final: tuple[object, Progress] | None = None
+    """For an ended job: (`files`, what they said). Its watches then know nothing but the files."""
+
+    @property
+    def files(self) -> object:
+        return [(each.file, each.hung) for each in (self.out, self.err)]
+
+    def settled(self, progress: Progress) -> "_Watches":
+        """Return a copy without the parsers' state, which is nine tenths of its memory."""
+        out, err = (StreamWatch(each.file, _needs_outline=False) for each in (self.out, self.err))
+        return _Watches(out, err, (self.files, progress))
+
+
+def _watches(_: Cluster) -> dict[tuple[Attempt, bool, bool], _Watches]:
+    """Create a cluster's cache of watches, least recently used first."""
     return {}
 
 
@@ -266,19 +285,29 @@ async def read_progress(
     size = 16 * _TAIL_BYTES if thorough else _TAIL_BYTES
     # A job's end gets a fresh look, since its last figures may lie in text that was skipped.
     keys = [(job.attempt, job.active, scan) for job in jobs]
-    pairs = [watches.pop(key, (StreamWatch(), StreamWatch())) for key in keys]
+    pairs = [watches.pop(key, _Watches()) for key in keys]
     watches.update(zip(keys, pairs, strict=True))
     for key in list(watches)[:-_REMEMBERED_JOBS]:
         del watches[key]
     watched = [
         watch_and_source
         for pair, sources in zip(pairs, await logs.outputs(jobs), strict=True)
-        for watch_and_source in zip(pair, sources, strict=False)
+        for watch_and_source in zip((pair.out, pair.err), sources, strict=False)
     ]
     answers = await logs.read(
         [watch.next_read(source, size, scan=scan) for watch, source in watched]
     )
     for (watch, _), answer in zip(watched, answers, strict=True):
         watch.take(answer)
-    now = cluster.now()
-    return {job.id: _combine(*pair, job, now) for job, pair in zip(jobs, pairs, strict=True)}
+    found, changed = {}, []
+    for job, key, pair in zip(jobs, keys, pairs, strict=True):
+        files, final = pair.final or (pair.files, None)
+        found[job.id] = final or _combine(pair.out, pair.err, job, cluster.now())
+        if files != pair.files:  # A log may reach the login node after its job's end.
+            watches.pop(key, None)
+            changed.append(job)
+        elif not (job.active or final) and key in watches:
+            watches[key] = pair.settled(found[job.id])
+    if changed:
+        found |= await read_progress(cluster, changed, thorough=thorough, scan=scan)
+    return found

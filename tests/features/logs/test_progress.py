@@ -26,6 +26,12 @@ def read(cluster, tmp_path):
     return after
 
 
+async def test_an_ended_jobs_log_is_read_afresh_if_it_grows(read):
+    first = await read("step 1/4 loss=0.9\nstep 2/4 loss=0.8\n", state=State.COMPLETED)
+    assert await read("", state=State.COMPLETED) is first
+    assert (await read("step 4/4 loss=0.5\n", state=State.COMPLETED)).values == (0.9, 0.8, 0.5)
+
+
 def bar(done, total, elapsed="00:10", left="00:10"):
     return f"\r{100 * done // total:3}%|##   | {done}/{total} [{elapsed}<{left}, 2.0it/s]"
 
