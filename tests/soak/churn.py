@@ -18,6 +18,7 @@ from tests.sites import PREEMPTIBLE
 from tests.support import until
 
 _PLACES = (("-w", "n1"), ("--gres=gpu:a100:1",), ("--gres=gpu:v100:1",), ("--nodes=3",))
+_LETTERS = str.maketrans("0123456789", "abcdefghij")
 
 
 class Churn:
@@ -73,13 +74,15 @@ class Churn:
         """With the scheduler's own command. Returns the id."""
         account, folder = self._account, f"{self._account.home}/work/{label}"
         account.sh(f"mkdir -p {folder}")
+        # Scripts whose names differ only in numbers would count as one loop over folders.
+        name = f"job-{label.translate(_LETTERS)}.sh"
         if self._name == "slurm":
             options = [*(options or _PLACES[len(self.most_ends) % len(_PLACES)]), "-D", folder]
             options += [f"--array=0-{count - 1}"] * (count > 1) + ["--hold"] * held
-            account.write(f"{label}.sh", f"#!/bin/bash\n{script}\n")
-            return account.sh(f"sbatch --parsable {' '.join(options)} {label}.sh {task or ''}")
+            account.write(name, f"#!/bin/bash\n{script}\n")
+            return account.sh(f"sbatch --parsable {' '.join(options)} {name} {task or ''}")
         lines = [f"initialdir = {folder}", f"hold = {held}", *[f"arguments = {task}"] * bool(task)]
-        return account.condor_submit(script, *lines, count=count, name=f"{label}.sh")
+        return account.condor_submit(script, *lines, count=count, name=name)
 
     async def _by_hand(self, work):
         try:
