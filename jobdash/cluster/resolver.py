@@ -240,8 +240,9 @@ class RefResolver:
         """
         unread = [job for job in jobs if needs_notes(job) or len(jobs) == 1]
         noted, _ = await take_notes(self._context, unread[:_MOST_PROBES])
-        labelled = await with_labels(self._context, filter(self._may_have_label, jobs))
-        records = {job.id: job for job in (*jobs, *noted, *labelled)}
+        records = {job.id: job for job in (*jobs, *noted)}
+        labelled = await with_labels(self._context, filter(self._may_have_label, records.values()))
+        records |= {job.id: job for job in labelled}
         records |= {job.id: job for job in await with_pieces(self._context, records.values())}
         index = SeriesIndex(self._context.scheduler.queue.invocation)
         index.describe(records.values(), {job.id: job for job in related})

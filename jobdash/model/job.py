@@ -167,7 +167,7 @@ class Job:
     """The path of its error log. It equals `stdout` if both streams go to one file."""
     event_log: str | None = None
     extra: Mapping[str, str] = field(default_factory=lambda: NO_EXTRA)
-    """Scheduler-specific facts. Other code reads only the key `line`: the command or program."""
+    """Facts private to the code that set them. All may read `line`: the command or program."""
 
     @property
     def ref(self) -> str:

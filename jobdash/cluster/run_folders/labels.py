@@ -13,6 +13,8 @@ from jobdash.remote.batch import Call, read_each
 from jobdash.transport.shell_file import ShellFile
 
 FILE = "inputs/labels"
+_HAS_NONE = "no_labels"
+"""The key in `Job.extra` for a run that has no labels. Looking again would add a sixth to `ls`."""
 _MOST_JOBS = 10_000
 _LONGEST = 80
 _MOST_TERMS = 20
@@ -33,18 +35,19 @@ def labels_file(inputs: Sequence[object], per_job: int, created: int) -> bytes:
 
 
 def lacks_label(job: Job) -> bool:
-    return bool(job.run) and job.label is None and job.index is not None and job.index < _MOST_JOBS
+    may_have_one = job.index is not None and job.index < _MOST_JOBS and _HAS_NONE not in job.extra
+    return bool(job.run) and job.label is None and may_have_one
 
 
 async def with_labels(context: ClusterContext, jobs: Iterable[Job]) -> list[Job]:
-    """Return labelled copies of the jobs whose run has a label for them, in one round trip."""
+    """Return copies of the jobs with their labels, or marked as having none, in one round trip."""
     by_run = group_by(filter(lacks_label, jobs), lambda job: job.run)
     if not by_run:
         return []
     root = await context.shell.absolute(f"{context.config.remote_dir}/runs")
     slots = {name: sorted(job.index or 0 for job in some) for name, some in by_run.items()}
     calls = [
-        Call(("read_labels", f"{root}/{name}/{FILE}", some[0], some[-1]), (root,))
+        Call(("read_labels", f"{root}/{name}", FILE, some[0], some[-1]), (root,))
         for name, some in slots.items()
     ]
     labelled = []
@@ -55,6 +58,8 @@ async def with_labels(context: ClusterContext, jobs: Iterable[Job]) -> list[Job]
             label = labels.get(job.index or 0)
             if label and job.tag and created == str(job.tag.created):
                 labelled.append(replace(job, label=label[: _LONGEST + 2]))
+            elif created == "none":
+                labelled.append(replace(job, extra={**job.extra, _HAS_NONE: ""}))
     return labelled
 
 

@@ -1,6 +1,8 @@
 # shellcheck shell=sh
 
-# read_labels FILE FIRST LAST: print the file's first line, then the labels of those jobs (from 0).
+# read_labels RUN FILE FIRST LAST: print the file's first line, then those jobs' labels (from 0).
+# Print "none" for a run that was made without the file.
 read_labels() {
-  LC_ALL=C sed -n "1p;$(($2 + 2)),$(($3 + 2))p" "$1" 2>/dev/null | head -c 4000000
+  if [ -e "$1/manifest.json" ] && [ ! -e "$1/$2" ]; then echo none; fi
+  LC_ALL=C sed -n "1p;$(($3 + 2)),$(($4 + 2))p" "$1/$2" 2>/dev/null | head -c 4000000
 }

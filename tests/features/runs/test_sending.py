@@ -58,6 +58,19 @@ async def test_ten_thousand_inputs_take_the_round_trips_of_ten(remote, configure
     assert len(run.submits[0].batches) == (10 if kind == "slurm" else 1)
 
 
+async def test_a_listing_looks_for_the_labels_of_a_plain_run_only_once(remote):
+    remote("slurm")
+    trips = []
+    for is_first in (True, False):
+        async with Fleet(load_config(Options())) as fleet:
+            cluster = await fleet.cluster("c")
+            if is_first:
+                await submit_run(cluster, Request.of(Command(["true"]), **PARKED["slurm"]))
+            assert len(await cluster.refresh()) == 1
+            trips.append(cluster.context.shell.host.round_trips)
+    assert trips[1] == 2  # The queue and the history.
+
+
 def test_split_arrays_keep_input_order_and_one_cap(remote, configure):
     place = remote("slurm")
     small_arrays(place, configure, 2)
