@@ -1,12 +1,14 @@
 """Fetching beside rsync, and submitting maps, with the time that a command takes."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+from tests.bench.launching import kept_login, kept_master
 from tests.bench.programs import JOBDASH, JOBDASH_COMMAND, client_environment, distant_ssh_config
 from tests.bench.queues import account_named
 from tests.support import until
@@ -18,21 +20,30 @@ _RESULTS = {
 
 
 def measure_fetch(results, repeats):
+    """Each program fetches with a fresh login, and with a kept one."""
     account = account_named("fetcher")
-    with distant_ssh_config(account) as ssh_config:
+    with (
+        distant_ssh_config(account) as ssh_config,
+        tempfile.TemporaryDirectory() as sockets,
+        kept_login(account, ssh_config, "kept") as logged_in,
+        kept_master(account, ssh_config, f"{sockets}/socket") as over_master,
+    ):
         environment = client_environment(JOBDASH, account, cold=True, ssh_config=ssh_config)
         for figure, script in _RESULTS.items():
             folder = figure.replace(" ", "-")
             job = _run_job(account, folder, script)
             source = f"{account.user}@{account.alias}:{folder}/"
+            ours = [JOBDASH_COMMAND, "fetch", job, "--to"]
             commands = {
-                JOBDASH: [JOBDASH_COMMAND, "fetch", job, "--to"],
-                "rsync": ["rsync", "-a", "-e", f"ssh -F {ssh_config}", source],
+                JOBDASH: (ours, environment),
+                "rsync": (["rsync", "-a", "-e", f"ssh -F {ssh_config}", source], environment),
+                "kept jobdash": (ours, logged_in),
+                "kept rsync": (["rsync", "-a", "-e", shlex.join(over_master), source], environment),
             }
-            for name, command in [*commands.items()] * repeats:
+            for name, (command, variables) in [*commands.items()] * repeats:
                 with tempfile.TemporaryDirectory() as target:
                     os.sync()
-                    results.add(figure, 0, name, _seconds([*command, target], environment))
+                    results.add(figure, 0, name, _seconds([*command, target], variables))
                     assert _bytes_in(Path(target)) >= _bytes_in(account.path(folder)), name
             shutil.rmtree(account.path(folder))
 
