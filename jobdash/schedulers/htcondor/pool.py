@@ -17,6 +17,7 @@ from jobdash.schedulers.htcondor.queue import HTCondorQueue
 from jobdash.schedulers.parts import Explainer, Explanation, Objection, Outlook, Site
 from jobdash.schedulers.site_cache import CachedQuery
 from jobdash.schedulers.submission import Submission
+from jobdash.together import merged
 
 SLOT_ATTRIBUTES = (
     *("State", "Cpus", "Memory", "GPUs", "DedicatedScheduler"),
@@ -78,7 +79,7 @@ class HTCondorPool(Site, Explainer):
         return await query.faults(partial(survey.objections, needs)) if needs else []
 
     async def explain(self, job: Job) -> Explanation:
-        ad = await self._queue.ad(job)
+        ad = (await merged(self._queue.ads, [job])).get(job.id, Ad())
         if job.state is State.HELD:
             disk = max(ad.number(name) or 0 for name in ("RequestDisk", "DiskUsage_RAW"))
             return reasons.explain_hold(job, ad.number("HoldReasonCode"), disk)

@@ -9,6 +9,7 @@ import pytest
 
 from jobdash.errors import JobdashError, UnreachableError, UsageError
 from jobdash.features.fetch import fetcher, planner, scan
+from jobdash.features.fetch.ahead import with_files_ahead
 from jobdash.features.fetch.fetcher import fetch
 from jobdash.features.fetch.legal_names import WINDOWS, FileSystem, without_length_limit
 from jobdash.features.fetch.planner import make_plan
@@ -467,3 +468,30 @@ async def test_only_narrows_the_jobs_files_and_looks_further_if_none_matches(wor
     assert [file.path for file in older.files] == ["input.txt"]
     assert "No file matches *.pdf." in older.notes
     assert any("wrote matches input.txt" in note for note in older.notes)
+
+
+async def test_several_fetches_share_a_download_and_report_as_they_do_alone(work, tmp_path):
+    async def fetch_all(plans):
+        before, pairs = host.round_trips, [(work.cluster, plan) for plan in plans]
+        results = [
+            await fetch(c, plan, None, ahead) async for c, plan, ahead in with_files_ahead(pairs)
+        ]
+        return results, host.round_trips - before
+
+    host, folders = work.cluster.context.shell.host, [work.to, tmp_path / "b", tmp_path / "c"]
+    work.put("zeros", b"a\0", when=DURING + 0.5)
+    results, trips = await fetch_all([await work.plan(to=folder) for folder in folders])
+    assert ([each.fetched for each in results], trips) == ([2, 2, 2], 1)
+    assert work.local() == {"job.out": b"log\n", "zeros": b"a\0"}
+    results, trips = await fetch_all([await work.plan(to=folder) for folder in folders])
+    assert ([each.unchanged for each in results], trips) == ([2, 2, 2], 0)
+
+    gone = work.put("gone")
+    os.link(work.put("one", "same"), work.folder / "two")
+    work.link("pointer", "one")
+    plans = [await work.plan(to=folder) for folder in folders]
+    gone.unlink()
+    for result in (await fetch_all(plans))[0]:
+        assert (result.ok, result.fetched, [*dict(result.skipped)]) == (False, 3, ["gone"])
+        assert (result.destination / "two").read_text() == "same"
+        assert (result.destination / "pointer").is_symlink()
