@@ -4,17 +4,17 @@
 the keywords of Python and MATLAB all follow from it.
 """
 
+from __future__ import annotations
+
 import math
 import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from jobdash.errors import UsageError
-from jobdash.model.job import Job
-from jobdash.model.resources import Resources
 from jobdash.model.units import (
     MIB,
     format_duration,
@@ -25,6 +25,10 @@ from jobdash.model.units import (
     parse_gpus,
     parse_size,
 )
+
+if TYPE_CHECKING:  # The config loads this module, and `cluster/head_start.py` waits for that.
+    from jobdash.model.job import Job
+    from jobdash.model.resources import Resources
 
 Operation = Literal["submit", "edit", "restart"]
 
@@ -139,6 +143,8 @@ def resources_for(operation: Operation) -> dict[str, Resource]:
 
 def to_resources(parsed: Mapping[str, Any]) -> Resources:
     """Build `Resources` from parsed values keyed by resource name, like `{"cpus": 4}`."""
+    from jobdash.model.resources import Resources
+
     fields = {each.field: parsed.get(each.name) for each in RESOURCES}
     fields["gpu_model"], fields["gpus"] = parsed.get("gpus") or (None, None)
     return Resources(**fields)
@@ -146,6 +152,8 @@ def to_resources(parsed: Mapping[str, Any]) -> Resources:
 
 def as_typed(resource: Resource, request: Job | Resources) -> str | None:
     """Return a job's or a request's value of one resource, as the user would type it."""
+    from jobdash.model.job import Job
+
     value = getattr(request, resource.field)
     if resource.name == "mem" and isinstance(request, Job):
         value = request.node_memory_bytes

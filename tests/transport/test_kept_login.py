@@ -64,7 +64,8 @@ def test_setup_and_later_commands_ask_once(site):
     listing = [sys.executable, "-X", "importtime", "-m", "jobdash", "ls", "--json"]
     listed = subprocess.run(listing, capture_output=True, text=True, check=True)
     assert json.loads(listed.stdout) == [] and "asyncssh" not in listed.stderr
-    assert listed.stderr.index("cluster.head_start") < listed.stderr.index("asyncio")
+    before_session = listed.stderr.partition("cluster.head_start")[0]
+    assert "asyncio" not in before_session and "model.job" not in before_session
     assert jobdash("logout", "hpc-htcondor").stdout == "hpc: logged out.\n"
     assert "jobdash login" in jobdash("ls", status=3).stderr
 
