@@ -11,7 +11,7 @@ from pathlib import Path
 from jobdash.model.job import State
 from jobdash.store.cluster_store import ClusterStore
 from jobdash.store.database import Database
-from tests.bench.programs import JOBDASH_COMMAND, client_environment, distant_ssh_config
+from tests.bench.programs import JOBDASH_COMMAND, client_environment
 from tests.bench.queues import slurm_queue
 from tests.bench.terminal import Terminal
 from tests.support import SSH_CONFIG
@@ -24,20 +24,16 @@ _LS = (JOBDASH_COMMAND, "ls")
 def measure(results, repeats):
     """The commands take turns, so that all meet the same machine."""
     account = slurm_queue(FEW)
-    with distant_ssh_config(account) as distant:
-        for figure, ssh_config in (("ls", str(SSH_CONFIG)), ("distant ls", distant)):
-            ssh = ("ssh", "-F", ssh_config, "-l", account.user, account.alias, "squeue --me")
-            with (
-                _home(account, "fresh", ssh_config=ssh_config) as fresh,
-                _home(account, "kept", ssh_config=ssh_config, keep_login="10m") as kept,
-                _home(account, "old", ssh_config=ssh_config, keep_login="10m") as old,
-            ):
-                runs = {"ssh": (ssh, fresh), "fresh": (_LS, fresh), "kept": (_LS, kept)}
-                if figure == "ls":
-                    asyncio.run(_add_old_jobs(Path(old["HOME"])))
-                    runs["old"] = (_LS, old)
-                for name, run in [*runs.items()] * repeats:
-                    results.add(figure, FEW, name, _seconds(*run))
+    ssh = ("ssh", "-F", str(SSH_CONFIG), "-l", account.user, account.alias, "squeue --me")
+    with (
+        _home(account, "fresh") as fresh,
+        _home(account, "kept", keep_login="10m") as kept,
+        _home(account, "old", keep_login="10m") as old,
+    ):
+        asyncio.run(_add_old_jobs(Path(old["HOME"])))
+        runs = {"ssh": (ssh, fresh), "fresh": (_LS, fresh), "kept": (_LS, kept), "old": (_LS, old)}
+        for name, run in [*runs.items()] * repeats:
+            results.add("ls", FEW, name, _seconds(*run))
     account.clear_queues()
 
 

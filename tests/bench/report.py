@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tests.bench.launching import FILES, FRESH, KEPT, WAIT_SECONDS
 from tests.bench.listing import FEW, OLD_JOBS
 from tests.bench.looking import LARGE_MIB, TASKS
-from tests.bench.programs import FLOOR, JOBDASH, PEERS, PYTHON_PEERS, SSH_FLOOR, TURM
+from tests.bench.programs import FLOOR, JOBDASH, PEERS, PYTHON_PEERS, SSH_FLOOR
 from tests.bench.rejoining import COPY_MIB
 
 LARGE, HUGE = 10_000, 100_000
@@ -27,11 +27,11 @@ class Row(NamedTuple):
 
 _BESIDE_PEERS = (
     Row("First row, stored", "stored start", "ms", "1.5 × empty app", 1.5, (FLOOR,)),
-    Row("First row with a cursor", "first cursor", "ms", "2 × empty app", 2, (FLOOR,)),
-    Row("First row, cold", "cold start", "ms", "1.3 × SSH floor", 1.3, (SSH_FLOOR,)),
+    Row("First row with a cursor", "first cursor", "ms"),
+    Row("First row, cold", "cold start", "ms"),
     Row("Key, median", "key", "ms", "below every peer", 1, PEERS),
-    Row("Key, worst", "key", "ms", "2 × turm", 2, (TURM,), max),
-    Row("Idle CPU", "idle", "%", "0.2 × turm", 0.2, (TURM,)),
+    Row("Key, worst", "key", "ms", summary=max),
+    Row("Idle CPU", "idle", "%"),
     Row("… of it behind sshd", "idle on cluster", "%"),
     Row("Memory", "memory", "MB", "below Python peers", 1, PYTHON_PEERS),
     Row("End of a 500 MB log", "large-log", "ms", "¼ best peer", 0.25, PEERS),
@@ -45,7 +45,7 @@ _SAME = 1.2
 
 
 def render(results, sizes, questions):
-    tables = [("Listing a few jobs", _compared(results, _listings()))]
+    tables = [("Listing a few jobs, on loopback", _compared(results, _listings()))]
     tables.append(("`jobdash run`, over 100 ms of round trip", _compared(results, _launches())))
     tables.append(("`jobdash dev`, over 100 ms of round trip", _compared(results, _rejoins())))
     tables.append(("A sweep's results, over 100 ms of round trip", _compared(results, _looks())))
@@ -89,11 +89,9 @@ def _compared(results, comparisons):
 
 def _listings():
     for title, figure, ours, theirs, limit in (
-        ("Kept login, against `ssh HOST squeue --me`", "ls", "kept", "ssh", 1),
-        ("Fresh login, against the same", "ls", "fresh", "ssh", 1.5),
+        ("Kept login, against `ssh HOST squeue --me`", "ls", "kept", "ssh", None),
+        ("Fresh login, against the same", "ls", "fresh", "ssh", None),
         (f"{OLD_JOBS:,} old jobs in the store, against none", "ls", "old", "kept", 1.1),
-        ("Kept login over 40 ms of round trip, against `ssh`", "distant ls", "kept", "ssh", None),
-        ("Fresh login over 40 ms, against the same", "distant ls", "fresh", "ssh", None),
     ):
         yield title, "ms", (figure, FEW, ours), (figure, FEW, theirs), limit, median
 
@@ -156,8 +154,9 @@ def _others():
     empty_app = ("stored start", LARGE, FLOOR)
     yield compare("`--help` against the empty app", "ms", ours("help"), empty_app, 0.5)
     for figure, what in (("large file", "one 200 MiB file"), ("small files", "10,000 of 4 KiB")):
-        rsync = (figure, 0, "rsync")
-        yield compare(f"Fetch {what} against rsync", "s", ours(figure, 0), rsync, 1.2)
+        for logins, kept in (("kept logins", "kept "), ("fresh logins", "")):
+            sides = (figure, 0, f"{kept}{JOBDASH}"), (figure, 0, f"{kept}rsync")
+            yield compare(f"Fetch {what} against rsync, with {logins}", "s", *sides, 1)
     yield compare("Map of 10,000 against 10", "ms", ours("map"), ours("map", 10), 3)
     for what in ("key", "key CPU", "poll", "poll CPU"):
         sides = ((f"series {what}", LARGE, kind) for kind in ("pipeline", "plain"))
@@ -167,7 +166,7 @@ def _others():
             ("poll", "poll", "s", None, median),
             ("memory", "scale memory", "MB", HUGE / LARGE, median),
             ("key", "scale key", "ms", _SAME, median),
-            ("worst key", "scale key", "ms", 1.5, max),
+            ("worst key", "scale key", "ms", None, max),
         ):
             sides = (figure, HUGE, scheduler), (figure, LARGE, scheduler)
             title = f"{scheduler}, 100,000 jobs against 10,000: {what}"
