@@ -12,6 +12,7 @@ from typing import TypeVar
 from jobdash.errors import UnreachableError
 from jobdash.model.job import Cause, Job
 from jobdash.schedulers.commands import NOT_FOUND
+from jobdash.schedulers.site_cache import CachedQuery
 from jobdash.schedulers.slurm import sacct
 from jobdash.schedulers.slurm.commands import QUERIES, SlurmCommands
 from jobdash.schedulers.slurm.ids import raw_id
@@ -44,6 +45,9 @@ class Accounting:
         self._commands = commands
         self._mark = f"{commands.mark}0a"
         self._fields = sacct.FIELDS
+        self._lacking = CachedQuery(commands, "sacct --helpformat", "sacct")
+        """The columns that this sacct has refused. Learning that again costs a round trip."""
+        self._has_recalled = False
         self._widest_window = math.inf
         self._to_jobs = partial(sacct.jobs, commands.cluster)
         self.enabled: bool | None = None
@@ -68,10 +72,11 @@ class Accounting:
         # An older sacct does not count a job's requeues, so it is asked for all its runs.
         return await self.by_id(ids, self._to_jobs, "-D")
 
-    def query_of(self, ids: Sequence[str]) -> tuple[str, str] | None:
+    async def query_of(self, ids: Sequence[str]) -> tuple[str, str] | None:
         """Return (the script that `jobs` runs, the separator of its fields), if it is just one."""
         if self.enabled is False or len(ids) > _IDS_PER_COMMAND:
             return None
+        await self._recall_fields()
         return self._script(["-D", "-j", ",".join(ids)]), self._mark
 
     async def submit_lines(self, batches: Iterable[str]) -> dict[str, str]:
@@ -89,6 +94,12 @@ class Accounting:
             found += await self._ask([*options.split(), "-j", named], read)
         return found
 
+    async def _recall_fields(self) -> None:
+        if not self._has_recalled:
+            lacking = set((await self._lacking.kept() or "").split()) & set(sacct.NEWER_FIELDS)
+            self._fields = tuple(name for name in self._fields if name not in lacking)
+            self._has_recalled = True
+
     def _script(self, selection: list[str]) -> str:
         query = sacct.command(self._commands.scope + selection, self._fields, self._mark)
         return f"{query} && {_PRINT_USER_ID}"
@@ -98,6 +109,7 @@ class Accounting:
     ) -> list[_T]:
         if self.enabled is False:
             return []
+        await self._recall_fields()
         fields = self._fields
         script = self._script(selection)
         known_as = None if since is None else f"sacct {self._commands.scope} {fields} {since}"
@@ -111,6 +123,7 @@ class Accounting:
         for at, newer in enumerate(sacct.NEWER_FIELDS):
             if newer in fields and f'Invalid field requested: "{newer}"' in done.stderr:
                 self._fields = tuple(name for name in fields if name not in sacct.NEWER_FIELDS[at:])
+                await self._lacking.keep(" ".join(sacct.NEWER_FIELDS[at:]))
                 return await self._ask(selection, read, since)
         if sacct.TOO_WIDE in done.stderr:
             raise _TooWideError(self._commands.failure("sacct", done))

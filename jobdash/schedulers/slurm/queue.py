@@ -125,14 +125,16 @@ class SlurmQueue(Queue):
         wanted = {job_id for text in ids if (job_id := parse_id(text))}
         if not wanted:
             return []
-        async with self._asked_ahead(wanted) as json_records:
+        async with await self._asked_ahead(wanted) as json_records:
             for answer in json_records:
                 self._exit_codes.learn(answer)
             return await self._lookup(wanted)
 
-    def _asked_ahead(self, ids: Collection[JobId]) -> AbstractAsyncContextManager[list[Completed]]:
+    async def _asked_ahead(
+        self, ids: Collection[JobId]
+    ) -> AbstractAsyncContextManager[list[Completed]]:
         """Make one round trip of the three that `_lookup` needs for a job that failed long ago."""
-        if not (recorded := self.accounting.query_of(_for_sacct(ids))):
+        if not (recorded := await self.accounting.query_of(_for_sacct(ids))):
             return nullcontext([])
         live, ended = self.controller.query_of(ids), f"^({'|'.join(ENDED_WORDS)})$"
         most = 0 if self._known else self._exit_codes.most_to_ask_ahead
