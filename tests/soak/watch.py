@@ -10,7 +10,7 @@ import tomli_w
 MISHAP = re.compile("Traceback|error of its own")
 _LINE = re.compile(r"\b(slurm|htcondor):@?([\w-]+)(?:\.\d+)?\)?: (.*)")
 _FIRST_FAILURE = re.compile(r"(still to end|more failed|the rest goes on)$")
-_QUIET_END = re.compile(r"(?:(\d+) )?(completed|cancelled)(?: after \S+)?")
+_QUIET_END = re.compile(r"(?:(\d+) )?(completed|cancelled)(?: after \S+( in its last attempt)?)?")
 
 
 class Watch:
