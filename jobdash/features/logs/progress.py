@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from jobdash.cluster.cluster import Cluster
 from jobdash.cluster.run_folders.pieces import NEW_PIECE
@@ -24,6 +25,8 @@ _MOST_SKIPPED_BYTES = OUTLINE_REACH // 4
 _KEPT_VALUES = 64
 _SETUP_SECONDS = 1800
 _REMEMBERED_JOBS = 1000
+_UNUSED_SECONDS = 600
+"""After this long without a read, a running job is taken to have ended, and is forgotten."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -249,26 +252,29 @@ def _combine(out: StreamWatch, err: StreamWatch, job: Job, now: float) -> Progre
     )
 
 
-@dataclass(frozen=True, slots=True)
-class _Watches:
-    """The watches of one job's logs."""
+class _Watches(NamedTuple):
+    """The watches of one job's stdout and stderr, and when they were last read."""
 
-    out: StreamWatch = field(default_factory=StreamWatch)
-    err: StreamWatch = field(default_factory=StreamWatch)
-    final: tuple[object, Progress] | None = None
-    """For an ended job: (`files`, what they said). Its watches then know nothing but the files."""
-
-    @property
-    def files(self) -> object:
-        return [(each.file, each.hung) for each in (self.out, self.err)]
-
-    def settled(self, progress: Progress) -> "_Watches":
-        """Return a copy without the parsers' state, which is nine tenths of its memory."""
-        out, err = (StreamWatch(each.file, _needs_outline=False) for each in (self.out, self.err))
-        return _Watches(out, err, (self.files, progress))
+    pair: tuple[StreamWatch, StreamWatch]
+    read_at: float
 
 
-def _watches(_: Cluster) -> dict[tuple[Attempt, bool, bool], _Watches]:
+class _Final(NamedTuple):
+    """What an ended job's logs said. Their watches would take ten times the memory."""
+
+    files: list[tuple[LogFile | None, str | None]]
+    progress: Progress
+
+
+def _pair_for(known: _Watches | _Final | None) -> tuple[StreamWatch, StreamWatch]:
+    """Return the job's watches. Those for a `_Final` serve only to notice a change."""
+    if isinstance(known, _Final):
+        out, err = (StreamWatch(file, _needs_outline=False) for file, _ in known.files)
+        return out, err
+    return known.pair if known else (StreamWatch(), StreamWatch())
+
+
+def _watches(_: Cluster) -> dict[tuple[Attempt, bool, bool], _Watches | _Final]:
     """Create a cluster's cache of watches, least recently used first."""
     return {}
 
@@ -285,14 +291,18 @@ async def read_progress(
     size = 16 * _TAIL_BYTES if thorough else _TAIL_BYTES
     # A job's end gets a fresh look, since its last figures may lie in text that was skipped.
     keys = [(job.attempt, job.active, scan) for job in jobs]
-    pairs = [watches.pop(key, _Watches()) for key in keys]
-    watches.update(zip(keys, pairs, strict=True))
-    for key in list(watches)[:-_REMEMBERED_JOBS]:
-        del watches[key]
+    known, now = [watches.pop(key, None) for key in keys], cluster.now()
+    pairs = list(map(_pair_for, known))
+    for key, old, pair in zip(keys, known, pairs, strict=True):
+        watches[key] = old if isinstance(old, _Final) else _Watches(pair, now)
+    for key, old in list(watches.items()):
+        is_unused = isinstance(old, _Watches) and old.read_at < now - _UNUSED_SECONDS
+        if is_unused or len(watches) > _REMEMBERED_JOBS:
+            del watches[key]
     watched = [
         watch_and_source
         for pair, sources in zip(pairs, await logs.outputs(jobs), strict=True)
-        for watch_and_source in zip((pair.out, pair.err), sources, strict=False)
+        for watch_and_source in zip(pair, sources, strict=False)
     ]
     answers = await logs.read(
         [watch.next_read(source, size, scan=scan) for watch, source in watched]
@@ -300,14 +310,16 @@ async def read_progress(
     for (watch, _), answer in zip(watched, answers, strict=True):
         watch.take(answer)
     found, changed = {}, []
-    for job, key, pair in zip(jobs, keys, pairs, strict=True):
-        files, final = pair.final or (pair.files, None)
-        found[job.id] = final or _combine(pair.out, pair.err, job, cluster.now())
-        if files != pair.files:  # A log may reach the login node after its job's end.
+    for job, key, old, pair in zip(jobs, keys, known, pairs, strict=True):
+        files = [(watch.file, watch.hung) for watch in pair]
+        found[job.id] = (
+            old.progress if isinstance(old, _Final) else _combine(*pair, job, cluster.now())
+        )
+        if isinstance(old, _Final) and old.files != files:  # A log may lag behind its job's end.
             watches.pop(key, None)
             changed.append(job)
-        elif not (job.active or final) and key in watches:
-            watches[key] = pair.settled(found[job.id])
+        elif not job.active and key in watches:
+            watches[key] = _Final(files, found[job.id])
     if changed:
         found |= await read_progress(cluster, changed, thorough=thorough, scan=scan)
     return found

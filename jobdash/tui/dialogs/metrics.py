@@ -53,6 +53,9 @@ class _Chart(LineWidget, can_focus=True):
         self._table = self._start_at = None
         self.redraw()
 
+    def on_unmount(self) -> None:
+        self.ranking = Ranking()
+
     def move(self, rows: int) -> None:
         self.cursor = max(0, min(len(self.ranking.rows) - 1, self.cursor + rows))
         self.redraw()

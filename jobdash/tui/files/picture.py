@@ -65,6 +65,9 @@ class PictureView(LineWidget, can_focus=True):
         self._picture = picture
         self.redraw()
 
+    def on_unmount(self) -> None:
+        self._picture = None
+
     def draw(self, width: int, height: int) -> list[Line]:
         if self._picture is None or not (width and height):
             return []

@@ -125,6 +125,10 @@ class LineWidget(Widget):
             return [Segment(text, cursor) for text, _, _ in line]
         return [Segment(text, style + cursor if style else cursor) for text, style, _ in line]
 
+    def on_unmount(self) -> None:
+        # A closed widget waits for a full garbage collection, by when several more have opened.
+        self._drawn, self._strips = [], {}
+
     def notify_style_update(self) -> None:
         super().notify_style_update()
         self._drawn_size = None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from jobdash.features.logs.layout import format_metric
@@ -58,10 +58,13 @@ def plot(curves: Sequence[Curve], axis: str | None, width: int, height: int) -> 
         ticked = row in (0, rows // 2, rows - 1)
         label = format_metric(10**level if logarithmic else level) if ticked else ""
         drawn = (cells.get((column, row), (0, "")) for column in range(columns))
-        lines.append(
-            [piece(f"{label:>{_MARGIN}}{'┤' if ticked else '│'}", "dim")]
-            + [piece(chr(0x2800 + bits) if bits else " ", style) for bits, style in drawn]
-        )
+        line = [piece(f"{label:>{_MARGIN}}{'┤' if ticked else '│'}", "dim")]
+        # With a segment for each cell, a large plot would add a tenth to the dashboard's memory.
+        for style, run in groupby(drawn, lambda cell: cell[1]):
+            line.append(
+                piece("".join(chr(0x2800 + bits) if bits else " " for bits, _ in run), style)
+            )
+        lines.append(line)
     first = f"{axis} {format_metric(left)}" if axis else "start of the log"
     last = format_metric(right) if axis else "its end"
     start = f"{'(log)' if logarithmic else '':>{_MARGIN}} {first}"
