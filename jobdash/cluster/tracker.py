@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from itertools import chain, islice
 from operator import attrgetter
@@ -154,7 +154,7 @@ class Tracker:
     async def refresh(self) -> None:
         """Poll once, then read command lines and workflow managers' files, for one-shot use."""
         try:
-            await self.poll(history=True)
+            await self.poll(history=True, at_once=True)
             with suppress(JobdashError):
                 await self.read_command_lines(self.lacking_command_line(all_of_them=True))
                 async with self._lock:
@@ -197,20 +197,27 @@ class Tracker:
         history: bool,
         on_queue: Callable[[], None] = lambda: None,
         offered: float | None = None,
+        at_once: bool = False,
     ) -> None:
         """Read the queue, and the history if asked or needed.
 
         If another process's poll is being replayed, `offered` is where its history query began.
+        `at_once` asks for both in one round trip, which saves a sixth of `ls` over a slow link.
         """
         await self.load()
-        async with self._lock:
+        async with self._lock, AsyncExitStack() as answers:
             self.history_asked_since, transcript = None, transcript_in_use()
             try:
                 # Connect first, so that a dead link spends none of the budget.
                 await self._context.shell.account()
                 queue_asked_at = self._context.shell.now() - transcript.age
                 self.note_news(transcript.age)
-                queue = await self._context.scheduler.queue.current(self._known)
+                source = self._context.scheduler.queue
+                # The history of the whole window may be slow, and must not hold up the queue.
+                if at_once and (until := self._history_read_until()):
+                    offered = until - _OVERLAP_SECONDS
+                    await answers.enter_async_context(await source.asked_at_once(offered))
+                queue = await source.current(self._known)
             except JobdashError:
                 self.confirmed = False
                 raise

@@ -77,7 +77,7 @@ class Commands(ABC):
         if not changes and (recorded := transcript.replay(query, self.mark)):
             return recorded
         await self.shell.account()  # A command that was never sent does not count.
-        done = (_ASKED_AHEAD.get() or {}).pop(script, None)
+        done = (_ASKED_AHEAD.get() or {}).pop(query, None)
         if not done:
             self._original.count += count
             script = f"{prelude or self.prelude}\n{script}"

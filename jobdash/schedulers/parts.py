@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -103,6 +104,10 @@ class Queue(Protocol):
 
     async def history(self, since: float) -> list[Job]:
         """Return the jobs that ended since then, with one command; empty if no history is kept."""
+
+    async def asked_at_once(self, since: float) -> AbstractAsyncContextManager[object]:
+        """Return a block in which `current` and then `history(since)` take one round trip."""
+        return nullcontext()
 
     async def lookup(self, ids: Sequence[str]) -> list[Job]:
         """Return a fresh record for each job with one of these job or array ids, however old.

@@ -56,12 +56,10 @@ class Accounting:
     async def ended_since(self, since: float) -> list[Job]:
         """Return the jobs that ended since then, or as far back as the site lets a query go."""
         await self._commands.shell.account()
-        window = max(1, math.ceil(min(self._commands.shell.now() - since, self._widest_window)))
+        window = self._window(since)
         while True:
-            # Without --state, sacct's time window selects by eligible time, and so misses jobs.
-            selection = ["-S", f"now-{window + 2}", "-E", "now", "-s", sacct.ENDED_STATES]
             try:
-                return await self._ask(self._commands.users + selection, self._to_jobs, since)
+                return await self._ask(self._ended_within(window), self._to_jobs, since)
             except _TooWideError:
                 if window <= _SHORTEST_WINDOW:
                     raise
@@ -79,6 +77,11 @@ class Accounting:
         await self._recall_fields()
         return self._script(["-D", "-j", ",".join(ids)]), self._mark
 
+    async def query_since(self, since: float) -> tuple[str, str]:
+        """Return (the name by which `ended_since` asks first, that query's script)."""
+        await self._recall_fields()
+        return self._known_as(since), self._script(self._ended_within(self._window(since)))
+
     async def submit_lines(self, batches: Iterable[str]) -> dict[str, str]:
         """Return the sbatch command line of each recorded batch; empty where none is kept."""
         rows = await self.by_id(sorted(batches), lambda found: [each.row for each in found], "-X")
@@ -93,6 +96,17 @@ class Accounting:
             named = ",".join(ids[start : start + _IDS_PER_COMMAND])
             found += await self._ask([*options.split(), "-j", named], read)
         return found
+
+    def _window(self, since: float) -> int:
+        return max(1, math.ceil(min(self._commands.shell.now() - since, self._widest_window)))
+
+    def _ended_within(self, seconds: int) -> list[str]:
+        # Without --state, sacct's time window selects by eligible time, and so misses jobs.
+        window = ["-S", f"now-{seconds + 2}", "-E", "now", "-s", sacct.ENDED_STATES]
+        return self._commands.users + window
+
+    def _known_as(self, since: float) -> str:
+        return f"sacct {self._commands.scope} {self._fields} {since}"
 
     async def _recall_fields(self) -> None:
         if not self._has_recalled:
@@ -112,7 +126,7 @@ class Accounting:
         await self._recall_fields()
         fields = self._fields
         script = self._script(selection)
-        known_as = None if since is None else f"sacct {self._commands.scope} {fields} {since}"
+        known_as = None if since is None else self._known_as(since)
         done = await self._commands.run(script, long=True, timeout=120, known_as=known_as)
         done = _with_own_cancels(done, self._mark)
         # If sacct has answered before, it is missing only for now, as on an unmounted file system.

@@ -34,7 +34,7 @@ from jobdash.schedulers.slurm.squeue import MOST_NAMED, Controller, ids_or_batch
 from jobdash.schedulers.slurm.states import ENDED_WORDS, REQUEUED, REVOKED, was_refused
 from jobdash.schedulers.slurm.submit_line import STDIN, invocation_of, line_of
 from jobdash.transport.lane import Completed
-from jobdash.transport.shell_file import ShellFile
+from jobdash.transport.shell_file import ShellFile, command
 
 _LOOK_AHEAD = ShellFile(__file__, "look_ahead.sh", uses=[QUERIES])
 _LAG_SECONDS = 120
@@ -110,6 +110,14 @@ class SlurmQueue(Queue):
                 for job in jobs
             ]
         return await asyncio.to_thread(list, filterfalse(_is_refused_attempt, jobs))
+
+    async def asked_at_once(self, since: float) -> AbstractAsyncContextManager[object]:
+        if self.lacks_history:
+            return nullcontext()
+        live = self.controller.query_of_all()
+        name, recorded = await self.accounting.query_since(since)
+        script = f"{command('jd_answer', live)}\n{command('jd_answer', recorded)}"
+        return self._commands.asked_ahead([live, name], script)
 
     async def history(self, since: float) -> list[Job]:
         found = await self.accounting.ended_since(since)

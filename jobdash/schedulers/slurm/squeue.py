@@ -186,6 +186,10 @@ class Controller:
         folded = self._ranges_to_unfold(jobs)
         return _with_unfolded(jobs, folded, await self._unfold(folded)) if folded else jobs
 
+    def query_of_all(self) -> str:
+        """Return the script that `queue` runs first."""
+        return self._script(self._commands.squeue_users)
+
     def query_of(self, ids: Collection[JobId]) -> tuple[str, str]:
         """Return (the script that `named` runs first, the separator of its answer's fields)."""
         return self._script(self._naming(ids)), f"{self._mark}f"
