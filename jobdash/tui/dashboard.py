@@ -37,6 +37,7 @@ from jobdash.tui.dialogs.question import Dialog
 from jobdash.tui.first_screen import FirstScreen, FirstScreenCache
 from jobdash.tui.guidance import explain_empty, welcome
 from jobdash.tui.header import Header
+from jobdash.tui.layout_caches import EMPTY_EVERY_SECONDS, empty_layout_caches
 from jobdash.tui.panes.panes import WIDE, Panes
 from jobdash.tui.table.log_notes import LogNotes
 from jobdash.tui.table.navigation import TableNavigation
@@ -117,6 +118,7 @@ class Dashboard(Screen[None], inherit_bindings=False):
         if any(entry.live_use for entry in self._config.clusters.values()):
             in_background(app, self._follow_live_use)
         self.set_interval(1, self._tick)
+        self.set_interval(EMPTY_EVERY_SECONDS, empty_layout_caches)
         self._opened.set()
 
     async def on_unmount(self) -> None:

@@ -5,9 +5,18 @@ import gc
 import weakref
 from contextlib import suppress
 
+from textual.geometry import Region
+
 from jobdash.tui.dialogs.question import Dialog
+from jobdash.tui.layout_caches import empty_layout_caches
 from tests.support import eventually
 from tests.tui.driver import dashboard
+
+
+def test_the_layout_caches_can_be_emptied():
+    Region(0, 0, 2, 2).intersection(Region(1, 1, 2, 2))
+    empty_layout_caches()
+    assert Region.intersection.cache_info().currsize == 0
 
 
 async def survivors(references):
