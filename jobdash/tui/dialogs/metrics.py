@@ -113,6 +113,8 @@ class _Chart(LineWidget, can_focus=True):
         styled = [(row, "dim") for row in others if row is not chosen and row is not best]
         styled += [(best, "green")] if best else []
         styled = [(row, style) for row, style in (*styled, (chosen, "cyan")) if by in row.series]
+        if not styled:
+            return [], None
         lead = styled[-1][0]
         axis = next((name for name in COUNTERS if name != by and lead.steps(by, name)), None)
         curves = []
