@@ -4,7 +4,7 @@ from jobdash.features.logs.metrics import Point
 from jobdash.features.logs.ranking import Ranking
 from jobdash.features.logs.sampling import JobMetrics
 from jobdash.tui.dialogs.metrics import _Chart
-from tests.tui.records import HPC
+from tests.tui.test_screen import HPC
 
 
 def test_a_small_chart_survives_a_job_that_lacks_the_figure():
