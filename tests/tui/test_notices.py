@@ -4,7 +4,10 @@ import asyncio
 import re
 
 import pytest
+from rich.style import Style
 from textual import events
+from textual.events import Click
+from textual.widgets import OptionList
 from textual.widgets._toast import Toast
 
 from jobdash.tui.dashboard import _desktop_notice
@@ -60,6 +63,17 @@ async def test_the_palette_survives_a_terminal_of_any_width():
         for width in (*range(12, 0, -1), 80):
             await user.pilot.resize_terminal(width, 24)
             await user.pilot.pause()
+        await user.sees("type to narrow")
+
+
+async def test_the_palette_ignores_a_click_on_a_row_that_has_just_gone():
+    async with dashboard(size=(80, 24)) as user:
+        await user.press(":")
+        await user.sees("type to narrow")
+        options = user.pilot.app.screen.query_one(OptionList)
+        gone = Style(meta={"option": options.option_count})
+        options.post_message(Click(options, 0, 0, 0, 0, 1, False, False, False, style=gone))
+        await user.pilot.pause()
         await user.sees("type to narrow")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from textual.content import Content
+from textual.events import Click
 from textual.fuzzy import FuzzySearch
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
@@ -19,6 +20,13 @@ class Item(NamedTuple):
     aside: str = ""
 
 
+class _Options(OptionList):
+    def on_click(self, event: Click) -> None:
+        # The click may be on a row that typing has removed, but that is still on the screen.
+        if event.style.meta.get("option", 0) >= self.option_count:
+            event.prevent_default()
+
+
 class Picker(Dialog[str]):
     """Lets the user choose one item, and answers with its id."""
 
@@ -26,7 +34,7 @@ class Picker(Dialog[str]):
         self._items, self._chosen = items, chosen
         self._query: str | None = None
         self._search = Input(placeholder="type to narrow", compact=True)
-        self._list = OptionList(compact=True)
+        self._list = _Options(compact=True)
         self._list.can_focus = False
         choices = {"↑↓": "move", "enter": "choose", "escape": "close"}
         super().__init__(title, [self._search, self._list], choices, classes="picker")
