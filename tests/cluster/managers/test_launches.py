@@ -4,6 +4,7 @@ Neither runs on the testbed, so their records and files are written from their s
 """
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +12,12 @@ from jobdash.cluster.managers.probes import launch_of
 from tests.records import job
 
 pytestmark = pytest.mark.usefixtures("as_slurm")
-START = time.time() - 3400
+CLOCK = SimpleNamespace(start=0.0)
+
+
+@pytest.fixture(autouse=True)
+def start_near_the_edge_of_the_listed_hour():
+    CLOCK.start = time.time() - 3400
 
 
 def append(path, text):
@@ -21,7 +27,7 @@ def append(path, text):
 
 
 def record(id, state, at, **more):
-    began = START + (10 * id if at is None else at)
+    began = CLOCK.start + (10 * id if at is None else at)
     times = {"submitted": began, "started": began, "ended": began + 5}
     return job(str(id), state, **(times | more))
 

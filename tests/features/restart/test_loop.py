@@ -28,6 +28,7 @@ async def test_a_restart_that_is_cut_short_goes_on_and_repoints_all(
     )
     ids, ran = account.path("ids").read_text().split(), account.path("ran")
     await eventually(lambda: account.sh("sacct -nX -o state").count("FAILED") == 5, every=1)
+    await eventually(lambda: not account.sh("squeue --me -h -t R,CG"), every=1)
     if forgotten:
         await eventually(lambda: not account.sh("squeue --me -h -t F"), every=2)
     account.sh("touch fixed")

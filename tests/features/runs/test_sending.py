@@ -68,7 +68,7 @@ async def test_a_listing_looks_for_the_labels_of_a_plain_run_only_once(remote):
                 await submit_run(cluster, Request.of(Command(["true"]), **PARKED["slurm"]))
             assert len(await cluster.refresh()) == 1
             trips.append(cluster.context.shell.host.round_trips)
-    assert trips[1] == 2  # The queue and the history.
+    assert trips[1] == 1  # The queue and the history travel together.
 
 
 def test_split_arrays_keep_input_order_and_one_cap(remote, configure):
