@@ -48,6 +48,10 @@ class PollBudget:
         self._polls = 0
         self._put_off = 0.0
 
+    @property
+    def has_polled(self) -> bool:
+        return self._polls > 0
+
     def want_poll(
         self, at: float, urgency: Urgency = Urgency.LOW, *, history: bool = False
     ) -> None:

@@ -161,7 +161,7 @@ class Poller:
         """Ask the scheduler and pass its answers on, or else replay the `shared` poll."""
         forced, self._forced = self._forced, False
         transcript = shared.transcript if shared else Transcript()
-        began = time.time()
+        began, is_first = time.time(), not self._budget.has_polled
         history = forced or self._budget.history_due(time.monotonic(), replaying=bool(shared))
         self.polling = not shared and (forced or self._queue.metered)
         self._budget.begin_poll(time.monotonic() - transcript.age)
@@ -190,7 +190,8 @@ class Poller:
             return
         poll = SharedPoll(
             began=began,
-            commands=spent + read_lines,
+            # Starting a process is the user's doing, and must not slow the news in the others.
+            commands=0 if is_first else spent + read_lines,
             history_since=since,
             read_command_lines=read_lines,
             transcript=transcript,
