@@ -74,3 +74,12 @@ def test_ended_jobs(scheduler, account, configure, cost, tmp_path, monkeypatch):
 
     unknown = cli("why", refs[0], "c:999999999", refs[1], status=None)
     assert (unknown.stdout, "No job or run 999999999 on c" in unknown.stderr) == ("", True)
+
+
+def test_the_waiting_jobs_of_another_user_are_not_taken_for_lost(account, new_account, configure):
+    configure(c=account.settings("slurm"))
+    other = new_account()
+    ids = [who.sbatch("true", "--hold") for who in (other, other, account)]
+    until(lambda: len(account.sh(f"sacct -nX -o state -j {','.join(ids)}").split()) == 3)
+    shown = cli("show", "--json", *(f"c:{id}" for id in ids)).stdout.splitlines()
+    assert [json.loads(line)["state"] for line in shown] == ["held"] * 3

@@ -43,7 +43,12 @@ class SlurmCommands(Commands):
         """The option that selects the configured users; empty for just the one who is logged in."""
         self.scope: list[str] = []
         """Extra query options: `--federation`, once a job has moved to another cluster."""
+        self._user_names = users
         self._release: tuple[int, ...] = ()
+
+    async def listed_users(self) -> Sequence[str]:
+        """Return the users whom `squeue_users` selects."""
+        return self._user_names or [(await self.shell.account()).user]
 
     async def release(self) -> tuple[int, ...]:
         """Return Slurm's version, such as (24, 11, 5), without contacting the controller."""

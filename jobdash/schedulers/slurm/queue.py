@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any
 
 from jobdash.errors import UnreachableError
@@ -33,6 +33,7 @@ from jobdash.schedulers.slurm.ids import (
 from jobdash.schedulers.slurm.squeue import MOST_NAMED, Controller, ids_or_batches
 from jobdash.schedulers.slurm.states import ENDED_WORDS, REQUEUED, REVOKED, was_refused
 from jobdash.schedulers.slurm.submit_line import STDIN, invocation_of, line_of
+from jobdash.together import together
 from jobdash.transport.lane import Completed
 from jobdash.transport.shell_file import ShellFile, command
 
@@ -149,8 +150,13 @@ class SlurmQueue(Queue):
         script = _LOOK_AHEAD.call("look_ahead", *live, ended, *recorded, most)
         return self._commands.asked_ahead([live[0], recorded[0]], script)
 
-    async def _lookup(self, wanted: Collection[JobId]) -> list[Job]:
-        live = await self._restore_tags(await self.controller.named(wanted), thorough=True)
+    async def _lookup(
+        self, wanted: Collection[JobId], of_others: Collection[str] = ()
+    ) -> list[Job]:
+        """`of_others` are the batches of other users, which squeue lists only one at a time."""
+        asked = [wanted, *([JobId(batch)] for batch in of_others)]
+        listed = [*chain.from_iterable(await together(map(self.controller.named, asked)))]
+        live = await self._restore_tags(listed, thorough=True)
         # The queue alone answers only for an active job. It may lack some tasks of an array.
         active = {job.id for job in live if job.active}
         try:
@@ -160,6 +166,11 @@ class SlurmQueue(Queue):
             if not _enough_without_history(wanted, live):
                 raise
             recorded = []
+        if len(wanted) > 1 and not of_others:
+            users = await self._commands.listed_users()
+            unlisted = {job.batch for job in recorded if job.active and job.user not in users}
+            if unlisted := unlisted - {job.batch for job in live}:
+                return await self._lookup(wanted, sorted(unlisted))
         jobs = self._merged(live, recorded)
         return [job for job in _named(wanted, jobs) if not _is_refused_attempt(job)]
 
