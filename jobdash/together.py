@@ -128,6 +128,8 @@ class Group:
         for key in first or list(self.held):
             if not (due := self.held.pop(key).due).done():
                 due.set_result(None)
+        if self.held:  # A freed call may wait for a lock whose holder needs a `last` one.
+            self.check_soon()
 
 
 def _own_piece() -> _Piece:

@@ -53,6 +53,22 @@ async def test_a_piece_that_waits_for_another_cannot_stall_it(monkeypatch):
     assert await together(map(locked, (1, 2))) == [1, 4]
 
 
+async def test_a_call_that_waits_for_a_lock_cannot_stall_the_holders_last_call(monkeypatch):
+    monkeypatch.setattr(module, "_PATIENCE_SECONDS", 0.01)
+    lock = asyncio.Lock()
+
+    async def needs_lock(items):
+        async with lock:
+            return items
+
+    async def holds_lock():
+        async with lock:
+            return await merged(Squares().of_all, [2], last=True)
+
+    async with asyncio.timeout(PATIENCE):
+        assert await together([holds_lock(), merged(needs_lock, [1])]) == [{2: 4}, [1]]
+
+
 async def test_a_call_is_cancelled_with_its_last_caller():
     group, running, before = Group(), [], asyncio.all_tasks()
 

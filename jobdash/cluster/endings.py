@@ -164,7 +164,7 @@ class Waiter:
 
     async def until_ended(self, target: str | Selection) -> Selection:
         """Return the jobs that an id or a selection names, once they have ended."""
-        selection, records = await self._others.join(self._look_up(target))
+        selection, records = await self._look_up_with_others(target)
         stopped_at, pause = self._context.shell.now(), 0
         while True:
             if not (doubt := await self._doubt_about(selection, stopped_at)):
@@ -177,7 +177,7 @@ class Waiter:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause + 1, _LONGEST_PAUSE_SECONDS)
                 try:
-                    selection, records = await self._others.join(self._look_up(target))
+                    selection, records = await self._look_up_with_others(target)
                     break
                 except UnreachableError as error:
                     self._raise_if_outage_too_long(error)
@@ -199,6 +199,14 @@ class Waiter:
             if self._tracker.jobs is not seen:
                 seen = self._tracker.jobs
                 selection = await self._others.join(self._as_polled(selection.id, named))
+
+    async def _look_up_with_others(self, target: str | Selection) -> tuple[Selection, list[Job]]:
+        try:
+            return await self._others.join(self._look_up(target))
+        except UnreachableError:
+            raise
+        except JobdashError:  # It may be about another waiter's run.
+            return await self._look_up(target)
 
     async def _look_up(self, target: str | Selection) -> tuple[Selection, list[Job]]:
         selection, records = await self._resolver.select_again(target)

@@ -18,7 +18,7 @@ from jobdash.cluster.tracker import Tracker
 from jobdash.errors import UnknownJobError, UnreachableError, UsageError
 from jobdash.model.job import Job, Selection
 from jobdash.model.names import manager_of
-from jobdash.together import Group, merged, together
+from jobdash.together import merged, together
 
 if TYPE_CHECKING:
     from jobdash.cluster.run_folders.manifest import StoredRun
@@ -63,7 +63,6 @@ class RefResolver:
     ) -> None:
         self._context, self._tracker = context, tracker
         self._restart_log, self._attempts = restart_log, attempts
-        self._looking_again = Group()
         self._runs_read: dict[str, tuple[StoredRun, set[object]]] = {}
 
     def run_read_with(self, name: str, jobs: Iterable[Job]) -> "StoredRun | None":
@@ -175,13 +174,7 @@ class RefResolver:
         return await self._described(latest, records)
 
     async def select_again(self, target: str | Selection) -> tuple[Selection, list[Job]]:
-        """Look up an id or an earlier selection afresh. Return (its jobs, every record read).
-
-        Calls that are made at about the same time share their round trips and their records.
-        """
-        return await self._looking_again.join(self._select_again(target))
-
-    async def _select_again(self, target: str | Selection) -> tuple[Selection, list[Job]]:
+        """Look up an id or an earlier selection afresh. Return (its jobs, every record read)."""
         if isinstance(target, str):
             return await self.require(target)
         if target.id.startswith("@"):

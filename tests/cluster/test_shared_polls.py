@@ -10,6 +10,7 @@ import pytest
 
 from jobdash.cluster.fleet import Fleet
 from jobdash.config.models import Config
+from jobdash.errors import JobdashError
 from jobdash.features.runs.create import submit_run
 from jobdash.features.runs.request import Request
 from jobdash.features.runs.work.command_line import Command
@@ -45,14 +46,13 @@ async def follower():
 
 
 @pytest.fixture
-async def pair(follower, tmp_path, monkeypatch):
+async def pair(follower, scripted_fleet, monkeypatch):
     """Two followers of the scripted scheduler, with a clock that the test can put forward."""
-    Scripted.register(monkeypatch)
     monkeypatch.setattr(Scripted, "metered", True)
     clock = SimpleNamespace(ahead=0, time=time.time)
     clock.monotonic = lambda: time.monotonic() + clock.ahead
     monkeypatch.setattr("jobdash.cluster.poller.time", clock)
-    entry = {"scheduler": "scripted", "remote_dir": str(tmp_path / "remote")}
+    entry = scripted_fleet.entries["here"]
     first, second = await follower(entry), await follower(entry)
     await first.poller.step()
     return first, second, clock
@@ -194,3 +194,12 @@ async def test_waits_in_one_process_share_each_step(here, scheduler, monkeypatch
     scheduler.put(*(task(number) for number in range(20)))
     await asyncio.gather(*(here.wait(id) for id in list(scheduler.jobs)))
     assert len(steps) <= 4 and scheduler.calls["lookup"] <= 4
+
+
+async def test_a_damaged_run_ends_no_wait_but_its_own(here, scheduler, tmp_path):
+    for name in ("whole", "damaged"):
+        await submit_run(here, Request.of(Command(["true"]), name=name))
+    (tmp_path / "remote/runs/damaged/manifest.json").write_text("{")
+    waits = here.wait("whole"), here.wait("damaged")
+    whole, damaged = await asyncio.gather(*waits, return_exceptions=True)
+    assert isinstance(damaged, JobdashError) and whole.jobs[0].state is State.COMPLETED
