@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures
+import ctypes
 import functools
 import itertools
 import os
@@ -251,6 +252,7 @@ def test_the_executor_gathers_the_calls_of_a_bound_method(cluster, tmp_path):
 
 def test_the_executor_gathers_the_functions_that_a_loop_makes(cluster, tmp_path):
     table = [[os.urandom(50_000)] for _ in range(3)]
+    unpicklable = ctypes.pointer(ctypes.c_int())  # Pickling it raises ValueError.
 
     def closure(row):
         return lambda: ([each is row for each in table], row)
@@ -258,7 +260,7 @@ def test_the_executor_gathers_the_functions_that_a_loop_makes(cluster, tmp_path)
     runs = tmp_path / "cluster" / ".jobdash" / "runs"
     with cluster.executor(delete_on_success=False, per_job=3) as pool:
         rows = [pool.submit(closure(row)) for row in table]
-        halves = [pool.submit(lambda n=n: divide(n, 2)) for n in (2, threading.Lock(), 4)]
+        halves = [pool.submit(lambda n=n: divide(n, 2)) for n in (2, unpicklable, 4)]
         sixths = [pool.submit(functools.partial(divide, n), b=6) for n in (6, 12)]
     assert [each.result() for each in rows] == [
         ([each is row for each in table], row) for row in table

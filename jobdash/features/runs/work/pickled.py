@@ -218,7 +218,9 @@ class _Packer:
         )
         try:
             pickler.dump(value)
-        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
+        except UsageError:
+            raise
+        except Exception as error:  # An object's own `__reduce__` may raise anything.
             raise UsageError(
                 f"The function or an argument cannot be sent to the cluster: {error}. "
                 "Create such objects inside the function."
