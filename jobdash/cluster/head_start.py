@@ -23,7 +23,8 @@ def head_start(
         config = load_config(options)
     except (JobdashError, OSError):
         return nullcontext()  # The command reports it, after any mistake in its arguments.
-    mentioned = {word.removeprefix("cluster:").partition(":")[0] for word in words}
+    values = (word.removeprefix("--cluster=").removeprefix("cluster:") for word in words)
+    mentioned = {value.partition(":")[0] for value in values}
     names = mentioned & {*config.clusters, LOCAL}
     if not names:
         default = config.default_cluster if submits else None

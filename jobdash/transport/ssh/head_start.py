@@ -34,16 +34,13 @@ def shells_started(configs: Iterable[ClusterConfig]) -> Iterator[None]:
                 targets.add(target_of(config))
     # At once, as a `Match exec` in ssh_config may be slow.
     threads = [threading.Thread(target=_start, args=[each], daemon=True) for each in targets]
-    expiry = threading.Timer(_KEEP_SECONDS, _drop_all)
     try:
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
-        expiry.start()
         yield
     finally:
-        expiry.cancel()
         _drop_all()
 
 
@@ -65,6 +62,15 @@ def _start(target: Target) -> None:
             shell = Session(socket, route, shell_command(greet=True))
             if _shells.setdefault(socket, shell) is not shell:
                 _drop(shell)
+                return
+            expiry = threading.Timer(_KEEP_SECONDS, _expire, [shell])
+            expiry.daemon = True
+            expiry.start()
+
+
+def _expire(shell: Session) -> None:
+    if _shells.get(shell.socket) is shell and take_shell(shell.socket):
+        _drop(shell)
 
 
 def _drop_all() -> None:
