@@ -11,7 +11,7 @@ _READER_MILLISECONDS = 300
 
 
 def reached_the_reader() -> bool:
-    """Flush stdout, and return False if it is a pipe whose reader has exited.
+    """Flush stdout, and return False if it is /dev/null, or a pipe whose reader has exited.
 
     A reader such as `head` takes a whole block, drops most of it, and exits. No write fails, so
     only its early exit shows the loss. If stdout is a file, it is synced to disk.
@@ -22,6 +22,8 @@ def reached_the_reader() -> bool:
     except io.UnsupportedOperation:  # It is captured in memory, as for MATLAB.
         return True
     mode = os.fstat(descriptor).st_mode
+    if stat.S_ISCHR(mode) and not os.isatty(descriptor):
+        return False
     if stat.S_ISREG(mode):
         # A network file system reports a full quota only now.
         os.fsync(descriptor)

@@ -34,14 +34,15 @@ def finished_map(place, *words):
         (300_000, f"ulimit -f 256; trap '' XFSZ; {JOBDASH} results c:r >out"),
         (300_000, f"{JOBDASH} results c:r | head -1"),
         (2, f"{JOBDASH} results c:r | head -1"),
+        (2, f"{JOBDASH} results c:r >&-"),
     ],
-    ids=["full disk", "head of much", "head of little"],
+    ids=["full disk", "head of much", "head of little", "closed"],
 )
 def test_a_run_stays_if_its_values_did_not_all_arrive(local, here, count, line):
     place = local()
     finished_map(place, f"--range={count}:{count}", "--", "seq")
     done = shell(line, PYTHONUNBUFFERED="1")
-    assert place.folder().exists() and (done.returncode or "head" in line)
+    assert place.folder().exists() and (done.returncode or "head" in line or "&-" in line)
     assert shell(f"{JOBDASH} results c:r | tail -1").stdout == b"%d\n" % count
     assert not place.folder().exists()
 
