@@ -97,3 +97,9 @@ def test_ls_loads_only_what_a_listing_needs(configure):
     assert not modules & {"jobdash.schedulers.htcondor", "jobdash.cluster.run_folders.status"}
     assert "jobdash.cluster.fleet" in modules
     assert not modules & {"textual", "asyncssh", "cloudpickle"}
+
+
+def test_the_dashboard_does_not_load_what_only_a_submit_needs():
+    code = "import sys, jobdash.tui.dashboard; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pydantic", "jobdash.features.runs.shipment"} & set(modules)

@@ -22,7 +22,6 @@ from jobdash.features.restart.kept_files import (
     old_results_in,
 )
 from jobdash.features.restart.owned import OwnedRestarter
-from jobdash.features.restart.run_restarter import RunRestarter
 from jobdash.features.runs.listener import SILENT, Listener
 from jobdash.features.why.findings import find_causes
 from jobdash.model.grouping import group_by
@@ -208,6 +207,9 @@ class StepPlanner:
         """Plan how to run the jobs again. All must belong to the same job, array or jobdash run."""
         restarter = self._context.scheduler.restarter
         if jobs[0].run:
+            # It loads pydantic and all that submits, a fifth of the dashboard's start.
+            from jobdash.features.restart.run_restarter import RunRestarter
+
             restarter = RunRestarter(self._cluster, jobs[0].run, self._listener)
         elif jobs[0].owner:
             restarter = self._owned
