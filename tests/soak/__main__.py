@@ -86,11 +86,11 @@ class Witness:
 
 
 def count_polls():
-    """Return a counter of the monitor's polls: its own, and those of others that it replayed."""
+    """Return a counter of the monitor's polls of schedulers: its own, and those it replayed."""
     counts, poll = Counter(), Poller._poll
 
     def counted(self, on_change, shared=None):
-        counts["replayed" if shared else "own"] += 1
+        counts["replayed" if shared else "own"] += self.context.scheduler.queue.metered
         return poll(self, on_change, shared)
 
     Poller._poll = counted
