@@ -82,12 +82,12 @@ class Poller:
 
     async def pause(self) -> None:
         """Sleep for a second, or until a poll is asked for, or another process has made one."""
-        looks = _LOOKS_PER_PAUSE if self._queue.metered else 1
+        looks = _LOOKS_PER_PAUSE if self._shared.has_company else 1
         for _ in range(looks):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WATCH_SECONDS / looks):
                     await self._wake.wait()
-            if self._wake.is_set() or (self._queue.metered and self._shared.has_news()):
+            if self._wake.is_set() or (self._shared.has_company and self._shared.has_news()):
                 return
 
     async def tick(self) -> None:
