@@ -34,9 +34,7 @@ class FilesAhead:
         for file in files:
             if file.remote.path in self.by_path and stat.S_ISREG(file.remote.mode):
                 content, modified = self.by_path[file.remote.path]
-                # The listing has the fraction of a second that tar drops.
-                listed = file.remote.modified
-                folder.write(file, [content], listed if int(listed) == int(modified) else modified)
+                folder.write(file, [content], file.exact_time(modified))
             else:
                 others.append(file)
         folder.release({})

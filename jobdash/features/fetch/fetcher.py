@@ -119,9 +119,7 @@ class _Transfer:
             for member in tarfile.TarFile(fileobj=cast(IO[bytes], pipe), encoding="utf-8"):
                 if not (file := files.get(member.name)):
                     continue
-                # The listing has the fraction of a second that tar drops.
-                listed = file.remote.modified
-                modified = listed if int(listed) == int(member.mtime) else member.mtime
+                modified = file.exact_time(member.mtime)
                 if member.isreg():
                     self._folder.write(file, self._counted(pipe.blocks(member.size)), modified)
                 elif member.issym():

@@ -25,6 +25,11 @@ class PlannedFile:
     def size(self) -> int:
         return self.remote.size
 
+    def exact_time(self, in_tar: float) -> float:
+        """Return tar's time for the file, with the listing's fraction of a second."""
+        listed = self.remote.modified
+        return listed if int(listed) == int(in_tar) else in_tar
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FetchPlan:
