@@ -6,10 +6,9 @@ rank prefix, timestamp and box are removed, and each number but 0 is replaced by
 """
 
 import re
-import threading
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cached_property
 
 
 class Rank(IntEnum):
@@ -59,15 +58,6 @@ class Rule:
 
     def is_detail(self, line: str) -> bool:
         return bool(self.detail and re.search(self.detail, line))
-
-
-@cache
-def compile_rules_soon() -> None:
-    """Compile the rules while a log is on its way. That takes a third of a slow round trip."""
-    # The pause lets the request go out first, as the thread would slow it down.
-    timer = threading.Timer(0.02, lambda: [rule.regex for rule in RULES])
-    timer.daemon = True
-    timer.start()
 
 
 NOISE, ECHO, WEAK, HINT, STEP, ERROR, SIGNAL, FATAL = Rank

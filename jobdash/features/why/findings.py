@@ -12,7 +12,7 @@ from jobdash.cluster.run_folders.pieces import NEW_PIECE
 from jobdash.features.logs.reader import logs_of
 from jobdash.features.why.error_kinds import Category, ErrorKind, categorize
 from jobdash.features.why.error_lines import find_error, last_words
-from jobdash.features.why.error_rules import JOB_CANCELLED, Rank, compile_rules_soon
+from jobdash.features.why.error_rules import JOB_CANCELLED, Rank
 from jobdash.features.why.log_error import LogError
 from jobdash.features.why.log_lines import last_lines
 from jobdash.model.grouping import group_by
@@ -99,9 +99,6 @@ async def find_causes(cluster: Cluster, jobs: Sequence[Job]) -> list[Finding]:
     to_read = [job for job in jobs if len(jobs) == 1 or job.cause in _LOG_MAY_EXPLAIN]
     found = {job.id: Finding(job, job.cause, _managers_error(job)) for job in jobs}
     to_read = [job for job in to_read if not found[job.id].error]
-
-    if to_read:
-        compile_rules_soon()
 
     async def read(some: Sequence[Job], size: int) -> None:
         for stream in (Stream.STDERR, Stream.STDOUT):
